@@ -1,0 +1,154 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector, Time};
+use kube::{CustomResource, ResourceExt};
+use refit_protocol::Version;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::conditions::{self, Health};
+use crate::{MaxUnavailable, Procedure, names, schema};
+
+/// The version that the selected nodes should run, and the rules for getting there.
+#[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "refit.dev",
+    version = "v1alpha1",
+    kind = "ClusterUpgrade",
+    doc = "Upgrades the nodes of this cluster in place: control planes first and one at a time, then workers. \
+           It gives root on every node, so Refit honours it only in its own namespace.",
+    namespaced,
+    status = "ClusterUpgradeStatus",
+    derive = "PartialEq",
+    shortname = "cup",
+    category = "refit",
+    printcolumn = r#"{"name": "Version", "type": "string", "jsonPath": ".spec.version"}"#,
+    printcolumn = r#"{"name": "Phase", "type": "string", "jsonPath": ".status.phase"}"#,
+    printcolumn = r#"{"name": "Upgraded", "type": "integer", "jsonPath": ".status.upgraded"}"#,
+    printcolumn = r#"{"name": "Nodes", "type": "integer", "jsonPath": ".status.nodes"}"#,
+    printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name": "Status", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Ready\")].message"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterUpgradeSpec {
+    /// The Kubernetes version to reach, such as v1.34.3: the next minor version at most, and never an older one.
+    #[schemars(schema_with = "schema::version")]
+    pub version: Version,
+    /// The nodes to upgrade. All of them by default.
+    #[serde(default)]
+    pub node_selector: LabelSelector,
+    /// How many of the selected workers may be down at once, as a number or a percentage. Workers that are
+    /// already cordoned or not Ready count. A percentage rounds down, to at least one.
+    #[serde(default)]
+    #[schemars(schema_with = "schema::max_unavailable")]
+    pub max_unavailable: MaxUnavailable,
+    #[serde(flatten)]
+    pub procedure: Procedure,
+}
+
+impl ClusterUpgradeSpec {
+    pub fn to(version: Version) -> Self {
+        Self {
+            version,
+            node_selector: LabelSelector::default(),
+            max_unavailable: MaxUnavailable::default(),
+            procedure: Procedure::default(),
+        }
+    }
+}
+
+/// How far the upgrade has come. Each node's details are in its NodeUpdate.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterUpgradeStatus {
+    /// Waiting, Upgrading, Paused, Blocked, Halted, Refused, Aborting, Aborted or Succeeded.
+    #[serde(default)]
+    pub phase: RolloutPhase,
+    /// How many nodes the selector matches.
+    #[serde(default)]
+    pub nodes: u32,
+    /// How many of them need no more work.
+    #[serde(default)]
+    pub upgraded: u32,
+    /// The nodes that hold a place in the budget. A node is entered here before it is touched.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub in_progress: Vec<String>,
+    /// The first 20 nodes that failed or cannot go on, each with the reason.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub problems: Vec<NodeNote>,
+    /// The version that Refit last began to roll out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub started_version: Option<Version>,
+    /// When it began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub started_at: Option<Time>,
+    /// The value of the `refit.dev/retry` annotation that was last acted on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_handled_retry: Option<String>,
+    /// The generation of the spec that this status describes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// `Ready`, and `Reconciling` or `Stalled` while true.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+}
+
+impl ClusterUpgradeStatus {
+    pub fn message(&self) -> &str {
+        conditions::ready(&self.conditions).map_or("", |ready| &ready.message)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct NodeNote {
+    /// The node's name.
+    pub node: String,
+    /// What is wrong, and what to do.
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum RolloutPhase {
+    #[default]
+    Waiting,
+    Upgrading,
+    Paused,
+    Blocked,
+    Halted,
+    Refused,
+    Aborting,
+    Aborted,
+    Succeeded,
+}
+
+impl RolloutPhase {
+    pub fn health(self) -> Health {
+        match self {
+            Self::Waiting | Self::Upgrading | Self::Aborting => Health::Reconciling,
+            Self::Paused | Self::Aborted => Health::Suspended,
+            Self::Blocked | Self::Halted | Self::Refused => Health::Stalled,
+            Self::Succeeded => Health::Ready,
+        }
+    }
+}
+
+impl ClusterUpgrade {
+    pub fn is_paused(&self) -> bool {
+        self.is_marked(names::PAUSED)
+    }
+
+    pub fn is_aborted(&self) -> bool {
+        self.is_marked(names::ABORTED)
+    }
+
+    /// The value of a retry request that the status has not echoed yet.
+    pub fn pending_retry(&self) -> Option<&String> {
+        let handled = self.status.as_ref().and_then(|status| status.last_handled_retry.as_ref());
+        self.annotations().get(names::RETRY).filter(|&asked| Some(asked) != handled)
+    }
+
+    /// Someone who writes `yes` means to stop, so only `false` does not.
+    fn is_marked(&self, annotation: &str) -> bool {
+        self.annotations().get(annotation).is_some_and(|value| !value.trim().eq_ignore_ascii_case("false"))
+    }
+}

@@ -1,0 +1,54 @@
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::{CustomResourceExt, ResourceExt};
+
+use crate::{ClusterUpgrade, NodeUpdate};
+
+/// Raised with every change to a schema, so that an old `refit` never installs over a newer one's.
+pub const SCHEMA_REVISION: u32 = 1;
+
+const REVISION_ANNOTATION: &str = "refit.dev/schema-revision";
+
+/// The definitions of all of Refit's kinds.
+pub fn crds() -> Vec<CustomResourceDefinition> {
+    let mut crds = vec![ClusterUpgrade::crd(), NodeUpdate::crd()];
+    for crd in &mut crds {
+        crd.annotations_mut().insert(REVISION_ANNOTATION.to_owned(), SCHEMA_REVISION.to_string());
+    }
+    crds
+}
+
+/// Zero for a definition that does not say.
+pub fn schema_revision_of(crd: &impl ResourceExt) -> u32 {
+    crd.annotations().get(REVISION_ANNOTATION).and_then(|text| text.parse().ok()).unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    fn undescribed(path: &str, schema: &Value, found: &mut Vec<String>) {
+        let fields = schema.get("items").unwrap_or(schema)["properties"].as_object();
+        for (name, field) in fields.into_iter().flatten() {
+            let path = format!("{path}.{name}");
+            if field["description"].as_str().is_none_or(str::is_empty) {
+                found.push(path.clone());
+            }
+            undescribed(&path, field, found);
+        }
+    }
+
+    #[test]
+    fn kubectl_explain_has_words_for_every_field() {
+        let mut found = Vec::new();
+        for crd in crds() {
+            undescribed(
+                &crd.spec.names.kind,
+                &serde_json::json!(crd.spec.versions[0].schema)["openAPIV3Schema"],
+                &mut found,
+            );
+        }
+        assert_eq!(found, [""; 0]);
+    }
+}

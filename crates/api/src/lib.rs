@@ -1,0 +1,23 @@
+//! Refit's own kinds, in `refit.dev/v1alpha1`.
+//!
+//! Doc comments on fields become the descriptions that `kubectl explain` shows.
+
+#![expect(clippy::doc_markdown, reason = "kubectl shows these comments as plain text")]
+
+pub mod conditions;
+pub mod names;
+
+mod cluster_upgrade;
+mod crds;
+mod max_unavailable;
+mod node_update;
+mod procedure;
+mod schema;
+
+pub use cluster_upgrade::{ClusterUpgrade, ClusterUpgradeSpec, ClusterUpgradeStatus, NodeNote, RolloutPhase};
+pub use crds::{SCHEMA_REVISION, crds, schema_revision_of};
+pub use max_unavailable::{InvalidMaxUnavailable, MaxUnavailable};
+pub use node_update::{
+    Blocker, BlockerReason, NodePhase, NodeRole, NodeUpdate, NodeUpdateSpec, NodeUpdateStatus, PhaseEntry,
+};
+pub use procedure::{DrainMode, DrainPolicy, KubeadmOptions, Procedure, Timeouts};

@@ -1,0 +1,53 @@
+//! Labels, annotations and names that other programs may rely on.
+
+use sha2::{Digest, Sha256};
+
+/// The namespace in which Refit honours objects, unless told otherwise.
+pub const DEFAULT_NAMESPACE: &str = "refit-system";
+
+/// The Lease that the active operator holds.
+pub const LEASE: &str = "refit";
+
+/// On a ClusterUpgrade, `"true"`: started nodes finish and no other starts.
+pub const PAUSED: &str = "refit.dev/paused";
+
+/// On a ClusterUpgrade, `"true"`: like a pause, but drains are given up too.
+pub const ABORTED: &str = "refit.dev/aborted";
+
+/// On a ClusterUpgrade: a new value retries its failed and blocked nodes.
+pub const RETRY: &str = "refit.dev/retry";
+
+/// On a Node: the UID of the NodeUpdate that cordoned it.
+pub const CORDONED_BY: &str = "refit.dev/cordoned-by";
+
+/// On a NodeUpdate, for as long as it has a cordon or a pod to remove.
+pub const FINALIZER: &str = "refit.dev/release-node";
+
+/// Label on an agent pod: the UID of its NodeUpdate.
+pub const AGENT_FOR: &str = "refit.dev/node-update";
+
+/// Label on an agent pod: the step that it runs.
+pub const AGENT_STEP: &str = "refit.dev/step";
+
+/// The name of a node's NodeUpdate. There is only one, so creating it locks the node.
+///
+/// `cluster` is `None` for the cluster that Refit runs in. Other clusters' names
+/// end in a digest, since joining two names with a dash could collide.
+pub fn node_update(cluster: Option<&str>, node: &str) -> String {
+    let Some(cluster) = cluster else { return node.to_owned() };
+    let readable = format!("{cluster}-{node}");
+    let readable = readable[..readable.floor_char_boundary(200)].trim_end_matches(['-', '.']);
+    format!("{readable}-{}", hex::encode(&Sha256::digest(format!("{cluster}/{node}"))[..4]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_node_of_each_cluster_has_a_name_of_its_own() {
+        assert_eq!(node_update(None, "w1"), "w1");
+        assert_ne!(node_update(Some("a-b"), "c"), node_update(Some("a"), "b-c"));
+        assert!(node_update(Some("prod"), &"n.".repeat(126)).len() <= 253);
+    }
+}

@@ -1,0 +1,265 @@
+use std::fmt;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kube::{CustomResource, KubeSchema, ResourceExt};
+use refit_protocol::Version;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::conditions::{self, Health};
+use crate::{Procedure, names, schema};
+
+/// One node and the version that it should reach. Only `hold` can change.
+#[derive(CustomResource, KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[kube(
+    group = "refit.dev",
+    version = "v1alpha1",
+    kind = "NodeUpdate",
+    doc = "One node's way to one version, step by step. Refit creates these; delete a failed one to try again.",
+    namespaced,
+    status = "NodeUpdateStatus",
+    derive = "PartialEq",
+    shortname = "nup",
+    category = "refit",
+    printcolumn = r#"{"name": "Node", "type": "string", "jsonPath": ".spec.nodeName", "priority": 1}"#,
+    printcolumn = r#"{"name": "From", "type": "string", "jsonPath": ".status.fromVersion"}"#,
+    printcolumn = r#"{"name": "To", "type": "string", "jsonPath": ".spec.version"}"#,
+    printcolumn = r#"{"name": "Phase", "type": "string", "jsonPath": ".status.phase"}"#,
+    printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#,
+    printcolumn = r#"{"name": "Status", "type": "string", "jsonPath": ".status.conditions[?(@.type==\"Ready\")].message"}"#
+)]
+#[x_kube(
+    validation = Rule::new("self.nodeName == oldSelf.nodeName && self.nodeUID == oldSelf.nodeUID")
+        .message("the node cannot change; create a NodeUpdate for the other node"),
+    validation = Rule::new("self.version == oldSelf.version")
+        .message("the version cannot change; delete this NodeUpdate and create another"),
+    validation = Rule::new("self.procedure == oldSelf.procedure")
+        .message("the procedure cannot change; delete this NodeUpdate and create another"),
+    validation = Rule::new("oldSelf.hold || !self.hold")
+        .message("a started update cannot be held again; delete it to stop it at the next safe point")
+)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeUpdateSpec {
+    /// The name of the Node.
+    #[schemars(length(min = 1, max = 253))]
+    pub node_name: String,
+    /// The UID of the Node, so that another machine of the same name is never touched.
+    #[serde(rename = "nodeUID")]
+    #[schemars(length(min = 1, max = 64))]
+    pub node_uid: String,
+    /// The Kubernetes version to reach.
+    #[schemars(schema_with = "schema::version")]
+    pub version: Version,
+    /// While true, the node is checked and its binaries are staged, but it is not disturbed.
+    #[serde(default)]
+    pub hold: bool,
+    /// How the node is upgraded.
+    #[serde(default)]
+    pub procedure: Procedure,
+}
+
+/// How far the node has come.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeUpdateStatus {
+    /// Pending, Staging, Staged, ControlPlane, Draining, Applying, Verifying or Restoring; in the end
+    /// Succeeded, Restored, Blocked, Failed or Cancelled.
+    #[serde(default)]
+    pub phase: NodePhase,
+    /// The kubelet's version when the update began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub from_version: Option<Version>,
+    /// Worker, FirstControlPlane (runs `kubeadm upgrade apply`) or ControlPlane.
+    #[serde(default)]
+    pub role: NodeRole,
+    /// Each phase that the node has entered, with the time.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub history: Vec<PhaseEntry>,
+    /// How many of this phase's agent pods ended without a report and were replaced.
+    #[serde(default)]
+    pub agent_restarts: u32,
+    /// The first 20 pods that keep the node from being drained.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub blockers: Vec<Blocker>,
+    /// The last error lines of the kubelet or kubeadm, from the host.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub host_log: Vec<String>,
+    /// True if the host may be in neither its old state nor the new one. Refit then leaves its cordon in
+    /// place until this NodeUpdate is deleted.
+    #[serde(default)]
+    pub needs_repair: bool,
+    /// The generation of the spec that this status describes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observed_generation: Option<i64>,
+    /// `Ready`, and `Reconciling` or `Stalled` while true.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
+    pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub enum NodePhase {
+    #[default]
+    Pending,
+    Staging,
+    Staged,
+    ControlPlane,
+    Draining,
+    Applying,
+    Verifying,
+    Restoring,
+    Succeeded,
+    Restored,
+    Blocked,
+    Failed,
+    Cancelled,
+}
+
+impl NodePhase {
+    pub fn health(self) -> Health {
+        match self {
+            Self::Succeeded => Health::Ready,
+            Self::Restored | Self::Blocked | Self::Failed => Health::Stalled,
+            Self::Cancelled => Health::Suspended,
+            _ => Health::Reconciling,
+        }
+    }
+
+    pub fn is_final(self) -> bool {
+        self.health() != Health::Reconciling
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum NodeRole {
+    #[default]
+    Worker,
+    FirstControlPlane,
+    ControlPlane,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PhaseEntry {
+    /// The phase that began.
+    pub phase: NodePhase,
+    /// When it began.
+    pub at: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Blocker {
+    /// The pod, as NAMESPACE/NAME.
+    pub pod: String,
+    /// NoController, LocalData, SeveralBudgets, BudgetAllowsNone, BudgetExhausted, EvictionRefused or
+    /// Terminating.
+    pub reason: BlockerReason,
+    /// The PodDisruptionBudgets that cover the pod.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub budgets: Vec<String>,
+    /// What the API server said, if it refused the eviction for a reason of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub enum BlockerReason {
+    NoController,
+    LocalData,
+    SeveralBudgets,
+    BudgetAllowsNone,
+    BudgetExhausted,
+    EvictionRefused,
+    Terminating,
+}
+
+impl fmt::Display for Blocker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let budgets = self.budgets.join(" and ");
+        write!(f, "pod {} ", self.pod)?;
+        match self.reason {
+            BlockerReason::NoController => {
+                write!(
+                    f,
+                    "has no controller to start it again; move it, or allow that with --force (drain.force)"
+                )
+            }
+            BlockerReason::LocalData => write!(
+                f,
+                "would lose its emptyDir data; allow that with --delete-emptydir-data (drain.deleteEmptyDirData)"
+            ),
+            BlockerReason::SeveralBudgets => {
+                write!(
+                    f,
+                    "is under the budgets {budgets}, and Kubernetes evicts no pod with more than one; keep one"
+                )
+            }
+            BlockerReason::BudgetAllowsNone => {
+                write!(
+                    f,
+                    "is under the budget {budgets}, which never allows an eviction; add a replica or relax it"
+                )
+            }
+            BlockerReason::BudgetExhausted => {
+                write!(
+                    f,
+                    "is under the budget {budgets}, which allows no eviction until more of its pods are Ready"
+                )
+            }
+            BlockerReason::EvictionRefused => {
+                write!(
+                    f,
+                    "could not be evicted: {}",
+                    self.detail.as_deref().unwrap_or("the API server refused")
+                )
+            }
+            BlockerReason::Terminating => write!(f, "is still terminating"),
+        }
+    }
+}
+
+impl NodeUpdate {
+    pub fn phase(&self) -> NodePhase {
+        self.status.as_ref().map_or(NodePhase::Pending, |status| status.phase)
+    }
+
+    pub fn message(&self) -> &str {
+        self.status
+            .as_ref()
+            .and_then(|status| conditions::ready(&status.conditions))
+            .map_or("", |ready| &ready.message)
+    }
+
+    pub fn is_control_plane(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.role != NodeRole::Worker)
+    }
+
+    pub fn needs_repair(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.needs_repair)
+    }
+
+    pub fn has_finalizer(&self) -> bool {
+        self.finalizers().iter().any(|finalizer| finalizer == names::FINALIZER)
+    }
+
+    /// Whether the update has ended and has let go of everything that it is going to.
+    pub fn is_settled(&self) -> bool {
+        self.phase().is_final() && (!self.has_finalizer() || self.needs_repair())
+    }
+
+    /// Whether the node is, or at any moment may be, out of service for this update.
+    pub fn is_disruptive(&self) -> bool {
+        !self.spec.hold && !self.is_settled()
+    }
+
+    /// Whether the host has begun to change, so that the update must run to its end.
+    pub fn is_committed(&self) -> bool {
+        match self.phase() {
+            NodePhase::ControlPlane | NodePhase::Applying | NodePhase::Verifying | NodePhase::Restoring => {
+                true
+            }
+            NodePhase::Draining => self.is_control_plane(),
+            _ => false,
+        }
+    }
+}

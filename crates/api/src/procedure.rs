@@ -1,0 +1,112 @@
+use std::time::Duration;
+
+use kube::core::Duration as GoDuration;
+use refit_protocol::{Digest, Source, Version};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::schema;
+
+/// How each node is upgraded, whatever started the upgrade.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Procedure {
+    /// Where nodes get kubeadm, kubelet and kubectl: an HTTPS mirror of the official release site,
+    /// `file:///FOLDER` on the node, or `image:REFERENCE` in EKS Anywhere's layout.
+    #[serde(default)]
+    #[schemars(schema_with = "schema::source")]
+    pub source: Source,
+    /// Digests that the binaries must have, each as `[ARCHITECTURE/]BINARY=SHA256`. A mirror's own
+    /// checksum proves only that a download is whole.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "schema::digests")]
+    pub digests: Vec<Digest>,
+    /// When and how pods are evicted before a node's kubelet is replaced.
+    #[serde(default)]
+    pub drain: DrainPolicy,
+    /// What is passed to `kubeadm upgrade`.
+    #[serde(default)]
+    pub kubeadm: KubeadmOptions,
+    /// Preflight checks, Refit's or kubeadm's, that may fail without stopping the upgrade; or `all`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "schema::names")]
+    pub ignore_preflight_errors: Vec<String>,
+    /// How long the work on a host may take.
+    #[serde(default)]
+    pub timeouts: Timeouts,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct DrainPolicy {
+    /// `auto` drains for a new minor version and not for a patch; `always` and `never` do as they say.
+    pub mode: DrainMode,
+    /// How long a drain may take. A worker that is not empty by then is uncordoned, unchanged.
+    #[schemars(schema_with = "schema::duration")]
+    pub timeout: GoDuration,
+    /// Evict pods that use emptyDir volumes, whose data is then lost.
+    pub delete_empty_dir_data: bool,
+    /// Evict pods that no controller will start again.
+    pub force: bool,
+}
+
+impl Default for DrainPolicy {
+    fn default() -> Self {
+        Self { mode: DrainMode::Auto, timeout: minutes(10), delete_empty_dir_data: false, force: false }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum DrainMode {
+    Auto,
+    Always,
+    Never,
+}
+
+impl DrainMode {
+    pub fn drains(self, from: &Version, target: &Version) -> bool {
+        match self {
+            Self::Auto => from.minors_behind(target) > 0,
+            Self::Always => true,
+            Self::Never => false,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct KubeadmOptions {
+    /// A folder on every node that holds kubeadm patches.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::folder")]
+    pub patches: Option<String>,
+    /// Phases to skip, such as `addon/coredns`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "schema::names")]
+    pub skip_phases: Vec<String>,
+    /// Leave etcd as it is.
+    #[serde(default)]
+    pub skip_etcd: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Timeouts {
+    /// How long a new kubelet has to become healthy before a worker restores the old one.
+    #[schemars(schema_with = "schema::duration")]
+    pub kubelet: GoDuration,
+    /// How long Refit waits to hear from a host in any one step before it halts the upgrade.
+    #[schemars(schema_with = "schema::duration")]
+    pub step: GoDuration,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self { kubelet: minutes(2), step: minutes(20) }
+    }
+}
+
+fn minutes(count: u64) -> GoDuration {
+    Duration::from_mins(count).into()
+}

@@ -1,0 +1,72 @@
+//! Schemas for values that are stored as text.
+//!
+//! Each admits only what its Rust type can read, so that a stored object always decodes.
+
+use schemars::{Schema, SchemaGenerator, json_schema};
+use serde_json::{Value, json};
+
+fn text(max_length: u32, rules: &[(&str, &str)]) -> Schema {
+    let rules: Vec<Value> = rules
+        .iter()
+        .map(|(pattern, message)| json!({"rule": format!("self.matches(r'{pattern}')"), "message": message}))
+        .collect();
+    json_schema!({"type": "string", "maxLength": max_length, "x-kubernetes-validations": rules})
+}
+
+fn list(max_items: u32, item: &Schema) -> Schema {
+    json_schema!({"type": "array", "maxItems": max_items, "items": item})
+}
+
+pub fn version(_: &mut SchemaGenerator) -> Schema {
+    let number = "(0|[1-9][0-9]{0,5})";
+    let word = "(0|[1-9][0-9]*|[0-9]*[A-Za-z-][0-9A-Za-z-]*)";
+    let build = r"[0-9A-Za-z-]+(\.[0-9A-Za-z-]+)*";
+    let pattern = format!(r"^\s*[vV]?{number}\.{number}\.{number}(-{word}(\.{word})*)?(\+{build})?\s*$");
+    text(64, &[(&pattern, "must be a Kubernetes version with all three numbers, such as v1.34.3")])
+}
+
+pub fn source(_: &mut SchemaGenerator) -> Schema {
+    let mirror = r"https://[A-Za-z0-9\[][A-Za-z0-9._~:/%+\[\]-]*";
+    let pattern = format!(r"^({mirror}|file:///\P{{Cc}}*|image:[A-Za-z0-9][A-Za-z0-9._:/@\[\]-]*)$");
+    let message =
+        "must be https://HOST/PATH (with no user, password or query), file:///FOLDER or image:REFERENCE";
+    text(1024, &[(&pattern, message)])
+}
+
+pub fn digests(_: &mut SchemaGenerator) -> Schema {
+    let pattern = "^([a-z0-9]+/)?(kubeadm|kubelet|kubectl)=[0-9a-fA-F]{64}$";
+    list(
+        32,
+        &text(100, &[(pattern, "must be [ARCHITECTURE/]BINARY=SHA256, for kubeadm, kubelet or kubectl")]),
+    )
+}
+
+pub fn duration(_: &mut SchemaGenerator) -> Schema {
+    let pattern = "^([0-9]{1,5}(h|m|s))+$";
+    text(
+        18,
+        &[(pattern, "must be a duration such as 90s, 10m or 1h30m"), ("[1-9]", "must be longer than zero")],
+    )
+}
+
+pub fn folder(_: &mut SchemaGenerator) -> Schema {
+    text(1024, &[(r"^/\P{Cc}*$", "must be an absolute path on the node")])
+}
+
+/// Names that kubeadm takes as a comma-separated flag.
+pub fn names(_: &mut SchemaGenerator) -> Schema {
+    list(
+        64,
+        &text(128, &[("^[A-Za-z0-9][A-Za-z0-9/._-]*$", "must be one name; give each its own list item")]),
+    )
+}
+
+pub fn max_unavailable(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({
+        "x-kubernetes-int-or-string": true,
+        "x-kubernetes-validations": [{
+            "rule": "type(self) == int ? self >= 1 && self <= 1000000 : self.matches('^(100%|[1-9][0-9]?%|[1-9][0-9]{0,5})$')",
+            "message": "must be a number of nodes from 1, or a percentage from 1% to 100%",
+        }],
+    })
+}

@@ -1,0 +1,85 @@
+//! What the operator and the agent say to each other.
+//!
+//! The operator starts one pod for each [`Step`] and hands it a [`Request`] in
+//! an environment variable. The agent answers with a [`Report`] in the pod's
+//! termination message. Neither side needs Kubernetes to read or write them.
+
+mod report;
+mod request;
+mod source;
+mod text;
+mod version;
+
+pub use report::{Finding, Outcome, Report};
+pub use request::{Binary, Digest, InvalidDigest, Kubeadm, Request, Role, Step};
+pub use source::{InvalidSource, Source};
+pub use text::{printable, shortened};
+pub use version::{InvalidVersion, Version};
+
+/// Raised when either side would misread what the other sends.
+pub const PROTOCOL_VERSION: u32 = 1;
+
+/// The agent's place in its image.
+pub const AGENT_PATH: &str = "/usr/local/bin/refit-agent";
+
+/// The variable that holds the encoded [`Request`].
+pub const REQUEST_VARIABLE: &str = "REFIT_REQUEST";
+
+/// Where the agent writes its encoded [`Report`], inside its container.
+pub const REPORT_PATH: &str = "/dev/termination-log";
+
+/// Where the agent's container finds the bare binaries of a [`Source::Image`].
+pub const IMAGE_SOURCE_PATH: &str = "/refit-source";
+
+/// Why a request or a report could not be read.
+#[derive(Debug, thiserror::Error)]
+pub enum DecodeError {
+    #[error(
+        "it is in protocol version {0} and this build speaks version {PROTOCOL_VERSION}; \
+         use an agent image from the same release as refit"
+    )]
+    OtherProtocol(u32),
+    #[error("it is malformed: {0}")]
+    Malformed(#[from] serde_json::Error),
+}
+
+#[derive(serde::Serialize)]
+struct Envelope<'a, T> {
+    protocol: u32,
+    #[serde(flatten)]
+    body: &'a T,
+}
+
+fn encode(body: &impl serde::Serialize) -> String {
+    serde_json::to_string(&Envelope { protocol: PROTOCOL_VERSION, body })
+        .expect("messages hold only strings, numbers and lists")
+}
+
+fn decode<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, DecodeError> {
+    #[derive(serde::Deserialize)]
+    struct Header {
+        protocol: u32,
+    }
+    match serde_json::from_str::<Header>(text)?.protocol {
+        PROTOCOL_VERSION => Ok(serde_json::from_str(text)?),
+        other => Err(DecodeError::OtherProtocol(other)),
+    }
+}
+
+/// Stores a type as the text that `Display` writes and `FromStr` reads.
+macro_rules! serde_as_text {
+    ($type:ty) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+pub(crate) use serde_as_text;
