@@ -1,0 +1,150 @@
+//! One simulated machine, and the agent on it.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Pod;
+use refit_protocol::{Outcome, Report, Request, Step};
+use serde_json::json;
+use tokio::sync::{Mutex, watch};
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::cluster::Cluster;
+use super::{Fault, status};
+use crate::watch::request_of;
+
+pub struct Host {
+    pub name: String,
+    pub uid: String,
+    cluster: Cluster,
+    update_time: Duration,
+    node_changed: watch::Sender<()>,
+    spent_faults: Mutex<HashSet<Fault>>,
+}
+
+/// The steps that a host has begun. Like the real agent's, they outlive the pod that asked.
+#[derive(Default)]
+pub struct Journal(Mutex<HashMap<(String, Step), Entry>>);
+
+struct Entry {
+    report: watch::Receiver<Option<Report>>,
+    _work: AbortOnDropHandle<()>,
+}
+
+impl Journal {
+    async fn begin_or_join(&self, host: &Arc<Host>, request: Request) -> watch::Receiver<Option<Report>> {
+        let mut entries = self.0.lock().await;
+        let entry = entries.entry((request.id.clone(), request.step)).or_insert_with(|| {
+            let (host, (done, report)) = (Arc::clone(host), watch::channel(None));
+            let work = tokio::spawn(async move {
+                done.send_replace(Some(host.perform(&request).await));
+            });
+            Entry { report, _work: AbortOnDropHandle::new(work) }
+        });
+        entry.report.clone()
+    }
+}
+
+impl Host {
+    pub fn new(name: String, uid: String, cluster: Cluster, update_time: Duration) -> Self {
+        let (node_changed, spent_faults) = (watch::Sender::new(()), Mutex::default());
+        Self { name, uid, cluster, update_time, node_changed, spent_faults }
+    }
+
+    pub fn notice_change(&self) {
+        self.node_changed.send_replace(());
+    }
+
+    pub async fn run_agent(self: &Arc<Self>, journal: &Journal, pod: &Pod) {
+        let faults = self.faults_once_free_of(Fault::Silent).await;
+        let (container, report) = match request_of(pod) {
+            None => ("", None),
+            Some((container, Err(error))) => (
+                container,
+                Some(Report::new(Outcome::Untouched, format!("Cannot read the request: {error}."))),
+            ),
+            Some((container, Ok(request))) => {
+                let applies = request.step == Step::Apply;
+                let mut work = journal.begin_or_join(self, request).await;
+                if applies {
+                    self.cluster.set_pod_status(pod, status::running(pod)).await;
+                }
+                let report = work.wait_for(Option::is_some).await.ok().and_then(|report| report.clone());
+                let lost = applies && self.strikes_once(Fault::LoseReportOnce, &faults).await;
+                (container, report.filter(|_| !lost))
+            }
+        };
+        self.cluster.set_pod_status(pod, status::ended(pod, container, report.as_ref())).await;
+    }
+
+    async fn perform(&self, request: &Request) -> Report {
+        let target = &request.target;
+        match request.step {
+            Step::Stage if self.faults().await.contains(&Fault::BadDigest) => Report::new(
+                Outcome::Untouched,
+                format!(
+                    "kubelet {target} does not match its SHA-256 (simulated); check the source and the digests."
+                ),
+            ),
+            Step::Stage => Report::new(Outcome::Done, format!("{target} is staged (simulated).")),
+            Step::ControlPlane if self.faults().await.contains(&Fault::Broken) => {
+                broken("kubeadm upgrade failed")
+            }
+            Step::ControlPlane => {
+                Report::new(Outcome::Done, format!("The control plane runs {target} (simulated)."))
+            }
+            Step::Apply => self.apply(request).await,
+        }
+    }
+
+    async fn apply(&self, request: &Request) -> Report {
+        sleep(self.update_time).await;
+        let faults = self.faults_once_free_of(Fault::HoldApply).await;
+        if faults.contains(&Fault::Broken) {
+            return broken("Neither the new kubelet nor the old one starts");
+        }
+        if faults.contains(&Fault::BadKubelet) || self.strikes_once(Fault::BadKubeletOnce, &faults).await {
+            return restored(request);
+        }
+        if !faults.contains(&Fault::WrongVersion) {
+            let status = json!({"nodeInfo": {"kubeletVersion": request.target}});
+            self.cluster.set_node_status(&self.name, &self.uid, status).await;
+        }
+        Report::new(Outcome::Done, format!("The kubelet runs {} (simulated).", request.target))
+    }
+
+    /// Read live, since the Node watch may lag the pod watch and miss a fault that was set first.
+    async fn faults(&self) -> Vec<Fault> {
+        self.cluster.node(&self.name).await.iter().flat_map(Fault::on).flatten().collect()
+    }
+
+    async fn faults_once_free_of(&self, fault: Fault) -> Vec<Fault> {
+        let mut changes = self.node_changed.subscribe();
+        loop {
+            let faults = self.faults().await;
+            if !faults.contains(&fault) || changes.changed().await.is_err() {
+                return faults;
+            }
+        }
+    }
+
+    async fn strikes_once(&self, fault: Fault, faults: &[Fault]) -> bool {
+        faults.contains(&fault) && self.spent_faults.lock().await.insert(fault)
+    }
+}
+
+fn restored(Request { from, target, .. }: &Request) -> Report {
+    let message = format!("Kubelet {target} did not become healthy, so the node went back to {from}.");
+    let log = [
+        r#"(simulated) run.go:72] "command failed" err="failed to run Kubelet: validate service connection: CRI v1 runtime API is not implemented""#,
+        "(simulated) kubelet.service: Main process exited, code=exited, status=1/FAILURE",
+    ];
+    Report { log: log.map(str::to_owned).into(), ..Report::new(Outcome::Restored, message) }
+}
+
+fn broken(cause: &str) -> Report {
+    let log = vec!["(simulated) write /var/lib/kubelet/config.yaml: input/output error".to_owned()];
+    Report { log, ..Report::new(Outcome::Broken, format!("{cause} (simulated); repair the host.")) }
+}

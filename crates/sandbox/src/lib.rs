@@ -1,0 +1,33 @@
+//! A real Kubernetes control plane on loopback, simulated nodes to run on it,
+//! and a judge of Refit's promises. Nothing here shares code with Refit's controllers.
+//!
+//! ```no_run
+//! # use refit_sandbox::*;
+//! # async fn example() -> anyhow::Result<()> {
+//! let plane = ControlPlane::start(Controllers::None).await?;
+//! plane.install_refit().await?;
+//! let client = plane.client();
+//! SimulatedNode::worker("w1", plane.old_version()).create(&client).await?;
+//! let _kubelets = Kubelets::start(client.clone(), KubeletOptions::default());
+//! let promises = Promises::watch(&plane, Terms::budget(1)).await?;
+//! // Run Refit with `plane.kubeconfig(User::Refit)`, and `wait_until` it is done.
+//! promises.verify().await
+//! # }
+//! ```
+
+mod assets;
+mod control_plane;
+mod fixtures;
+mod kubelets;
+mod process;
+mod promises;
+mod wait;
+mod watch;
+
+pub use assets::{Assets, DEFAULT_VERSION};
+pub use control_plane::{ApiRequest, ControlPlane, Controllers, Proxy, RequestLog, User, connect};
+pub use fixtures::{BarePod, SimulatedNode, Workload, create_namespace};
+pub use kubelets::{Fault, KubeletOptions, Kubelets, SIMULATE, SIMULATED, simulate};
+pub use process::Process;
+pub use promises::{Promises, Terms};
+pub use wait::{Observation, wait_until};
