@@ -1,0 +1,117 @@
+//! Picks the lines that explain a failure, and hides secrets in them before they leave the host.
+
+use std::sync::LazyLock;
+
+use regex_lite::Regex;
+
+const LINES_KEPT: usize = 8;
+
+fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("the patterns are constants, and the tests compile them")
+}
+
+/// Severity, date, time and thread, as in `E0102 15:04:05.000000   123 `.
+static KLOG_HEADER: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[IWEF]\d{4} [\d:.]+ +\d+ "));
+
+static ERROR: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r#"^[EF]\d{4} |^\{.*"err":|(?i:^\W*(error|fatal|panic)\b)"#));
+
+/// In each, the first group stays and the rest of the match goes.
+static SECRETS: LazyLock<[Regex; 6]> = LazyLock::new(|| {
+    [
+        r"(?i)(\b(?:bearer|basic) +)[\w.~+/=-]{8,}",
+        r#"(?i)((?:token|passw(?:or)?d|secret|credential|signature|\bsig|(?:api|access|private|certificate)[-_]?key|key-data)\\?"?(?:=|: ?(?:\\?")|:\b))(?:\\?"[^"]*"|[^\s"&,]+)"#,
+        r"(://)[^/\s@]+@",
+        r"()\b[a-z0-9]{6}\.[a-z0-9]{16}\b",
+        r"()\b(?:eyJ|LS0tLS1CRUdJT)[\w.+/=-]{16,}",
+        r"(-----BEGIN [A-Z ]*PRIVATE KEY-----).*",
+    ]
+    .map(pattern)
+});
+
+pub fn redacted(text: &str) -> String {
+    SECRETS
+        .iter()
+        .fold(text.to_owned(), |text, secret| secret.replace_all(&text, "${1}[redacted]").into_owned())
+}
+
+/// The last distinct error lines, oldest first; or simply the last lines if none looks like an error.
+pub fn last_errors(output: &str) -> Vec<String> {
+    let any_error = output.lines().any(|line| ERROR.is_match(line));
+    last_distinct(output.lines().filter(|line| !any_error || ERROR.is_match(line)))
+}
+
+/// The last distinct lines, oldest first.
+pub fn last_lines(output: &str) -> Vec<String> {
+    last_distinct(output.lines())
+}
+
+/// A crash loop repeats itself with new times, so lines are compared without them.
+fn last_distinct<'a>(lines: impl DoubleEndedIterator<Item = &'a str>) -> Vec<String> {
+    let mut seen = std::collections::HashSet::new();
+    let mut kept: Vec<_> = lines
+        .rev()
+        .map(str::trim)
+        .filter(|line| !line.is_empty() && seen.insert(KLOG_HEADER.replace(line, "")))
+        .take(LINES_KEPT)
+        .map(redacted)
+        .collect();
+    kept.reverse();
+    kept
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_crash_loop_is_told_once() {
+        let journal = "\
+Started kubelet.service - kubelet.
+I0102 10:00:00.000001     11 server.go:530] \"Kubelet version\"
+E0102 10:00:00.000002     11 run.go:72] \"command failed\" err=\"unknown flag: --x\"
+kubelet.service: Failed with result 'exit-code'.
+E0102 10:00:01.000002     12 run.go:72] \"command failed\" err=\"unknown flag: --x\"
+";
+        assert_eq!(
+            last_errors(journal),
+            ["E0102 10:00:01.000002     12 run.go:72] \"command failed\" err=\"unknown flag: --x\""]
+        );
+    }
+
+    #[test]
+    fn without_an_error_line_the_end_is_kept() {
+        let output = (1..=20).map(|line| line.to_string()).collect::<Vec<_>>().join("\n\n");
+        assert_eq!(last_errors(&output), ["13", "14", "15", "16", "17", "18", "19", "20"]);
+    }
+
+    #[test]
+    fn secrets_are_hidden() {
+        for line in [
+            "Authorization: Bearer hunter2hunter2",
+            "--storage-driver-password=hunter2 --v=2",
+            r#"token="hunter2 and more" pod="a""#,
+            r#"err="bad {\"clientSecret\":\"hunter2\"}""#,
+            r#"{"password": "hunter2"}"#,
+            "proxy https://me:hunter2@proxy.test:3128",
+            "GET https://blob.test/a?sv=1&sig=hunter2&se=2",
+            "joining with abcdef.hunter2789abcdef",
+            "got eyJhbGciOiJSUzI1NiJ9.hunter2.abc",
+            r"-----BEGIN RSA PRIVATE KEY-----\nhunter2",
+        ] {
+            assert!(!redacted(line).contains("hunter2"), "{}", redacted(line));
+        }
+    }
+
+    #[test]
+    fn evidence_is_not() {
+        for line in [
+            "failed to fetch token: connection refused",
+            "open /var/lib/kubelet/pki/kubelet.key: no such file",
+            "https://10.0.0.1:6443/api/v1/nodes/w1?timeout=10s",
+            &format!("its SHA-256 is {}", "ab".repeat(32)),
+        ] {
+            assert_eq!(redacted(line), line);
+        }
+    }
+}

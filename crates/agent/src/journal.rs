@@ -1,0 +1,153 @@
+//! The host's record of its latest update. It has the last word on what happened.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use refit_protocol::{Binary, Report, Request, Step};
+use serde::{Deserialize, Serialize};
+
+use crate::host::files;
+use crate::state::State;
+use crate::work::Work;
+
+/// Raised when an older agent would misread the file.
+const VERSION: u32 = 1;
+
+/// While `work` is set the journal is open, and only the host unit writes it.
+/// Otherwise whoever holds [`State::lock`] may.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Journal {
+    version: u32,
+    pub id: String,
+    /// The SHA-256 of each binary that this update has staged and verified.
+    pub staged: BTreeMap<Binary, String>,
+    pub answers: BTreeMap<Step, Report>,
+    pub work: Option<Work>,
+}
+
+/// What a request has to do, given the journal.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Turn {
+    /// It was answered before.
+    Repeat(Report),
+    /// The host unit is working on it.
+    Join,
+    /// The host unit is working on something else.
+    Queue {
+        behind: String,
+    },
+    Stage,
+    Open,
+    NotStaged,
+}
+
+impl Journal {
+    pub fn new(id: &str) -> Self {
+        Self {
+            version: VERSION,
+            id: id.to_owned(),
+            staged: BTreeMap::new(),
+            answers: BTreeMap::new(),
+            work: None,
+        }
+    }
+
+    /// An empty journal if the host has none yet.
+    pub fn load(state: &State) -> Result<Self> {
+        let path = state.journal();
+        let Some(text) = files::read_if_present(&path)? else { return Ok(Self::new("")) };
+        Self::decode(&text).with_context(|| format!("cannot use the journal {}", path.display()))
+    }
+
+    pub fn save(&self, state: &State) -> Result<()> {
+        files::write(&state.journal(), &serde_json::to_vec_pretty(self)?, 0o600)
+    }
+
+    pub fn turn_of(&self, request: &Request) -> Turn {
+        let is_ours = self.id == request.id;
+        if let Some(report) = self.answers.get(&request.step).filter(|_| is_ours) {
+            return Turn::Repeat(report.clone());
+        }
+        match &self.work {
+            Some(work) if is_ours && work.request.step == request.step => Turn::Join,
+            Some(work) => Turn::Queue { behind: format!("{} of {}", work.request.step, work.request.target) },
+            None if request.step == Step::Stage => Turn::Stage,
+            None if is_ours && !self.staged.is_empty() => Turn::Open,
+            None => Turn::NotStaged,
+        }
+    }
+
+    fn decode(text: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Header {
+            version: u32,
+        }
+        const DAMAGED: &str = "it is damaged; check the node by hand, then remove the file";
+        let Header { version } = serde_json::from_str(text).context(DAMAGED)?;
+        ensure!(
+            version == VERSION,
+            "it has version {version} and this agent reads version {VERSION}; use the release that wrote it"
+        );
+        serde_json::from_str(text).context(DAMAGED)
+    }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use refit_protocol::Outcome;
+
+    use super::*;
+
+    /// As an agent of the first release leaves it in the middle of a swap.
+    const STORED: &str = r#"{"version": 1, "id": "a", "staged": {"kubelet": "00"},
+        "answers": {"stage": {"outcome": "done", "message": "staged"}},
+        "work": {"phase": "swap", "starts": 1, "manifestsChangedAt": null,
+            "request": {"id": "a", "step": "apply", "node": "w1", "role": "worker", "from": "v1.33.4",
+                "target": "v1.34.3", "source": "file:///new", "kubeletTimeoutSeconds": 120}}}"#;
+
+    pub fn request(id: &str, step: Step) -> Request {
+        Request { id: id.into(), step, ..Journal::decode(STORED).unwrap().work.unwrap().request }
+    }
+
+    #[test]
+    fn open_work_is_joined_by_its_own_request_and_awaited_by_others() {
+        let journal = Journal::decode(STORED).unwrap();
+        assert_eq!(journal.turn_of(&request("a", Step::Apply)), Turn::Join);
+        for other in [request("b", Step::Stage), request("b", Step::Apply), request("a", Step::ControlPlane)]
+        {
+            assert_eq!(journal.turn_of(&other), Turn::Queue { behind: "apply of v1.34.3".into() });
+        }
+    }
+
+    #[test]
+    fn an_answer_is_repeated_only_to_its_own_update() {
+        let journal = Journal { work: None, ..Journal::decode(STORED).unwrap() };
+        let staged = Report::new(Outcome::Done, "staged");
+        assert_eq!(journal.turn_of(&request("a", Step::Stage)), Turn::Repeat(staged));
+        assert_eq!(journal.turn_of(&request("b", Step::Stage)), Turn::Stage);
+    }
+
+    #[test]
+    fn work_needs_binaries_that_the_same_update_staged() {
+        let journal = Journal { work: None, ..Journal::decode(STORED).unwrap() };
+        assert_eq!(journal.turn_of(&request("a", Step::Apply)), Turn::Open);
+        assert_eq!(journal.turn_of(&request("b", Step::Apply)), Turn::NotStaged);
+        assert_eq!(Journal::new("a").turn_of(&request("a", Step::Apply)), Turn::NotStaged);
+    }
+
+    #[test]
+    fn survives_the_disk() {
+        let folder = tempfile::tempdir().unwrap();
+        let state = State { root: folder.path().into() };
+        let journal = Journal::decode(STORED).unwrap();
+        journal.save(&state).unwrap();
+        assert_eq!(Journal::load(&state).unwrap(), journal);
+    }
+
+    #[test]
+    fn a_journal_that_cannot_be_understood_is_not_taken_for_an_empty_one() {
+        assert!(Journal::decode(r#"{"version": 2}"#).unwrap_err().to_string().contains("has version 2"));
+        assert!(Journal::decode(&STORED[..40]).unwrap_err().to_string().contains("damaged"));
+    }
+}

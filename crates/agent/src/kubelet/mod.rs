@@ -1,0 +1,147 @@
+//! How the kubelet is installed and configured on this host.
+
+mod command_line;
+pub mod removals;
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use refit_protocol::Binary;
+use serde::Deserialize;
+
+pub use command_line::{CommandLine, Flag};
+
+use crate::host::{command, files, systemd};
+
+pub const UNIT: &str = "kubelet.service";
+pub const KUBEADM_FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
+pub const KUBEADM_CONFIG: &str = "/var/lib/kubelet/config.yaml";
+
+pub struct Kubelet {
+    pub command_line: CommandLine,
+    config: Config,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Config {
+    fail_cgroup_v1: Option<bool>,
+    feature_gates: BTreeMap<String, bool>,
+    healthz_bind_address: Option<String>,
+    healthz_port: Option<u16>,
+}
+
+/// A feature gate as `NAME=VALUE`, and the file that sets it.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Gate {
+    pub setting: String,
+    pub file: String,
+}
+
+impl Kubelet {
+    /// Reads what the next start would use, which may differ from what runs.
+    pub fn inspect() -> Result<Self> {
+        let unit = systemd::cat(UNIT)?;
+        let read = |path: &str| files::read_if_present(Path::new(path)).ok().flatten();
+        let command_line =
+            CommandLine::of_unit(&unit, read).with_context(|| format!("{UNIT} has no ExecStart"))?;
+        ensure!(
+            command_line.program.ends_with("kubelet"),
+            "{UNIT} starts {}, and Refit can replace only a kubelet that systemd starts directly",
+            command_line.program.display()
+        );
+        let config = match command_line.value("config") {
+            Some(path) => files::read_yaml(Path::new(path))?.unwrap_or_default(),
+            None => Config::default(),
+        };
+        Ok(Self { command_line, config })
+    }
+
+    /// The real file of each binary that the host has. A worker often lacks kubectl, and is not given one.
+    pub fn binaries(&self) -> Result<BTreeMap<Binary, PathBuf>> {
+        let program = &self.command_line.program;
+        let binaries: BTreeMap<_, _> = Binary::ALL
+            .into_iter()
+            .filter_map(|binary| {
+                let beside = Some(program.with_file_name(binary.name())).filter(|path| path.is_file());
+                let real = beside.or_else(|| command::find(binary.name()))?.canonicalize().ok()?;
+                // A link to a program of another name leads to a launcher, such as snap.
+                real.file_name()?.to_str()?.starts_with(binary.name()).then_some((binary, real))
+            })
+            .collect();
+        ensure!(binaries.contains_key(&Binary::Kubelet), "{} is not a kubelet's own file", program.display());
+        Ok(binaries)
+    }
+
+    pub fn kubeconfig(&self) -> &str {
+        self.command_line.value("kubeconfig").unwrap_or("/etc/kubernetes/kubelet.conf")
+    }
+
+    pub fn root(&self) -> &Path {
+        Path::new(self.command_line.value("root-dir").unwrap_or("/var/lib/kubelet"))
+    }
+
+    pub fn accepts_cgroup_v1_explicitly(&self) -> bool {
+        let flag = self.command_line.value("fail-cgroupv1").map(|value| value != "false");
+        flag.or(self.config.fail_cgroup_v1) == Some(false)
+    }
+
+    /// `None` if the endpoint is switched off.
+    pub fn health_address(&self) -> Option<SocketAddr> {
+        let port = self.command_line.value("healthz-port").and_then(|port| port.parse().ok());
+        let port = port.or(self.config.healthz_port).unwrap_or(10248);
+        let address =
+            self.command_line.value("healthz-bind-address").or(self.config.healthz_bind_address.as_deref());
+        let address = address.and_then(|text| text.parse::<IpAddr>().ok()).filter(|ip| !ip.is_unspecified());
+        (port != 0).then(|| SocketAddr::new(address.unwrap_or(Ipv4Addr::LOCALHOST.into()), port))
+    }
+
+    pub fn gates(&self) -> Vec<Gate> {
+        let flags = self.command_line.flags.iter().filter(|flag| flag.name == "feature-gates");
+        let from_flags = flags.flat_map(|flag| {
+            let settings =
+                flag.value.iter().flat_map(|value| value.split(',')).filter(|text| !text.is_empty());
+            settings.map(|setting| Gate { setting: setting.trim().to_owned(), file: flag.file.clone() })
+        });
+        let config = self.command_line.value("config").unwrap_or_default();
+        let from_config = self.config.feature_gates.iter();
+        let from_config =
+            from_config.map(|(name, on)| Gate { setting: format!("{name}={on}"), file: config.to_owned() });
+        from_flags.chain(from_config).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn kubelet(flags: &str, config: &str) -> Kubelet {
+        let unit = format!("# /unit\nExecStart=/usr/bin/kubelet --config=/config {flags}");
+        Kubelet {
+            command_line: CommandLine::of_unit(&unit, |_| None).unwrap(),
+            config: serde_saphyr::from_str(config).unwrap(),
+        }
+    }
+
+    #[test]
+    fn flags_outrank_the_configuration() {
+        let address = |flags, config| kubelet(flags, config).health_address().map(|a| a.to_string());
+        assert_eq!(address("", "kind: x").unwrap(), "127.0.0.1:10248");
+        assert_eq!(
+            address("--healthz-port 9", "{healthzPort: 8, healthzBindAddress: '::1'}").unwrap(),
+            "[::1]:9"
+        );
+        assert_eq!(address("", "healthzPort: 0"), None);
+        assert!(kubelet("", "failCgroupV1: false").accepts_cgroup_v1_explicitly());
+        assert!(!kubelet("--fail-cgroupv1=true", "failCgroupV1: false").accepts_cgroup_v1_explicitly());
+    }
+
+    #[test]
+    fn gates_come_from_both() {
+        let gates = kubelet("--feature-gates=A=true,B=false", "featureGates: {C: true}").gates();
+        let gates: Vec<_> = gates.iter().map(|gate| format!("{} {}", gate.setting, gate.file)).collect();
+        assert_eq!(gates, ["A=true /unit", "B=false /unit", "C=true /config"]);
+    }
+}

@@ -1,0 +1,151 @@
+//! The names of the preflight checks, and which of their findings stop an upgrade.
+
+use refit_protocol::{Finding, Outcome, Report};
+
+use crate::{excerpt, log};
+
+/// A variant's name is what `--ignore-preflight-errors` accepts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Check {
+    Systemd,
+    KubeadmHost,
+    NodeRole,
+    Disk,
+    Cgroups,
+    KubeadmPatches,
+    Architecture,
+    BinaryVersion,
+    KubeletFlags,
+    FeatureGates,
+    KubeadmPhases,
+    EtcdSnapshot,
+    /// Also one of kubeadm's checks.
+    ImagePull,
+}
+
+impl Check {
+    const ONLY_REFITS: [Self; 12] = [
+        Self::Systemd,
+        Self::KubeadmHost,
+        Self::NodeRole,
+        Self::Disk,
+        Self::Cgroups,
+        Self::KubeadmPatches,
+        Self::Architecture,
+        Self::BinaryVersion,
+        Self::KubeletFlags,
+        Self::FeatureGates,
+        Self::KubeadmPhases,
+        Self::EtcdSnapshot,
+    ];
+
+    pub fn is_ignored(self, ignored: &[String]) -> bool {
+        ignored.iter().any(|name| is_all(name) || self.is_named(name))
+    }
+
+    /// kubeadm refuses `all` beside any other name.
+    pub fn left_for_kubeadm(ignored: &[String]) -> Vec<&str> {
+        if ignored.iter().any(|name| is_all(name)) {
+            return vec!["all"];
+        }
+        let is_refits = |name: &str| Self::ONLY_REFITS.iter().any(|check| check.is_named(name));
+        ignored.iter().map(|name| name.trim()).filter(|name| !is_refits(name)).collect()
+    }
+
+    fn name(self) -> String {
+        format!("{self:?}")
+    }
+
+    fn is_named(self, name: &str) -> bool {
+        name.trim().eq_ignore_ascii_case(&self.name())
+    }
+}
+
+fn is_all(name: &str) -> bool {
+    name.trim().eq_ignore_ascii_case("all")
+}
+
+pub struct Findings<'a> {
+    ignore: &'a [String],
+    blocking: Vec<Finding>,
+    ignored: Vec<String>,
+}
+
+impl<'a> Findings<'a> {
+    pub fn ignoring(ignore: &'a [String]) -> Self {
+        Self { ignore, blocking: Vec::new(), ignored: Vec::new() }
+    }
+
+    pub fn add(&mut self, check: Check, problems: impl IntoIterator<Item = String>) {
+        for message in problems {
+            log(format_args!("{check:?}: {message}"));
+            if !check.is_ignored(self.ignore) {
+                self.blocking.push(Finding { check: check.name(), message: excerpt::redacted(&message) });
+            } else if !self.ignored.contains(&check.name()) {
+                self.ignored.push(check.name());
+            }
+        }
+    }
+
+    pub fn add_error(&mut self, check: Check, result: anyhow::Result<()>) {
+        self.add(check, result.err().map(|error| format!("{error:#}")));
+    }
+
+    pub fn block(&self) -> bool {
+        !self.blocking.is_empty()
+    }
+
+    pub fn passed(self, mut message: String) -> Report {
+        if !self.ignored.is_empty() {
+            message = format!("{message}, ignoring {}", self.ignored.join(", "));
+        }
+        Report::new(Outcome::Done, message)
+    }
+
+    pub fn failed(self) -> Report {
+        let mut names: Vec<_> = self.blocking.iter().map(|finding| finding.check.as_str()).collect();
+        names.dedup();
+        let message =
+            format!("preflight failed; fix the host, or pass --ignore-preflight-errors {}", names.join(","));
+        Report { findings: self.blocking, ..Report::new(Outcome::Untouched, message) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn names(list: &str) -> Vec<String> {
+        list.split(',').map(str::to_owned).collect()
+    }
+
+    #[test]
+    fn an_ignored_finding_is_said_but_does_not_block() {
+        let ignore = names("DISK");
+        let mut findings = Findings::ignoring(&ignore);
+        findings.add(Check::Disk, names("full,read-only"));
+        assert!(!findings.block());
+        assert_eq!(findings.passed("staged".into()).message, "staged, ignoring Disk");
+    }
+
+    #[test]
+    fn a_report_names_only_what_blocks() {
+        let ignore = names("Disk");
+        let mut findings = Findings::ignoring(&ignore);
+        findings.add(Check::Disk, names("full"));
+        findings.add(Check::KubeletFlags, names("a,b"));
+        let report = findings.failed();
+        assert_eq!((report.outcome, report.findings.len()), (Outcome::Untouched, 2));
+        assert!(report.message.ends_with("--ignore-preflight-errors KubeletFlags"));
+    }
+
+    #[test]
+    fn kubeadm_gets_the_rest() {
+        assert_eq!(
+            Check::left_for_kubeadm(&names("cgroups,CreateJob,ImagePull")),
+            ["CreateJob", "ImagePull"]
+        );
+        assert_eq!(Check::left_for_kubeadm(&names("CreateJob,All")), ["all"]);
+        assert!(Check::Cgroups.is_ignored(&names("All")));
+    }
+}

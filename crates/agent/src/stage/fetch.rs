@@ -1,0 +1,103 @@
+//! Brings the binaries into the staging folder. One becomes executable only once its digest is right.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use refit_protocol::{Binary, Digest};
+
+use crate::host::files::{self, Pending};
+use crate::log;
+use crate::state::State;
+
+/// Several times the size of any release's binary.
+pub const LARGEST_BINARY: u64 = 512 << 20;
+pub const LARGEST_CHECKSUM: u64 = 1024;
+
+pub trait Supplier {
+    /// Where a binary comes from, for messages.
+    fn place(&self, binary: Binary) -> String;
+
+    /// The content of the binary's `.sha256` file, if it has one that counts.
+    fn checksum(&self, binary: Binary, is_pinned: bool) -> Result<Option<String>>;
+
+    /// Writes the binary into a file that `create` makes anew for each attempt.
+    fn copy(&self, binary: Binary, create: &dyn Fn() -> Result<Pending>) -> Result<Pending>;
+}
+
+/// Returns each binary's digest.
+pub fn all(
+    supplier: &dyn Supplier,
+    pins: &[Digest],
+    architecture: &str,
+    state: &State,
+) -> Result<BTreeMap<Binary, String>> {
+    files::create_private_folder(&state.staging())?;
+    let mut digests = BTreeMap::new();
+    for binary in Binary::ALL {
+        let place = supplier.place(binary);
+        let mut expected: Vec<_> = pins
+            .iter()
+            .filter(|pin| {
+                pin.binary == binary && pin.architecture.as_ref().is_none_or(|own| own == architecture)
+            })
+            .map(|pin| (pin.sha256.clone(), "the pinned digest"))
+            .collect();
+        if let Some(text) = supplier.checksum(binary, !expected.is_empty())? {
+            let sha256 =
+                digest_in(&text).with_context(|| format!("{place}.sha256 holds no SHA-256 digest"))?;
+            expected.push((sha256, "its .sha256 file"));
+        }
+
+        log(format_args!("fetching {place}"));
+        let file = supplier.copy(binary, &|| Pending::create(&state.staged(binary)))?;
+        let found = file.sha256();
+        for (sha256, witness) in expected {
+            ensure!(
+                found == sha256,
+                "wrong checksum: {place} has the SHA-256 {found}, but {witness} says {sha256}; \
+                 repair the source or correct the digest"
+            );
+        }
+        file.commit(0o700)?;
+        digests.insert(binary, found);
+    }
+    Ok(digests)
+}
+
+/// Reads a bare digest, or a line from `sha256sum`.
+fn digest_in(text: &str) -> Option<String> {
+    let word = text.split_whitespace().next()?;
+    (word.len() == 64 && word.bytes().all(|byte| byte.is_ascii_hexdigit())).then(|| word.to_ascii_lowercase())
+}
+
+#[cfg(test)]
+pub mod tests {
+    use sha2::{Digest as _, Sha256};
+
+    use super::*;
+
+    pub fn sha256(content: &str) -> String {
+        hex::encode(Sha256::digest(content))
+    }
+
+    /// The staged kubelet's content, or the error. A failure must leave no kubelet behind.
+    pub fn fetch(supplier: &dyn Supplier, pins: &[String]) -> Result<String, String> {
+        let folder = tempfile::tempdir().unwrap();
+        let state = State { root: folder.path().into() };
+        let pins: Vec<_> = pins.iter().map(|pin| pin.parse().unwrap()).collect();
+        let result = all(supplier, &pins, "amd64", &state).map_err(|error| format!("{error:#}"));
+        let kubelet = std::fs::read_to_string(state.staged(Binary::Kubelet));
+        assert_eq!(result.is_ok(), kubelet.is_ok(), "{result:?}");
+        result.map(|_| kubelet.unwrap())
+    }
+
+    #[test]
+    fn reads_both_forms_of_checksum_file() {
+        let digest = "ab".repeat(32);
+        assert_eq!(digest_in(&digest.to_uppercase()), Some(digest.clone()));
+        assert_eq!(digest_in(&format!("{digest}  kubelet\r\n")), Some(digest));
+        for text in ["", "<html>", "abc"] {
+            assert_eq!(digest_in(text), None);
+        }
+    }
+}

@@ -1,0 +1,251 @@
+//! The checks that run before anything on a host changes.
+
+use std::collections::BTreeSet;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use refit_protocol::{Binary, Request, Role, Version};
+use rustix::fs::StatVfsMountFlags as Mount;
+
+use super::check::{Check, Findings};
+use crate::host::command::Command;
+use crate::host::{files, manifests, systemd};
+use crate::kubeadm;
+use crate::kubelet::{self, Kubelet, removals};
+use crate::state::State;
+
+const MIB: u64 = 1 << 20;
+/// The staged binaries and a backup of the old ones.
+const STATE_BYTES: u64 = 600 * MIB;
+/// One binary beside the one that it replaces.
+const SWAP_BYTES: u64 = 200 * MIB;
+
+/// The kernel's name for a machine, Go's, and its number in an ELF header.
+const ARCHITECTURES: [(&str, &str, u16); 5] = [
+    ("x86_64", "amd64", 62),
+    ("aarch64", "arm64", 183),
+    ("armv7l", "arm", 40),
+    ("ppc64le", "ppc64le", 21),
+    ("s390x", "s390x", 22),
+];
+
+/// As Go names it.
+pub fn architecture() -> String {
+    let machine = rustix::system::uname().machine().to_string_lossy().into_owned();
+    ARCHITECTURES
+        .iter()
+        .find(|(kernel, ..)| *kernel == machine)
+        .map_or(machine, |(_, go, _)| (*go).to_owned())
+}
+
+pub fn init_system(findings: &mut Findings) {
+    let problem = "the node does not run systemd, which Refit needs to restart and restore the kubelet";
+    findings.add(Check::Systemd, (!systemd::is_init()).then(|| problem.to_owned()));
+}
+
+/// What can be known before anything is fetched.
+pub fn host(state: &State, request: &Request, kubelet: &Kubelet, findings: &mut Findings) -> Result<()> {
+    if !Path::new(kubelet::KUBEADM_FLAGS).exists() {
+        let problem = format!("{} is missing, so kubeadm did not set this node up", kubelet::KUBEADM_FLAGS);
+        findings.add(Check::KubeadmHost, [problem]);
+    }
+    findings.add(Check::NodeRole, role_problem(request.role, manifests::exists(manifests::API_SERVER)));
+
+    findings.add_error(Check::Disk, has_room(&state.root, STATE_BYTES + etcd_size()));
+    let binaries = kubelet.binaries()?;
+    for folder in binaries.values().filter_map(|path| path.parent()).collect::<BTreeSet<_>>() {
+        findings.add_error(Check::Disk, has_room(folder, SWAP_BYTES));
+    }
+
+    let controllers = files::read_if_present(Path::new("/sys/fs/cgroup/cgroup.controllers"))?;
+    let problem =
+        cgroup_problem(controllers.as_deref(), kubelet.accepts_cgroup_v1_explicitly(), &request.target);
+    findings.add(Check::Cgroups, problem);
+
+    let missing = request.kubeadm.patches.iter().filter(|folder| !Path::new(folder).is_dir());
+    let problem = |folder| format!("the patches folder {folder} is missing; it must be on every node");
+    findings.add(Check::KubeadmPatches, missing.map(problem));
+    Ok(())
+}
+
+/// Whether the staged binaries are what they should be.
+pub fn binaries(state: &State, request: &Request, findings: &mut Findings) -> Result<()> {
+    for binary in Binary::ALL {
+        let (path, mut header) = (state.staged(binary), Vec::new());
+        files::open(&path)?.take(20).read_to_end(&mut header)?;
+        match architecture_problem(binary, &header, &architecture()) {
+            Some(problem) => findings.add(Check::Architecture, [problem]),
+            None => findings.add_error(Check::BinaryVersion, has_version(binary, &path, &request.target)),
+        }
+    }
+    Ok(())
+}
+
+/// Whether the staged binaries accept the host's settings and the request's.
+pub fn settings(state: &State, request: &Request, kubelet: &Kubelet, findings: &mut Findings) -> Result<()> {
+    let (new_kubelet, target) = (state.staged(Binary::Kubelet), &request.target);
+    let help = Command::new(&new_kubelet).arg("--help").output()?.stdout;
+    for flag in removals::unknown_flags(&kubelet.command_line.flags, &help, target) {
+        let problem = format!("kubelet {target} does not know --{}; remove it from {}", flag.name, flag.file);
+        findings.add(Check::KubeletFlags, [problem]);
+    }
+    for gate in kubelet.gates() {
+        if removals::refuses(&new_kubelet, &gate, target)? {
+            let shared =
+                if gate.file == kubelet::KUBEADM_CONFIG { " and the ConfigMap kubelet-config" } else { "" };
+            let problem = format!(
+                "kubelet {target} refuses the gate {}; remove it from {}{shared}",
+                gate.setting, gate.file
+            );
+            findings.add(Check::FeatureGates, [problem]);
+        }
+    }
+
+    if !request.kubeadm.skip_phases.is_empty() {
+        let phases = |subcommand| kubeadm::phases(&state.staged(Binary::Kubeadm), subcommand);
+        let known = [phases("apply")?, phases("node")?].concat();
+        let unknown = request.kubeadm.skip_phases.iter().filter(|phase| !known.contains(phase));
+        let problem =
+            |phase| format!("kubeadm {target} has no phase {phase}; see `kubeadm upgrade apply --help`");
+        findings.add(Check::KubeadmPhases, unknown.map(problem));
+    }
+    Ok(())
+}
+
+/// kubeadm goes by the manifest. Refit goes by the Node's label, and only a worker may be restored.
+fn role_problem(role: Role, runs_api_server: bool) -> Option<String> {
+    let problem = match (role == Role::Worker, runs_api_server) {
+        (true, true) => "the node runs an API server but lacks the label",
+        (false, false) => "the node has no API server manifest but has the label",
+        _ => return None,
+    };
+    Some(format!("{problem} node-role.kubernetes.io/control-plane; make the two agree"))
+}
+
+/// What a snapshot would take; zero without a local etcd.
+fn etcd_size() -> u64 {
+    let data = manifests::flag(manifests::ETCD, "data-dir").ok();
+    data.and_then(|data| Path::new(&data).join("member/snap/db").metadata().ok()).map_or(0, |db| db.len())
+}
+
+fn has_room(folder: &Path, needed: u64) -> Result<()> {
+    let name = folder.display();
+    let disk = rustix::fs::statvfs(folder).with_context(|| format!("cannot measure {name}"))?;
+    ensure!(!disk.f_flag.contains(Mount::RDONLY), "{name} is read-only, so Refit cannot replace files there");
+    ensure!(
+        !disk.f_flag.contains(Mount::NOEXEC),
+        "{name} is mounted noexec; mount it so that programs can run"
+    );
+    let free = disk.f_bavail.saturating_mul(disk.f_frsize);
+    ensure!(free >= needed, "{name} has {} MiB free and needs {} MiB; make room", free / MIB, needed / MIB);
+    Ok(())
+}
+
+/// Only cgroup v2 has a list of `controllers`.
+fn cgroup_problem(controllers: Option<&str>, accepts_v1: bool, target: &Version) -> Option<String> {
+    match controllers {
+        Some(present) => ["cpu", "memory", "pids"]
+            .into_iter()
+            .find(|needed| !present.split_whitespace().any(|controller| controller == *needed))
+            .map(|missing| format!("the cgroup controller {missing} is off; enable it in the kernel")),
+        None if accepts_v1 || (target.major(), target.minor()) < (1, 35) => None,
+        None => Some(format!(
+            "kubelet {target} refuses cgroup v1; move the node to v2, or set failCgroupV1: false in both \
+             {} and the ConfigMap kubelet-config",
+            kubelet::KUBEADM_CONFIG
+        )),
+    }
+}
+
+/// A file that is not ELF has no architecture, and is judged by whether it runs.
+fn architecture_problem(binary: Binary, header: &[u8], node: &str) -> Option<String> {
+    let &[0x7f, b'E', b'L', b'F', _, byte_order, .., first, second] = <&[u8; 20]>::try_from(header).ok()?
+    else {
+        return None;
+    };
+    let machine = if byte_order == 2 { u16::from_be_bytes } else { u16::from_le_bytes }([first, second]);
+    let (_, built_for, _) = ARCHITECTURES.iter().find(|(.., number)| *number == machine)?;
+    (*built_for != node)
+        .then(|| format!("the source's {binary} is built for {built_for}, and this node is {node}"))
+}
+
+fn has_version(binary: Binary, path: &Path, target: &Version) -> Result<()> {
+    let arguments: &[&str] = match binary {
+        Binary::Kubeadm => &["version", "--output=short"],
+        Binary::Kubelet => &["--version"],
+        Binary::Kubectl => &["version", "--client", "--output=yaml"],
+    };
+    let output = Command::new(path).args(arguments).stdout()?;
+    let found =
+        version_in(&output).with_context(|| format!("the source's {binary} does not say its version"))?;
+    ensure!(found.is_same_release(target), "the source's {binary} is {found}, not {target}; check --source");
+    Ok(())
+}
+
+fn version_in(output: &str) -> Option<Version> {
+    output.split_whitespace().filter(|word| word.starts_with('v')).find_map(|word| word.parse().ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn elf(byte_order: u8, machine: [u8; 2]) -> Vec<u8> {
+        [&b"\x7fELF\x02"[..], &[byte_order], &[0; 12], &machine].concat()
+    }
+
+    #[test]
+    fn a_binary_must_be_for_this_machine() {
+        let problem = |header: &[u8], node| architecture_problem(Binary::Kubelet, header, node);
+        assert_eq!(problem(&elf(1, [62, 0]), "amd64"), None);
+        assert_eq!(problem(&elf(2, [0, 22]), "s390x"), None);
+        assert_eq!(
+            problem(&elf(1, [183, 0]), "amd64").unwrap(),
+            "the source's kubelet is built for arm64, and this node is amd64"
+        );
+        assert_eq!(problem(b"\x7fELF", "amd64"), None);
+    }
+
+    #[test]
+    fn cgroup_v1_needs_consent_from_1_35() {
+        assert_eq!(cgroup_problem(None, false, &Version::new(1, 34, 3)), None);
+        assert_eq!(cgroup_problem(None, true, &Version::new(1, 35, 0)), None);
+        assert!(
+            cgroup_problem(None, false, &"1.35.0-rc.0".parse().unwrap()).unwrap().contains("failCgroupV1")
+        );
+    }
+
+    #[test]
+    fn cgroup_v2_needs_its_controllers() {
+        let problem = |controllers| cgroup_problem(Some(controllers), false, &Version::new(1, 35, 0));
+        assert_eq!(problem("cpuset cpu io memory pids\n"), None);
+        assert!(problem("cpuset memory pids\n").unwrap().contains("controller cpu is off"));
+    }
+
+    #[test]
+    fn the_label_and_the_host_must_agree() {
+        assert!(
+            role_problem(Role::Worker, true).is_some() && role_problem(Role::ControlPlane, false).is_some()
+        );
+        assert!(
+            role_problem(Role::Worker, false).is_none()
+                && role_problem(Role::FirstControlPlane, true).is_none()
+        );
+    }
+
+    #[test]
+    fn reads_each_binarys_version() {
+        let kubectl =
+            "clientVersion:\n  gitVersion: v1.34.3\n  goVersion: go1.24.1\nkustomizeVersion: v5.7.1\n";
+        for output in ["v1.34.3\n", "Kubernetes v1.34.3\n", kubectl] {
+            assert_eq!(version_in(output), Some(Version::new(1, 34, 3)));
+        }
+    }
+
+    #[test]
+    fn a_full_disk_is_measured() {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR"));
+        assert!(has_room(folder, u64::MAX).unwrap_err().to_string().contains("MiB free and needs"));
+    }
+}

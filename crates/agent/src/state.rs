@@ -1,0 +1,53 @@
+//! The agent's folder on the host.
+
+use std::fs::File;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use refit_protocol::Binary;
+
+use crate::host::files;
+
+pub struct State {
+    pub root: PathBuf,
+}
+
+impl State {
+    pub fn on_host() -> Self {
+        Self { root: "/var/lib/refit".into() }
+    }
+
+    pub fn journal(&self) -> PathBuf {
+        self.root.join("journal.json")
+    }
+
+    /// The copy of this program that systemd runs.
+    pub fn agent(&self) -> PathBuf {
+        self.root.join("refit-agent")
+    }
+
+    pub fn staging(&self) -> PathBuf {
+        self.root.join("staged")
+    }
+
+    pub fn staged(&self, binary: Binary) -> PathBuf {
+        self.staging().join(binary.name())
+    }
+
+    pub fn backup(&self) -> PathBuf {
+        self.root.join("backup")
+    }
+
+    pub fn snapshots(&self) -> PathBuf {
+        self.root.join("etcd")
+    }
+
+    /// Waits until no other agent is opening or closing work, and keeps it so until the file is dropped.
+    pub fn lock(&self) -> Result<File> {
+        files::create_private_folder(&self.root)?;
+        let path = self.root.join("lock");
+        let file = File::create(&path).with_context(|| format!("cannot open {}", path.display()))?;
+        file.lock().with_context(|| format!("cannot lock {}", path.display()))?;
+        Ok(file)
+    }
+}

@@ -1,0 +1,65 @@
+//! Answers one request from its pod, which may be killed at any moment and started again.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use refit_protocol::{Outcome, Report, Request, Step};
+
+use crate::failure::Failure;
+use crate::journal::{Journal, Turn};
+use crate::stage::{self, Folder};
+use crate::state::State;
+use crate::work::Work;
+use crate::{log, unit};
+
+const POLL: Duration = Duration::from_millis(250);
+const UNIT_CHECK: Duration = Duration::from_secs(5);
+const LONGEST_QUEUE: Duration = Duration::from_mins(10);
+
+pub fn answer(state: &State, request: &Request, image: Option<Folder>) -> Report {
+    take_turn(state, request, image).unwrap_or_else(|error| {
+        // Without the journal nobody knows how far an earlier pod's work came.
+        let outcome = if request.step == Step::Stage { Outcome::Untouched } else { Outcome::Broken };
+        Failure::from(error).report(outcome)
+    })
+}
+
+fn take_turn(state: &State, request: &Request, image: Option<Folder>) -> Result<Report> {
+    let untouched = |cause: &str| Ok(Report::new(Outcome::Untouched, cause));
+    let arrived = Instant::now();
+    let mut next_unit_check = arrived;
+    loop {
+        let lock = state.lock()?;
+        let mut journal = Journal::load(state)?;
+        match journal.turn_of(request) {
+            Turn::Repeat(report) => return Ok(report),
+            Turn::Stage => return stage::run(state, request, image),
+            Turn::NotStaged => return untouched("this update has no binaries staged on the host; retry it"),
+            Turn::Open => {
+                // The unit comes first, so that open work always has one. It waits for the lock.
+                if let Err(error) = unit::enable_and_start(state) {
+                    return Ok(Failure::from(error).report(Outcome::Untouched));
+                }
+                journal.work = Some(Work::new(request));
+                journal.save(state)?;
+                log(format_args!("the host goes on alone; see `journalctl -u {}`", unit::NAME));
+            }
+            Turn::Queue { behind } if arrived.elapsed() > LONGEST_QUEUE => {
+                return untouched(&format!(
+                    "the host is still busy with an earlier {behind}; see `journalctl -u {}` there, then retry",
+                    unit::NAME
+                ));
+            }
+            Turn::Join | Turn::Queue { .. } if Instant::now() >= next_unit_check => {
+                next_unit_check = Instant::now() + UNIT_CHECK;
+                if let Err(error) = unit::start() {
+                    log(format_args!("{error:#}"));
+                }
+            }
+            Turn::Join | Turn::Queue { .. } => {}
+        }
+        drop(lock);
+        sleep(POLL);
+    }
+}

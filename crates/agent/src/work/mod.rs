@@ -1,0 +1,197 @@
+//! The host unit: carries the journal's open step to its end.
+
+mod backup;
+mod etcd;
+mod health;
+mod phase;
+mod watch;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use refit_protocol::{Binary, Outcome, Report, Request, Role, Step};
+
+use backup::Backup;
+pub use phase::Work;
+use phase::{Next, Phase};
+
+use crate::failure::Failure;
+use crate::host::kubectl::Kubectl;
+use crate::host::{files, manifests, systemd};
+use crate::journal::Journal;
+use crate::kubelet::{self, Kubelet};
+use crate::stage::Check;
+use crate::state::State;
+use crate::{kubeadm, log, unit};
+
+/// An error here means that the journal could not be kept; systemd then starts the unit again.
+pub fn run(state: &State) -> Result<()> {
+    let lock = state.lock()?;
+    let mut journal = Journal::load(state)?;
+    let Some(mut work) = journal.work.clone() else { return unit::disable() };
+    drop(lock);
+
+    work.starts = work.starts.saturating_add(1);
+    let report = loop {
+        journal.work = Some(work.clone());
+        let saved = journal.save(state);
+        let job = Job { state, request: &work.request, staged: &journal.staged };
+        let result = match saved {
+            // A full disk may be the very reason for a restore, and must not prevent it.
+            Err(error) if !matches!(work.phase, Phase::Restore(_)) => Err(error.into()),
+            _ if work.was_interrupted_too_often() => {
+                Err(Failure::new("the node or the agent kept restarting"))
+            }
+            _ => job.perform(&work.phase),
+        };
+        let next = match result {
+            Ok(note) => {
+                work.notes.extend(note);
+                work.after_success()
+            }
+            Err(failure) => work.after_failure(failure, host_changed(state, &work)),
+        };
+        match next {
+            Next::Run(phase) => work.phase = phase,
+            Next::Close(report) => break report,
+        }
+    };
+    close(state, journal, work.request.step, &report)
+}
+
+fn host_changed(state: &State, work: &Work) -> bool {
+    let files_are_as_saved = Backup::load(&state.backup()).is_some_and(|backup| backup.matches_host());
+    !files_are_as_saved || manifests::changed_at() != work.manifests_changed_at
+}
+
+fn close(state: &State, mut journal: Journal, step: Step, report: &Report) -> Result<()> {
+    log(format_args!("{:?}: {}", report.outcome, report.message));
+    let is_last_step = step == Step::Apply || report.outcome != Outcome::Done;
+    let is_whole = is_last_step && report.outcome != Outcome::Broken;
+
+    let _lock = state.lock()?;
+    if is_last_step {
+        journal.staged.clear();
+    }
+    journal.work = None;
+    journal.answers.insert(step, report.clone());
+    // If the disk is full, the staged binaries make room.
+    journal.save(state).or_else(|_| files::remove(&state.staging()).and_then(|()| journal.save(state)))?;
+    if let Some(backup) = Backup::load(&state.backup()).filter(|_| is_whole) {
+        // An untouched host may still be as an earlier attempt left it.
+        if report.outcome != Outcome::Untouched || backup.matches_host() {
+            backup.settle()?;
+        }
+    }
+    if is_last_step {
+        files::remove(&state.staging())?;
+    }
+    unit::disable()
+}
+
+struct Job<'a> {
+    state: &'a State,
+    request: &'a Request,
+    staged: &'a BTreeMap<Binary, String>,
+}
+
+impl Job<'_> {
+    /// May return a note for the report.
+    fn perform(&self, phase: &Phase) -> Result<Option<String>, Failure> {
+        let Self { state, request, .. } = *self;
+        match phase {
+            Phase::BackUp => self.back_up()?,
+            Phase::Snapshot => return Ok(Some(self.snapshot()?)),
+            Phase::Kubeadm => self.kubeadm()?,
+            Phase::Swap => self.swap()?,
+            Phase::Restart => return watch::restart_kubelet(state, request, &request.target),
+            Phase::StaticPods => watch::static_pods(state, request)?,
+            Phase::Restore(failure) => {
+                log(format_args!("{}; restoring {}", failure.cause, request.from));
+                let restored = self.restore();
+                // Whatever became of the files, the kubelet must not stay stopped.
+                let restarted = watch::restart_kubelet(state, request, &request.from);
+                restored?;
+                restarted?;
+            }
+        }
+        Ok(None)
+    }
+
+    fn back_up(&self) -> Result<()> {
+        for (&binary, sha256) in self.staged {
+            ensure!(
+                files::has_sha256(&self.state.staged(binary), sha256),
+                "the staged {binary} has changed since it was verified; retry to stage it again"
+            );
+        }
+        let kubelet = Kubelet::inspect()?;
+        let mut replaced: Vec<_> = kubelet.binaries()?.into_values().collect();
+        replaced.extend([kubelet::KUBEADM_CONFIG, kubelet::KUBEADM_FLAGS].map(Into::into));
+        // Formats change only with the minor version, and without a drain the old content would be stale.
+        let crosses_minor = self.request.from.minors_behind(&self.request.target) > 0;
+        let checkpoints: Vec<_> = backup::CHECKPOINTS
+            .iter()
+            .filter(|_| crosses_minor)
+            .map(|name| kubelet.root().join(name))
+            .collect();
+        Backup::ensure(&self.state.backup(), &self.request.from, &replaced, &checkpoints)
+    }
+
+    fn snapshot(&self) -> Result<String> {
+        if !manifests::exists(manifests::ETCD) {
+            return Ok("etcd is external, so no snapshot was taken".to_owned());
+        }
+        match etcd::snapshot(&self.state.snapshots(), &self.request.target) {
+            Ok(path) => Ok(format!("the etcd snapshot is {}", path.display())),
+            Err(error) if Check::EtcdSnapshot.is_ignored(&self.request.ignore_preflight_errors) => {
+                Ok(format!("no etcd snapshot was taken: {}", Failure::from(error).cause))
+            }
+            Err(error) => Err(error.context(
+                "no etcd snapshot could be taken (take your own, then pass --ignore-preflight-errors EtcdSnapshot)",
+            )),
+        }
+    }
+
+    fn kubeadm(&self) -> Result<(), Failure> {
+        let answer = Kubectl::staged(self.state, Kubelet::inspect()?.kubeconfig()).get_patiently("/version");
+        // On a control plane, kubeadm may be what brings the API server back.
+        if self.request.role == Role::Worker {
+            answer.context("kubeadm needs the API server, which the node cannot reach")?;
+        }
+        let result = kubeadm::upgrade(&self.state.staged(Binary::Kubeadm), self.request);
+        // kubeadm does not sync what it writes, and the journal is about to say that it is written.
+        for path in [kubelet::KUBEADM_CONFIG, "/etc/kubernetes"] {
+            if let Ok(file) = files::open(Path::new(path)) {
+                rustix::fs::syncfs(file).with_context(|| format!("cannot sync {path}"))?;
+            }
+        }
+        result
+    }
+
+    fn swap(&self) -> Result<()> {
+        for (binary, path) in Kubelet::inspect()?.binaries()? {
+            let sha256 = self.staged.get(&binary).with_context(|| format!("no {binary} is staged"))?;
+            if !files::has_sha256(&path, sha256) {
+                log(format_args!("replacing {}", path.display()));
+                files::install(
+                    files::open(&self.state.staged(binary))?,
+                    &path,
+                    files::mode(&path)?,
+                    Some(sha256),
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    fn restore(&self) -> Result<()> {
+        let backup = Backup::load(&self.state.backup()).context("the backup is missing or damaged")?;
+        // A running kubelet would write its checkpoints again.
+        if let Err(error) = systemd::stop(kubelet::UNIT) {
+            log(format_args!("{error:#}"));
+        }
+        backup.restore()
+    }
+}

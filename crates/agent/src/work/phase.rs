@@ -1,0 +1,204 @@
+//! The order of the host's work, and what follows from a failure at each point.
+
+use refit_protocol::{Outcome, Report, Request, Role, Step};
+use serde::{Deserialize, Serialize};
+
+use crate::failure::Failure;
+use crate::host::manifests;
+
+/// A new kubelet that crashes the machine would otherwise get a fresh deadline at every boot.
+const MOST_STARTS: u32 = 4;
+
+/// An open step. Each phase is stored before it runs, and is safe to run again.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Work {
+    pub request: Request,
+    pub phase: Phase,
+    /// How often the unit has started on this step.
+    pub starts: u32,
+    /// From [`manifests::changed_at`], before any phase ran.
+    pub manifests_changed_at: Option<(i64, i64)>,
+    /// What the finished phases have to say in the report.
+    #[serde(default)]
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Phase {
+    BackUp,
+    Snapshot,
+    Kubeadm,
+    Swap,
+    Restart,
+    StaticPods,
+    Restore(Failure),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Next {
+    Run(Phase),
+    Close(Report),
+}
+
+impl Work {
+    pub fn new(request: &Request) -> Self {
+        Self {
+            request: request.clone(),
+            phase: Phase::BackUp,
+            starts: 0,
+            manifests_changed_at: manifests::changed_at(),
+            notes: Vec::new(),
+        }
+    }
+
+    /// A restore is never given up.
+    pub fn was_interrupted_too_often(&self) -> bool {
+        self.starts > MOST_STARTS && !matches!(self.phase, Phase::Restore(_))
+    }
+
+    pub fn after_success(&self) -> Next {
+        let Request { step, role, from, target, .. } = &self.request;
+        if let Phase::Restore(failure) = &self.phase {
+            let sequel = format!("the node went back to {from}");
+            return Next::Close(failure.clone().and(sequel).report(Outcome::Restored));
+        }
+        if let Some(next) = self.route().iter().skip_while(|phase| **phase != self.phase).nth(1) {
+            return Next::Run(next.clone());
+        }
+        let result = match (step, role) {
+            (Step::ControlPlane, _) => format!("kubeadm upgraded the control plane to {target}"),
+            (_, Role::Worker) => format!("kubelet {target} is healthy"),
+            _ => format!("kubelet {target} and the static pods are healthy"),
+        };
+        Next::Close(Report::new(Outcome::Done, [&[result], &self.notes[..]].concat().join("; ")))
+    }
+
+    /// `host_changed`: whether anything that this step may write differs from before.
+    pub fn after_failure(&self, failure: Failure, host_changed: bool) -> Next {
+        let Request { step, role, from, target, .. } = &self.request;
+        let broken =
+            |failure: Failure, advice: &str| Next::Close(failure.and(advice).report(Outcome::Broken));
+        match &self.phase {
+            Phase::Restore(first) => {
+                let log = [first.log.clone(), failure.log].concat();
+                let sequel = format!("going back to {from} failed too: {}", failure.cause);
+                broken(first.clone().and(sequel).with_log(log), "repair the node from /var/lib/refit/backup")
+            }
+            Phase::BackUp | Phase::Snapshot => Next::Close(failure.report(Outcome::Untouched)),
+            Phase::Kubeadm | Phase::Swap if !host_changed => Next::Close(failure.report(Outcome::Untouched)),
+            _ if *step == Step::ControlPlane => {
+                broken(failure, "the control plane may be partly upgraded: fix the cause and retry")
+            }
+            Phase::StaticPods => {
+                broken(failure, "see their containers' logs on the node, fix the cause and retry")
+            }
+            _ if *role != Role::Worker && from.minors_behind(target) > 0 => broken(
+                failure,
+                "a control plane never goes back across a minor version: fix the cause and restart the kubelet",
+            ),
+            _ => Next::Run(Phase::Restore(failure)),
+        }
+    }
+
+    fn route(&self) -> &'static [Phase] {
+        use Phase::{BackUp, Kubeadm, Restart, Snapshot, StaticPods, Swap};
+        match (self.request.step, self.request.role) {
+            (Step::ControlPlane, Role::FirstControlPlane) => &[BackUp, Snapshot, Kubeadm],
+            (Step::ControlPlane, _) => &[BackUp, Kubeadm],
+            (_, Role::Worker) => &[BackUp, Kubeadm, Swap, Restart],
+            _ => &[BackUp, Swap, Restart, StaticPods],
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Phase::{BackUp, Kubeadm, Restart, Restore, Snapshot, StaticPods, Swap};
+    use super::*;
+    use crate::journal::tests::request;
+
+    fn work(step: Step, role: Role, phase: Phase) -> Work {
+        Work { phase, ..Work::new(&Request { role, ..request("a", step) }) }
+    }
+
+    fn failure() -> Failure {
+        Failure::new("it exits").with_log(vec!["E unknown flag".into()])
+    }
+
+    /// The outcome of a failure, or `None` if a restore follows.
+    fn outcome(work: &Work, host_changed: bool) -> Option<Outcome> {
+        match work.after_failure(failure(), host_changed) {
+            Next::Close(report) => Some(report.outcome),
+            Next::Run(phase) => {
+                assert_eq!(phase, Restore(failure()));
+                None
+            }
+        }
+    }
+
+    #[test]
+    fn each_role_has_its_route() {
+        for (step, role, expected) in [
+            (Step::ControlPlane, Role::FirstControlPlane, &[BackUp, Snapshot, Kubeadm][..]),
+            (Step::ControlPlane, Role::ControlPlane, &[BackUp, Kubeadm]),
+            (Step::Apply, Role::FirstControlPlane, &[BackUp, Swap, Restart, StaticPods]),
+            (Step::Apply, Role::Worker, &[BackUp, Kubeadm, Swap, Restart]),
+        ] {
+            let (mut phases, mut next) = (Vec::new(), Next::Run(BackUp));
+            while let Next::Run(phase) = next {
+                phases.push(phase.clone());
+                next = work(step, role, phase).after_success();
+            }
+            assert_eq!(phases, expected);
+            assert!(matches!(next, Next::Close(Report { outcome: Outcome::Done, .. })));
+        }
+    }
+
+    #[test]
+    fn a_worker_restores_whatever_changed() {
+        let at = |phase| work(Step::Apply, Role::Worker, phase);
+        assert_eq!(outcome(&at(BackUp), true), Some(Outcome::Untouched));
+        assert_eq!(outcome(&at(Kubeadm), false), Some(Outcome::Untouched));
+        for phase in [Kubeadm, Swap, Restart] {
+            assert_eq!(outcome(&at(phase), true), None);
+        }
+        assert_eq!(outcome(&at(Restart), false), None);
+    }
+
+    #[test]
+    fn a_control_plane_restores_its_kubelet_only_within_a_minor() {
+        let mut work = work(Step::Apply, Role::ControlPlane, Restart);
+        assert_eq!(outcome(&work, true), Some(Outcome::Broken));
+        work.request.target = "1.33.5".parse().unwrap();
+        assert_eq!(outcome(&work, true), None);
+    }
+
+    #[test]
+    fn kubeadms_work_on_a_control_plane_is_never_undone() {
+        let mut work = work(Step::ControlPlane, Role::FirstControlPlane, Kubeadm);
+        work.request.target = "1.33.5".parse().unwrap();
+        assert_eq!(outcome(&work, false), Some(Outcome::Untouched));
+        assert_eq!(outcome(&work, true), Some(Outcome::Broken));
+    }
+
+    #[test]
+    fn a_restore_reports_the_failure_that_caused_it() {
+        let work = work(Step::Apply, Role::Worker, Restore(failure()));
+        let expected = failure().and("the node went back to v1.33.4").report(Outcome::Restored);
+        assert_eq!(work.after_success(), Next::Close(expected));
+
+        let Next::Close(report) = work.after_failure(Failure::new("disk full"), false) else { panic!() };
+        assert_eq!((report.outcome, report.log), (Outcome::Broken, failure().log));
+        assert!(report.message.starts_with("it exits; going back to v1.33.4 failed too: disk full"));
+    }
+
+    #[test]
+    fn endless_reboots_end_an_upgrade_but_not_a_restore() {
+        let started = |starts, phase| Work { starts, ..work(Step::Apply, Role::Worker, phase) };
+        assert!(!started(2, Restart).was_interrupted_too_often());
+        assert!(started(5, Restart).was_interrupted_too_often());
+        assert!(!started(50, Restore(failure())).was_interrupted_too_often());
+    }
+}

@@ -1,0 +1,99 @@
+//! Restarts the kubelet, and observes it and its static pods until there is a verdict.
+
+use std::net::SocketAddr;
+use std::thread::sleep;
+use std::time::{Duration, Instant, SystemTime};
+
+use refit_protocol::{Request, Version};
+
+use super::health::{self, Judge, NodeView, Observation, Verdict};
+use crate::failure::Failure;
+use crate::host::kubectl::{ADMIN_KUBECONFIG, Kubectl};
+use crate::host::{http, manifests, systemd};
+use crate::kubelet::{Kubelet, UNIT};
+use crate::state::State;
+use crate::{excerpt, log};
+
+const POLL: Duration = Duration::from_secs(1);
+
+/// As long as kubeadm waits for one.
+const STATIC_POD_TIMEOUT: Duration = Duration::from_mins(5);
+
+/// Returns a note if the API server could not confirm the kubelet's health.
+pub fn restart_kubelet(
+    state: &State,
+    request: &Request,
+    version: &Version,
+) -> Result<Option<String>, Failure> {
+    log(format_args!("restarting the kubelet as {version}"));
+    let restarted_at = SystemTime::now();
+    // systemd may yet succeed on its own, so only the observations decide.
+    if let Err(error) = systemd::restart(UNIT) {
+        log(format_args!("{error:#}"));
+    }
+    let kubelet = Kubelet::inspect()?;
+    let kubectl = Kubectl::staged(state, kubelet.kubeconfig());
+    let node_path = format!("/api/v1/nodes/{}", request.node);
+
+    let seconds = request.kubelet_timeout_seconds;
+    let (started, mut judge) = (Instant::now(), Judge::new(Duration::from_secs(seconds)));
+    loop {
+        sleep(POLL);
+        let node = kubectl.get(&node_path).map_or(NodeView::Unknown, |node| NodeView::of(&node, version));
+        let process = healthy_process(kubelet.health_address());
+        match judge.observe(started.elapsed(), Observation { process, node }) {
+            None => {}
+            Some(Verdict::Healthy) => return Ok(None),
+            Some(Verdict::Unconfirmed) => {
+                return Ok(Some("the API server could not be asked to confirm it".into()));
+            }
+            Some(Verdict::Unhealthy(problem)) => {
+                let cause = format!("kubelet {version} was not healthy within {seconds}s: {problem}");
+                return Err(Failure::new(cause).with_log(kubelet_errors(restarted_at)));
+            }
+        }
+    }
+}
+
+/// Asks the kubelet itself, through the API server: mirror pods may still show what the old kubelet saw.
+/// The API server's pod is Ready only while it reaches etcd.
+pub fn static_pods(state: &State, request: &Request) -> Result<(), Failure> {
+    log("waiting for the static pods");
+    let kubectl = Kubectl::staged(state, ADMIN_KUBECONFIG);
+    let (path, components) = (format!("/api/v1/nodes/{}/proxy/pods", request.node), manifests::components());
+    let (started_at, started, mut ready_since) = (SystemTime::now(), Instant::now(), None);
+    loop {
+        let problem = match kubectl.get(&path) {
+            Ok(pods) => Some(health::unready_components(&pods, &components, &request.node))
+                .filter(|unready| !unready.is_empty())
+                .map(|unready| format!("{} not Ready", unready.join(", "))),
+            Err(error) => Some(format!("{error:#}")),
+        };
+        match problem {
+            None if ready_since.get_or_insert_with(Instant::now).elapsed() >= health::STEADY => return Ok(()),
+            None => {}
+            Some(problem) if started.elapsed() > STATIC_POD_TIMEOUT => {
+                let cause = format!("the static pods did not recover under the new kubelet: {problem}");
+                return Err(Failure::new(cause).with_log(kubelet_errors(started_at)));
+            }
+            Some(_) => ready_since = None,
+        }
+        sleep(POLL);
+    }
+}
+
+fn healthy_process(address: Option<SocketAddr>) -> Result<u32, String> {
+    let process = systemd::main_process(UNIT).map_err(|error| format!("{error:#}"))?;
+    let process = process.ok_or("it exits after starting")?;
+    if let Some(address) = address {
+        let client =
+            http::client(http::settings().max_redirects(0).timeout_global(Some(Duration::from_secs(3))));
+        let answer = client.get(format!("http://{address}/healthz")).call();
+        answer.map_err(|error| format!("its health check fails ({error})"))?;
+    }
+    Ok(process)
+}
+
+fn kubelet_errors(since: SystemTime) -> Vec<String> {
+    excerpt::last_errors(&systemd::log_since(UNIT, since).unwrap_or_else(|error| format!("{error:#}")))
+}
