@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::conditions::{self, Health};
-use crate::{MaxUnavailable, Procedure, names, schema};
+use crate::{MaxUnavailable, NodeUpdate, Procedure, names, schema};
 
 /// The version that the selected nodes should run, and the rules for getting there.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -107,6 +107,12 @@ pub struct NodeNote {
     pub message: String,
 }
 
+impl std::fmt::Display for NodeNote {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}: {}", self.node, self.message)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum RolloutPhase {
     #[default]
@@ -133,6 +139,19 @@ impl RolloutPhase {
 }
 
 impl ClusterUpgrade {
+    pub fn phase(&self) -> RolloutPhase {
+        self.status.as_ref().map(|status| status.phase).unwrap_or_default()
+    }
+
+    pub fn owns(&self, update: &NodeUpdate) -> bool {
+        update.owner_references().iter().any(|owner| Some(&owner.uid) == self.metadata.uid.as_ref())
+    }
+
+    /// Whether Refit has begun to roll out the version that the spec names now.
+    pub fn has_begun(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.started_version.as_ref() == Some(&self.spec.version))
+    }
+
     pub fn is_paused(&self) -> bool {
         self.is_marked(names::PAUSED)
     }

@@ -82,6 +82,9 @@ pub struct NodeUpdateStatus {
     /// The first 20 pods that keep the node from being drained.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub blockers: Vec<Blocker>,
+    /// Why the host restored its old version.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
     /// The last error lines of the kubelet or kubeadm, from the host.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub host_log: Vec<String>,
@@ -96,6 +99,23 @@ pub struct NodeUpdateStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+}
+
+impl NodeUpdateStatus {
+    pub fn message(&self) -> &str {
+        conditions::ready(&self.conditions).map_or("", |ready| &ready.message)
+    }
+
+    /// Whether the host has begun to change, so that the update must run to its end.
+    pub fn is_committed(&self) -> bool {
+        match self.phase {
+            NodePhase::ControlPlane | NodePhase::Applying | NodePhase::Verifying | NodePhase::Restoring => {
+                true
+            }
+            NodePhase::Draining => self.role != NodeRole::Worker,
+            _ => false,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -224,10 +244,7 @@ impl NodeUpdate {
     }
 
     pub fn message(&self) -> &str {
-        self.status
-            .as_ref()
-            .and_then(|status| conditions::ready(&status.conditions))
-            .map_or("", |ready| &ready.message)
+        self.status.as_ref().map_or("", NodeUpdateStatus::message)
     }
 
     pub fn is_control_plane(&self) -> bool {
@@ -252,14 +269,7 @@ impl NodeUpdate {
         !self.spec.hold && !self.is_settled()
     }
 
-    /// Whether the host has begun to change, so that the update must run to its end.
     pub fn is_committed(&self) -> bool {
-        match self.phase() {
-            NodePhase::ControlPlane | NodePhase::Applying | NodePhase::Verifying | NodePhase::Restoring => {
-                true
-            }
-            NodePhase::Draining => self.is_control_plane(),
-            _ => false,
-        }
+        self.status.as_ref().is_some_and(NodeUpdateStatus::is_committed)
     }
 }

@@ -1,1 +1,40 @@
-fn main() {}
+//! The `refit` command line, and the wiring of the operator.
+
+mod args;
+mod commands;
+mod connection;
+mod driver;
+mod follow;
+mod install;
+mod operator;
+mod show;
+mod signals;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use args::{Cli, Command};
+
+/// One thread is plenty: planning is brief, and everything else is waiting.
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let Cli { global, command } = Cli::parse();
+    if !matches!(command, Command::Run(_)) {
+        operator::start_logs(args::LogFormat::Text, "off");
+    }
+    let outcome = match command {
+        Command::Plan(goal) => commands::plan(&global, &goal).await,
+        Command::Upgrade(upgrade) => commands::upgrade(&global, &upgrade).await,
+        Command::Status(which) => commands::status(&global, &which).await,
+        Command::Pause(which) => commands::pause(&global, &which).await,
+        Command::Resume(control) => commands::resume(&global, &control).await,
+        Command::Abort(control) => commands::abort(&global, &control).await,
+        Command::Crds => commands::crds(&global),
+        Command::Run(run) => operator::run(&global, &run).await,
+    };
+    outcome.unwrap_or_else(|error| {
+        show::error(&error);
+        ExitCode::FAILURE
+    })
+}

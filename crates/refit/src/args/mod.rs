@@ -1,0 +1,186 @@
+//! The commands and their flags.
+
+#![expect(clippy::doc_markdown, reason = "these comments are help text")]
+
+mod goal;
+mod selector;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
+use refit_api::names;
+
+pub use goal::Goal;
+
+/// Keeps Kubernetes nodes at their goal version, in place.
+#[derive(Parser)]
+#[command(name = "refit", version, max_term_width = 100)]
+pub struct Cli {
+    #[command(flatten)]
+    pub global: Global,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Global options", next_display_order = 100)]
+pub struct Global {
+    /// The kubeconfig file [default: $KUBECONFIG, or ~/.kube/config]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context to use
+    #[arg(long, global = true, value_name = "NAME")]
+    pub context: Option<String>,
+    /// Refit's own namespace
+    #[arg(short, long, global = true, default_value = names::DEFAULT_NAMESPACE, value_parser = namespace)]
+    pub namespace: String,
+    /// Print the result for a program to read
+    #[arg(short, long, global = true, value_name = "FORMAT")]
+    pub output: Option<Format>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Format {
+    Json,
+    Yaml,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show what an upgrade would do, and what would block it; change nothing
+    Plan(Goal),
+    /// Show the plan, ask, and upgrade the cluster in place
+    Upgrade(Upgrade),
+    /// Show how far upgrades have come, and what they wait for
+    Status(Which),
+    /// Let started nodes finish, and start no other
+    Pause(Which),
+    /// Go on after a pause or an abort, and retry failed and blocked nodes
+    Resume(Control),
+    /// Let nodes that are being changed finish, give up drains, and start nothing new
+    Abort(Control),
+    /// Print Refit's CustomResourceDefinitions
+    Crds,
+    /// Run the operator
+    Run(Run),
+}
+
+#[derive(Args)]
+pub struct Upgrade {
+    #[command(flatten)]
+    pub goal: Goal,
+    /// Do not ask
+    #[arg(short, long, help_heading = None)]
+    pub yes: bool,
+    /// Only store the request, for an operator to carry out
+    #[arg(long, help_heading = None)]
+    pub no_wait: bool,
+}
+
+#[derive(Args)]
+pub struct Which {
+    /// The ClusterUpgrade, if there are several
+    pub name: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Control {
+    #[command(flatten)]
+    pub which: Which,
+    #[command(flatten)]
+    pub agent: Agent,
+    /// Only store the request, for an operator to carry out
+    #[arg(long)]
+    pub no_wait: bool,
+}
+
+#[derive(Args)]
+pub struct Agent {
+    /// The image that holds refit-agent; needed unless an operator runs in the cluster
+    #[arg(long, env = "REFIT_AGENT_IMAGE", value_name = "IMAGE", value_parser = image)]
+    pub agent_image: Option<String>,
+}
+
+#[derive(Args)]
+#[expect(clippy::struct_field_names, reason = "the fields name the flags")]
+pub struct Run {
+    /// The controllers to run
+    #[arg(long, value_delimiter = ',', default_value = "upgrade")]
+    pub controllers: Vec<Trigger>,
+    /// The image that holds refit-agent
+    #[arg(long, env = "REFIT_AGENT_IMAGE", value_name = "IMAGE", value_parser = image)]
+    pub agent_image: String,
+    /// Log each write instead of making it, and take no Lease
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Act only while holding the Lease. Without it, nothing else may run Refit's controllers
+    #[arg(long, action = ArgAction::Set, num_args = 0..=1, require_equals = true)]
+    #[arg(default_value_t = true, default_missing_value = "true")]
+    pub leader_elect: bool,
+    /// Where to serve /metrics; 0 for nowhere
+    #[arg(long, default_value = ":8080", value_name = "ADDRESS", value_parser = bind_address)]
+    pub metrics_bind_address: BindAddress,
+    /// Where to serve /healthz and /readyz; 0 for nowhere
+    #[arg(long, default_value = ":8081", value_name = "ADDRESS", value_parser = bind_address)]
+    pub health_probe_bind_address: BindAddress,
+    /// The form of log lines; $REFIT_LOG sets their level
+    #[arg(long, default_value = "text", value_name = "FORMAT")]
+    pub log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Trigger {
+    Upgrade,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct BindAddress(pub Option<SocketAddr>);
+
+fn bind_address(text: &str) -> Result<BindAddress, &'static str> {
+    let address = match text {
+        "0" => return Ok(BindAddress(None)),
+        _ if text.starts_with(':') => format!("0.0.0.0{text}").parse(),
+        _ => text.parse(),
+    };
+    address.map(|address| BindAddress(Some(address))).map_err(|_| "give IP:PORT, :PORT or 0")
+}
+
+fn namespace(text: &str) -> Result<String, &'static str> {
+    let allowed = |b: u8| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-';
+    let valid = (1..=63).contains(&text.len()) && text.bytes().all(allowed);
+    valid.then(|| text.to_owned()).ok_or("a namespace has up to 63 lower-case letters, digits and dashes")
+}
+
+fn image(text: &str) -> Result<String, &'static str> {
+    match format!("image:{}", text.trim()).parse() {
+        Ok(refit_protocol::Source::Image(reference)) => Ok(reference),
+        _ => Err("give an image reference, such as registry.example.com/refit:0.1.0"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn the_flags_are_consistent() {
+        Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn bind_addresses_are_written_as_for_other_operators() {
+        assert_eq!(bind_address(":8080"), Ok(BindAddress("0.0.0.0:8080".parse().ok())));
+        assert_eq!(bind_address("[::1]:80"), Ok(BindAddress("[::1]:80".parse().ok())));
+        assert_eq!(bind_address("0"), Ok(BindAddress(None)));
+        assert!(bind_address("8080").is_err());
+    }
+}

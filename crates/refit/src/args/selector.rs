@@ -1,0 +1,74 @@
+//! Reads kubectl's label selectors, which kube can write but not parse.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
+
+pub fn parse(text: &str) -> Result<LabelSelector, String> {
+    let mut in_set = false;
+    let terms = text.split(|c| {
+        in_set = (in_set || c == '(') && c != ')';
+        c == ',' && !in_set
+    });
+    let requirements = terms.map(|term| {
+        requirement(term.trim()).ok_or_else(|| {
+            format!(
+                "{:?} is not KEY, !KEY, KEY=VALUE, KEY!=VALUE, KEY in (A,B) or KEY notin (A,B)",
+                term.trim()
+            )
+        })
+    });
+    Ok(LabelSelector { match_expressions: Some(requirements.collect::<Result<_, _>>()?), match_labels: None })
+}
+
+fn requirement(term: &str) -> Option<LabelSelectorRequirement> {
+    let (key, operator, values) = if let Some((head, set)) = term.split_once('(') {
+        let values = set.strip_suffix(')')?.split(',').collect();
+        match head.split_whitespace().collect::<Vec<_>>()[..] {
+            [key, "in"] => (key, "In", values),
+            [key, "notin"] => (key, "NotIn", values),
+            _ => return None,
+        }
+    } else if let Some((key, value)) = term.split_once("!=") {
+        (key, "NotIn", vec![value])
+    } else if let Some((key, value)) = term.split_once("==").or_else(|| term.split_once('=')) {
+        (key, "In", vec![value])
+    } else if let Some(key) = term.strip_prefix('!') {
+        (key, "DoesNotExist", Vec::new())
+    } else {
+        (term, "Exists", Vec::new())
+    };
+    let key = key.trim();
+    let values: Vec<String> = values.into_iter().map(|value| value.trim().to_owned()).collect();
+    let made_of =
+        |text: &str, marks: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c));
+    (!key.is_empty() && made_of(key, "-_./") && values.iter().all(|value| made_of(value, "-_."))).then(|| {
+        LabelSelectorRequirement {
+            key: key.to_owned(),
+            operator: operator.to_owned(),
+            values: (!values.is_empty()).then_some(values),
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use kube::core::Selector;
+
+    use super::*;
+
+    #[test]
+    fn reads_every_form() {
+        let selector = parse("a=1, b==2,c != 3,example.test/d in (4, 5),e notin(6),f,!g,h=").unwrap();
+        assert_eq!(
+            Selector::try_from(selector).unwrap().to_string(),
+            "a in (1),b in (2),c notin (3),example.test/d in (4,5),e notin (6),f,!g,h in ()"
+        );
+    }
+
+    /// An unset shell variable must not select every node.
+    #[test]
+    fn refuses_the_rest() {
+        for text in ["", "a=1,", "=1", "a b", "a in (1", "a on (1)", "a=1;b=2", "!a=1", "a>1"] {
+            assert!(parse(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,140 @@
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use kube::api::{ListParams, PostParams};
+use kube::{Api, ResourceExt};
+use refit_api::{ClusterUpgrade, ClusterUpgradeSpec, RolloutPhase, names};
+use refit_upgrade::cluster::Cluster;
+use refit_upgrade::preview::Preview;
+
+use super::{is_unfinished, list, retry_token};
+use crate::args::{Global, Goal, Upgrade};
+use crate::connection::Connection;
+use crate::driver::Driver;
+use crate::follow::Follower;
+use crate::{install, show};
+
+/// The command keeps to one ClusterUpgrade, so a corrected version or flag replaces the mistaken one.
+const NAME: &str = "cluster";
+
+pub async fn plan(global: &Global, goal: &Goal) -> Result<ExitCode> {
+    let connection = Connection::open(global).await?;
+    let (preview, upgrades) = preview(&connection, &goal.spec()).await?;
+    match global.output {
+        Some(format) => show::data(format, &preview)?,
+        None => show::plan(&connection.cluster, &preview, &remarks(&preview, &upgrades), false),
+    }
+    Ok(ExitCode::from(u8::from(!preview.blockers.is_empty())))
+}
+
+pub async fn upgrade(global: &Global, args: &Upgrade) -> Result<ExitCode> {
+    let connection = Connection::open(global).await?;
+    let spec = args.goal.spec();
+    let (preview, upgrades) = preview(&connection, &spec).await?;
+    show::plan(&connection.cluster, &preview, &remarks(&preview, &upgrades), global.output.is_some());
+    let earlier = upgrades.iter().find(|upgrade| upgrade.name_any() == NAME);
+    if preview.nodes.is_empty() && !earlier.is_some_and(is_unfinished) {
+        if let Some(format) = global.output {
+            show::data(format, &earlier)?;
+        }
+        return Ok(ExitCode::from(u8::from(!preview.blockers.is_empty())));
+    }
+
+    let driver = Driver::find(&connection, args.goal.agent.agent_image.as_deref(), !args.no_wait).await?;
+    let alone = matches!(driver, Driver::ThisCommand { .. });
+    if alone && !args.no_wait {
+        install::check_rights(&connection).await?;
+        refuse_second_namespace(&connection).await?;
+    }
+    if !args.yes && !show::confirm(&preview).await? {
+        bail!("not confirmed, so nothing was changed; --yes skips the question");
+    }
+    if alone {
+        install::ensure_namespace(&connection).await?;
+        install::ensure_crds(&connection).await?;
+    }
+
+    let stored = submit(&connection, spec)
+        .await
+        .map_err(|error| connection.failure("store the ClusterUpgrade", &error))?;
+    if args.no_wait {
+        return show::stored(global.output, &stored, "stored; `refit status` follows it");
+    }
+    let hoped_for = RolloutPhase::Succeeded;
+    Follower { connection: &connection, driver: &driver, name: NAME, hoped_for, output: global.output }
+        .run()
+        .await
+}
+
+async fn preview(
+    connection: &Connection,
+    spec: &ClusterUpgradeSpec,
+) -> Result<(Preview, Vec<ClusterUpgrade>)> {
+    let server = connection.server_version().await?;
+    let cluster = Cluster::new(&connection.client, &connection.namespace).read(server).await;
+    let cluster = cluster.map_err(|error| connection.failure("read the nodes and their pods", &error))?;
+    let upgrades = list::<ClusterUpgrade>(connection).await?;
+    let begun = upgrades.iter().any(|upgrade| {
+        upgrade.name_any() == NAME
+            && upgrade.spec.version == spec.version
+            && upgrade.has_begun()
+            && is_unfinished(upgrade)
+    });
+    Ok((Preview::of(spec, &cluster, begun)?, upgrades))
+}
+
+/// How this upgrade relates to those that the cluster already has.
+fn remarks(preview: &Preview, upgrades: &[ClusterUpgrade]) -> Vec<String> {
+    let remark = |upgrade: &ClusterUpgrade| {
+        let (name, version, phase) = (upgrade.name_any(), &upgrade.spec.version, upgrade.phase());
+        match phase {
+            RolloutPhase::Succeeded => None,
+            RolloutPhase::Aborted | RolloutPhase::Refused if name != NAME => None,
+            _ if name != NAME => {
+                Some(format!("ClusterUpgrade {name}, to {version}, is {phase:?} and goes first."))
+            }
+            _ if *version != preview.version => {
+                Some(format!("This replaces the upgrade to {version}, which is {phase:?}."))
+            }
+            _ => Some(format!(
+                "This upgrade is {phase:?}. Upgrading goes on with it, under the flags given now."
+            )),
+        }
+    };
+    upgrades.iter().filter_map(remark).collect()
+}
+
+/// Each namespace has a Lease of its own, so two would give the cluster two budgets.
+async fn refuse_second_namespace(connection: &Connection) -> Result<()> {
+    let everywhere =
+        match Api::<ClusterUpgrade>::all(connection.client.clone()).list(&ListParams::default()).await {
+            Err(kube::Error::Api(status)) if status.code == 404 => return Ok(()),
+            listed => listed.map_err(|error| connection.failure("list clusterupgrades", &error))?,
+        };
+    let active = |upgrade: &&ClusterUpgrade| {
+        upgrade.has_begun() && is_unfinished(upgrade) && upgrade.phase() != RolloutPhase::Aborted
+    };
+    let mut namespaces = everywhere.iter().filter(active).filter_map(ResourceExt::namespace);
+    if let Some(other) = namespaces.find(|namespace| *namespace != connection.namespace) {
+        bail!("an upgrade is under way in the namespace {other}; use `-n {other}`, or abort that one first");
+    }
+    Ok(())
+}
+
+/// Creates the ClusterUpgrade, or gives it this spec and sets it going again.
+async fn submit(connection: &Connection, spec: ClusterUpgradeSpec) -> Result<ClusterUpgrade, kube::Error> {
+    let upgrades = connection.upgrades();
+    if upgrades.get_metadata_opt(NAME).await?.is_none() {
+        return upgrades.create(&PostParams::default(), &ClusterUpgrade::new(NAME, spec)).await;
+    }
+    loop {
+        let mut upgrade = upgrades.get(NAME).await?;
+        upgrade.spec = spec.clone();
+        upgrade.annotations_mut().retain(|key, _| key != names::PAUSED && key != names::ABORTED);
+        upgrade.annotations_mut().insert(names::RETRY.into(), retry_token());
+        match upgrades.replace(NAME, &PostParams::default(), &upgrade).await {
+            Err(kube::Error::Api(status)) if status.is_conflict() => {}
+            stored => return stored,
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Reaching the cluster, and saying plainly why that failed.
+
+use anyhow::{Result, anyhow, bail};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::{Api, Client, Config};
+use refit_api::ClusterUpgrade;
+use refit_protocol::Version;
+use refit_runtime::describe;
+use refit_upgrade::words;
+
+use crate::args::Global;
+
+pub struct Connection {
+    pub client: Client,
+    /// The context and its server, so that a person can tell which cluster this is.
+    pub cluster: String,
+    pub namespace: String,
+}
+
+impl Connection {
+    /// Sends nothing yet.
+    pub async fn open(global: &Global) -> Result<Self> {
+        let (context, config) = match (load_kubeconfig(global), Config::incluster()) {
+            (Ok(kubeconfig), _) => choose_context(kubeconfig, global.context.as_deref()).await?,
+            (Err(_), Ok(config)) if global.kubeconfig.is_none() && global.context.is_none() => {
+                ("this cluster".into(), config)
+            }
+            (Err(error), _) => return Err(error),
+        };
+        let url = &config.cluster_url;
+        let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
+        let cluster = format!("{context} ({}{port})", url.host().unwrap_or_default());
+        let client = refit_runtime::client::connect(config)
+            .map_err(|error| anyhow!("cannot use the context {context}: {}", describe(&error)))?;
+        Ok(Self { client, cluster, namespace: global.namespace.clone() })
+    }
+
+    pub async fn server_version(&self) -> Result<Version> {
+        let info = self
+            .client
+            .apiserver_version()
+            .await
+            .map_err(|e| self.failure("read the API server's version", &e))?;
+        info.git_version.parse().map_err(|error| anyhow!("the API server's version {error}"))
+    }
+
+    pub fn upgrades(&self) -> Api<ClusterUpgrade> {
+        Api::namespaced(self.client.clone(), &self.namespace)
+    }
+
+    /// Words a failed request, with the fix that suits its kind.
+    pub fn failure(&self, doing: &str, error: &kube::Error) -> anyhow::Error {
+        let (cluster, cause) = (&self.cluster, describe(error));
+        match error {
+            kube::Error::Api(status) if status.code == 401 => {
+                anyhow!(
+                    "{cluster} does not accept your credentials; log in again, or choose another --context"
+                )
+            }
+            kube::Error::Api(status) if status.code == 403 => {
+                anyhow!(
+                    "you may not {doing} in {cluster}: {cause}; use a --context with cluster-admin rights"
+                )
+            }
+            kube::Error::Api(_) | kube::Error::Auth(_) => anyhow!("cannot {doing} in {cluster}: {cause}"),
+            kube::Error::SerdeError(_) => {
+                anyhow!("cannot {doing}: the answer from {cluster} cannot be read ({cause})")
+            }
+            _ => anyhow!(
+                "cannot reach {cluster}: {cause}; check that it is running and that this is the right --context"
+            ),
+        }
+    }
+}
+
+fn load_kubeconfig(global: &Global) -> Result<Kubeconfig> {
+    let loaded = global.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+    loaded.map_err(|error| match error {
+        KubeconfigError::ReadConfig(cause, path) => {
+            anyhow!(
+                "cannot read the kubeconfig {}: {cause}; name one with --kubeconfig or $KUBECONFIG",
+                path.display()
+            )
+        }
+        // The parser's message quotes the file, and so may quote a token.
+        KubeconfigError::Parse(_) => {
+            anyhow!("the kubeconfig is not valid; `kubectl config view` shows where")
+        }
+        error => anyhow!("cannot read the kubeconfig: {error}"),
+    })
+}
+
+async fn choose_context(kubeconfig: Kubeconfig, asked: Option<&str>) -> Result<(String, Config)> {
+    let known: Vec<&str> = kubeconfig.contexts.iter().map(|context| context.name.as_str()).collect();
+    let context = match asked.or(kubeconfig.current_context.as_deref()).filter(|name| !name.is_empty()) {
+        _ if known.is_empty() => {
+            bail!("the kubeconfig has no contexts; name another with --kubeconfig or $KUBECONFIG")
+        }
+        Some(name) if known.contains(&name) => name.to_owned(),
+        Some(name) => bail!("the kubeconfig has no context {name:?}; it has {}", words::some_of(known)),
+        None => bail!(
+            "the kubeconfig has no current context; pass --context with one of {}",
+            words::some_of(known)
+        ),
+    };
+    let options = KubeConfigOptions { context: Some(context.clone()), ..KubeConfigOptions::default() };
+    match Config::from_custom_kubeconfig(kubeconfig, &options).await {
+        Ok(config) => Ok((context, config)),
+        Err(error) => Err(anyhow!(error).context(format!("cannot use the context {context}"))),
+    }
+}

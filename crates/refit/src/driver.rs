@@ -1,0 +1,68 @@
+//! Decides who runs the controllers for a command: an operator, or the command itself.
+
+use anyhow::{Result, bail};
+use jiff::Timestamp;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::Api;
+use refit_api::names;
+use refit_runtime::live_holder;
+use refit_upgrade::Settings;
+
+use crate::connection::Connection;
+use crate::operator::Operator;
+
+/// Starts a command's name in the Lease. Unlike an operator, a command that dies does not come back.
+const COMMAND: &str = "command";
+
+pub enum Driver {
+    /// The holder of the Lease.
+    Other(String),
+    ThisCommand {
+        agent_image: Option<String>,
+    },
+}
+
+impl Driver {
+    /// `needs_agent` is false for a command that starts no node.
+    pub async fn find(connection: &Connection, agent_image: Option<&str>, needs_agent: bool) -> Result<Self> {
+        let can_drive = agent_image.is_some() || !needs_agent;
+        match lease_holder(connection).await? {
+            // Another command may be dead already, so one that can drive stands by for its Lease.
+            Some(holder) if !(can_drive && holder.starts_with(COMMAND)) => Ok(Self::Other(holder)),
+            _ if can_drive => Ok(Self::ThisCommand { agent_image: agent_image.map(str::to_owned) }),
+            _ => bail!(
+                "no Refit operator runs in this cluster, so this command needs an image for the agent.\n\
+                 Build one in Refit's source folder and push it where your nodes can pull it:\n\n  \
+                 make image IMAGE=registry.example.com/refit:{version}\n  \
+                 skopeo copy oci-archive:target/refit-image.tar docker://registry.example.com/refit:{version}\n\n\
+                 Then add: --agent-image registry.example.com/refit:{version}",
+                version = env!("CARGO_PKG_VERSION")
+            ),
+        }
+    }
+
+    pub fn operator(&self, connection: &Connection) -> Option<Operator> {
+        let Self::ThisCommand { agent_image } = self else { return None };
+        let settings = Settings { namespace: connection.namespace.clone(), agent_image: agent_image.clone() };
+        Some(Operator::new(&connection.client, settings, COMMAND))
+    }
+
+    /// The command that carries on from here.
+    pub fn resume_command(&self) -> String {
+        match self {
+            Self::Other(_) => "refit resume".into(),
+            Self::ThisCommand { agent_image } => {
+                format!("refit resume --agent-image {}", agent_image.as_deref().unwrap_or("IMAGE"))
+            }
+        }
+    }
+}
+
+pub async fn lease_holder(connection: &Connection) -> Result<Option<String>> {
+    let leases: Api<Lease> = Api::namespaced(connection.client.clone(), &connection.namespace);
+    let lease = leases
+        .get_opt(names::LEASE)
+        .await
+        .map_err(|error| connection.failure("read Refit's Lease", &error))?;
+    Ok(lease.as_ref().and_then(|lease| live_holder(lease, Timestamp::now())).map(str::to_owned))
+}

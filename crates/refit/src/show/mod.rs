@@ -1,0 +1,101 @@
+//! Everything that the command line prints.
+//!
+//! Text from a cluster passes through [`printable`] before it is styled.
+
+mod outcome;
+mod plan;
+mod progress;
+mod status;
+
+use std::fmt::Display;
+use std::io::Write;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use comfy_table::{ContentArrangement, Table, presets};
+use console::{StyledObject, Term, style};
+use jiff::{SignedDuration, Timestamp};
+use kube::ResourceExt;
+use refit_api::conditions::Health;
+use refit_api::{ClusterUpgrade, NodeUpdate};
+use refit_protocol::printable;
+use serde::Serialize;
+
+pub use outcome::{interruption, outcome};
+pub use plan::{confirm, plan};
+pub use progress::Progress;
+pub use status::status;
+
+use crate::args::Format;
+
+/// Unlike `println!`, survives a closed pipe: `refit upgrade | head` must not abandon a drain.
+pub fn line(text: impl Display) {
+    let _ = writeln!(std::io::stdout(), "{text}");
+}
+
+fn aside(text: impl Display) {
+    let _ = writeln!(std::io::stderr(), "{text}");
+}
+
+pub fn error(error: &anyhow::Error) {
+    let lines: Vec<String> = format!("{error:#}").lines().map(printable).collect();
+    aside(format_args!("{} {}", style("error:").for_stderr().red().bold(), lines.join("\n")));
+}
+
+pub fn warning(text: &str) {
+    aside(format_args!("{} {}", style("warning:").for_stderr().yellow().bold(), printable(text)));
+}
+
+pub fn data(format: Format, value: &impl Serialize) -> Result<()> {
+    match format {
+        Format::Json => line(serde_json::to_string_pretty(value)?),
+        Format::Yaml => line(serde_saphyr::to_string(value)?.trim_end()),
+    }
+    Ok(())
+}
+
+/// Confirms a write that the command does not follow.
+pub fn stored(output: Option<Format>, upgrade: &ClusterUpgrade, what: &str) -> Result<ExitCode> {
+    match output {
+        Some(format) => data(format, upgrade)?,
+        None => line(format_args!("ClusterUpgrade {} {what}", upgrade.name_any())),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn coloured<T>(health: Health, text: T) -> StyledObject<T> {
+    match health {
+        Health::Ready => style(text).green(),
+        Health::Reconciling => style(text).cyan(),
+        Health::Stalled => style(text).red().bold(),
+        Health::Suspended => style(text).yellow(),
+    }
+}
+
+/// Columns as kubectl draws them, wrapped to fit a terminal.
+fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header);
+    if let Some((_, width)) = Term::stdout().size_checked().filter(|_| Term::stdout().is_term()) {
+        table.set_content_arrangement(ContentArrangement::Dynamic).set_width(width);
+    }
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell))));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.trim_fmt()
+}
+
+fn time_in_phase(update: &NodeUpdate) -> String {
+    let entered = update.status.as_ref().and_then(|status| status.history.last());
+    span(entered.map(|entry| entry.at.0.duration_until(Timestamp::now())).unwrap_or_default())
+}
+
+/// "45s", "3m07s", "2h05m".
+fn span(duration: SignedDuration) -> String {
+    match duration.as_secs().max(0) {
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds @ ..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        seconds => format!("{}h{:02}m", seconds / 3600, seconds % 3600 / 60),
+    }
+}

@@ -1,0 +1,80 @@
+use std::io::Write;
+
+use anyhow::Result;
+use console::{StyledObject, style};
+use refit_api::NodeNote;
+use refit_protocol::printable;
+use refit_upgrade::preview::{PlannedNode, Preview};
+use refit_upgrade::words::count;
+
+use super::{aside, line, table};
+
+/// More than this is for `-o json`.
+const LISTED_NODES: usize = 50;
+const LISTED_NOTES: usize = 20;
+
+/// `beside_data` keeps standard output free for `-o`.
+pub fn plan(cluster: &str, preview: &Preview, remarks: &[String], beside_data: bool) {
+    let Preview { version, server_version, source, max_unavailable, up_to_date, nodes, .. } = preview;
+    let mut parts = Vec::new();
+    if nodes.is_empty() {
+        parts.push(format!(
+            "Nothing to upgrade in {}: {} at {version}.",
+            printable(cluster),
+            count(*up_to_date, "node")
+        ));
+    } else {
+        let done = if *up_to_date > 0 {
+            format!("\nDone:     {} already", count(*up_to_date, "node"))
+        } else {
+            String::new()
+        };
+        parts.push(format!(
+            "{}\nCluster:  {}, API server {server_version}\nSource:   {}\nBudget:   {} down at a time{done}",
+            style(format!("Upgrade {} to {version}", count(nodes.len(), "node"))).bold(),
+            printable(cluster),
+            printable(&source.to_string()),
+            count(*max_unavailable, "worker"),
+        ));
+        let rows = table(["WAVE", "NODE", "ROLE", "FROM", "DRAIN"], nodes.iter().take(LISTED_NODES).map(row));
+        parts.push(rows + &rest(nodes.len(), LISTED_NODES));
+    }
+    parts.extend(notes(&style("Warnings").yellow().bold(), &preview.warnings));
+    parts.extend(notes(&style("Blockers").red().bold(), &preview.blockers));
+    parts.extend(remarks.iter().map(|remark| printable(remark)));
+    (if beside_data { aside } else { line })(parts.join("\n\n"));
+}
+
+fn row(node: &PlannedNode) -> [String; 5] {
+    let role = if node.control_plane { "control plane" } else { "worker" };
+    let drain = match node.evictions {
+        None => "no".into(),
+        Some(0) => "nothing to evict".into(),
+        Some(pods) => format!("evicts {}", count(pods, "pod")),
+    };
+    [node.wave.to_string(), node.name.clone(), role.into(), node.from.to_string(), drain]
+}
+
+fn notes(title: &StyledObject<&str>, notes: &[NodeNote]) -> Option<String> {
+    let lines: Vec<_> =
+        notes.iter().take(LISTED_NOTES).map(|note| format!("  {}", printable(&note.to_string()))).collect();
+    (!notes.is_empty()).then(|| format!("{title}\n{}{}", lines.join("\n"), rest(notes.len(), LISTED_NOTES)))
+}
+
+fn rest(all: usize, listed: usize) -> String {
+    if all > listed {
+        format!("\n… and {} more; `refit plan -o json` lists all", all - listed)
+    } else {
+        String::new()
+    }
+}
+
+pub async fn confirm(preview: &Preview) -> Result<bool> {
+    let despite = if preview.blockers.is_empty() { "" } else { " as far as the blockers allow" };
+    let _ = write!(std::io::stderr(), "\nUpgrade to {}{despite}? [y/N] ", preview.version);
+    let answer = tokio::task::spawn_blocking(|| std::io::stdin().lines().next()).await?.transpose()?;
+    if answer.is_none() {
+        aside("");
+    }
+    Ok(answer.is_some_and(|answer| matches!(&*answer.trim().to_lowercase(), "y" | "yes")))
+}

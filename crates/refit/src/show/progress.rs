@@ -1,0 +1,167 @@
+//! Live progress: a redrawn block on a terminal, plain lines elsewhere.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use console::{Term, style, truncate_str};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use jiff::SignedDuration;
+use refit_api::{ClusterUpgrade, NodePhase, NodeUpdate, RolloutPhase};
+use refit_protocol::printable;
+
+use super::{aside, coloured, line, span, time_in_phase};
+
+/// Plain lines repeat a node that stays in one phase no more often than this.
+const REMINDER: Duration = Duration::from_secs(15);
+const LIVE_ROWS: usize = 12;
+const BAR_WIDTH: u32 = 24;
+
+pub struct Progress {
+    live: Option<ProgressBar>,
+    beside_data: bool,
+    started: Instant,
+    told: RefCell<Told>,
+}
+
+/// What has been printed already.
+#[derive(Default)]
+struct Told {
+    /// By NodeUpdate UID; `None` before the first look.
+    nodes: Option<HashMap<Option<String>, Said>>,
+    rollout: String,
+    outage: bool,
+    underway: Vec<String>,
+}
+
+struct Said {
+    phase: NodePhase,
+    message: String,
+    at: Instant,
+}
+
+impl Progress {
+    /// `beside_data` keeps standard output free for `-o`.
+    pub fn new(beside_data: bool) -> Self {
+        let target = ProgressDrawTarget::stdout();
+        let live = (!beside_data && !target.is_hidden()).then(|| {
+            let style = ProgressStyle::with_template("{msg}").expect("the template is valid");
+            ProgressBar::with_draw_target(None, target).with_style(style)
+        });
+        if !beside_data {
+            line("");
+        }
+        Self { live, beside_data, started: Instant::now(), told: RefCell::default() }
+    }
+
+    pub fn say(&self, text: &str) {
+        self.print(&printable(text));
+    }
+
+    pub fn show(&self, upgrade: &ClusterUpgrade, updates: &[&NodeUpdate]) {
+        let told = &mut *self.told.borrow_mut();
+        if std::mem::take(&mut told.outage) {
+            self.say("the API server is back");
+        }
+        let status = upgrade.status.clone().unwrap_or_default();
+        told.underway.clone_from(&status.in_progress);
+
+        let width = updates.iter().map(|update| update.spec.node_name.len()).max().unwrap_or(0);
+        let first_look = told.nodes.is_none();
+        let nodes = told.nodes.get_or_insert_default();
+        for update in updates {
+            let (phase, message) = (update.phase(), update.message());
+            let news = nodes.get(&update.metadata.uid).is_none_or(|said| {
+                said.phase != phase || (said.message != message && said.at.elapsed() >= REMINDER)
+            });
+            if !news {
+                continue;
+            }
+            let staying = nodes.insert(
+                update.metadata.uid.clone(),
+                Said { phase, message: message.into(), at: Instant::now() },
+            );
+            let staying = staying.is_some_and(|said| said.phase == phase);
+            let worth_a_line = match phase {
+                NodePhase::Cancelled | NodePhase::Pending => false,
+                _ if phase.is_final() => !first_look,
+                NodePhase::Staged => self.live.is_none() && !update.spec.hold,
+                _ => self.live.is_none() && (staying || phase != NodePhase::Verifying),
+            };
+            if worth_a_line {
+                self.print(&node_line(update, width));
+            }
+        }
+
+        let waiting = matches!(status.phase, RolloutPhase::Waiting | RolloutPhase::Paused)
+            && upgrade.pending_retry().is_none();
+        if let Some(live) = &self.live {
+            live.set_message(block(upgrade, updates, width));
+        } else if waiting && told.rollout != status.message() {
+            status.message().clone_into(&mut told.rollout);
+            self.say(&format!("{:?}: {}", status.phase, status.message()));
+        }
+    }
+
+    pub fn show_outage(&self, reason: &str) {
+        let told = &mut *self.told.borrow_mut();
+        if !std::mem::replace(&mut told.outage, true) {
+            self.say(&format!(
+                "waiting for the API server, which restarts with its control plane ({reason})"
+            ));
+        }
+    }
+
+    /// The nodes that were being worked on when last seen.
+    pub fn underway(&self) -> Vec<String> {
+        self.told.borrow().underway.clone()
+    }
+
+    pub fn finish(&self) {
+        if let Some(live) = &self.live {
+            live.finish_and_clear();
+        }
+    }
+
+    fn print(&self, text: &str) {
+        let elapsed = span(SignedDuration::try_from(self.started.elapsed()).unwrap_or_default());
+        let text = format!("{}  {text}", style(format!("{elapsed:>6}")).dim());
+        match &self.live {
+            Some(live) => live.suspend(|| line(text)),
+            None if self.beside_data => aside(console::strip_ansi_codes(&text)),
+            None => line(text),
+        }
+    }
+}
+
+fn node_line(update: &NodeUpdate, width: usize) -> String {
+    let phase = coloured(update.phase().health(), format!("{:<12}", format!("{:?}", update.phase())));
+    format!("{:<width$}  {phase}  {}", printable(&update.spec.node_name), printable(update.message()))
+}
+
+/// The bar, then a row for each node at work.
+fn block(upgrade: &ClusterUpgrade, updates: &[&NodeUpdate], width: usize) -> String {
+    let at_work = |update: &&&NodeUpdate| {
+        !update.phase().is_final() && (update.is_disruptive() || update.phase() == NodePhase::Staging)
+    };
+    let mut at_work: Vec<_> = updates.iter().filter(at_work).collect();
+    at_work.sort_by_key(|update| update.spec.hold);
+    let row = |update: &&&NodeUpdate| {
+        let lasted = time_in_phase(update);
+        format!("{}  {}", style(format!("{lasted:>6}")).dim(), node_line(update, width))
+    };
+
+    let status = upgrade.status.clone().unwrap_or_default();
+    let filled = (status.upgraded.min(status.nodes).saturating_mul(BAR_WIDTH) / status.nodes.max(1)) as usize;
+    let bar = format!(
+        "{}{}",
+        style("━".repeat(filled)).green(),
+        style("─".repeat(BAR_WIDTH as usize - filled)).dim()
+    );
+    let phase = coloured(status.phase.health(), format!("{:?}", status.phase));
+    let summary = format!("{bar}  {phase}  {}", printable(status.message()));
+
+    let columns = usize::from(Term::stdout().size().1);
+    let rows = [String::new(), summary].into_iter().chain(at_work.iter().take(LIVE_ROWS).map(row));
+    rows.map(|row| truncate_str(&row, columns, "…").into_owned()).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,76 @@
+use std::collections::BTreeMap;
+
+use console::style;
+use kube::ResourceExt;
+use refit_api::conditions::Health;
+use refit_api::{ClusterUpgrade, NodePhase, NodeUpdate};
+use refit_protocol::printable;
+use refit_runtime::Table;
+use refit_upgrade::cluster::Node;
+use refit_upgrade::words::count;
+
+use super::outcome::problems;
+use super::{coloured, line, table, time_in_phase};
+
+pub fn status(
+    cluster: &str,
+    nodes: &Table<Node>,
+    upgrades: &[ClusterUpgrade],
+    updates: &[NodeUpdate],
+    running: bool,
+) {
+    line(format_args!("Cluster:  {}\nNodes:    {}", printable(cluster), census(nodes)));
+    if upgrades.is_empty() {
+        line("\nNo ClusterUpgrade. `refit plan --to VERSION` shows what one would do.");
+    }
+    for upgrade in upgrades {
+        let phase = coloured(upgrade.phase().health(), format!("{:?}", upgrade.phase()));
+        let title =
+            style(format!("ClusterUpgrade {} to {}", upgrade.name_any(), upgrade.spec.version)).bold();
+        let message = upgrade.status.as_ref().map_or("no Refit has seen it yet", |status| status.message());
+        line(format_args!("\n{title}: {phase}\n{}", printable(message)));
+    }
+
+    let at_work = |update: &&NodeUpdate| {
+        !(update.phase().is_final() || (update.spec.hold && update.phase() == NodePhase::Staged))
+    };
+    let rows: Vec<_> = updates.iter().filter(at_work).map(row).collect();
+    if !rows.is_empty() {
+        line(format_args!("\n{}", table(["NODE", "PHASE", "FOR", "STATUS"], rows)));
+    }
+    let problems = problems(updates);
+    if !problems.is_empty() {
+        line(format_args!("\n{problems}"));
+    }
+    if !running && upgrades.iter().any(|upgrade| upgrade.phase().health() == Health::Reconciling) {
+        line(
+            "\nNo Refit holds the Lease, so this may be out of date. `refit resume --agent-image IMAGE` goes on.",
+        );
+    }
+}
+
+/// "2 at v1.33.4, 1 at v1.34.3; 1 node cordoned".
+fn census(nodes: &Table<Node>) -> String {
+    let mut versions: BTreeMap<String, usize> = BTreeMap::new();
+    for node in nodes.iter() {
+        *versions
+            .entry(node.version.as_ref().map_or("an unknown version".into(), ToString::to_string))
+            .or_default() += 1;
+    }
+    let versions: Vec<_> = versions.iter().map(|(version, nodes)| format!("{nodes} at {version}")).collect();
+    let mut parts = vec![if versions.is_empty() { "none".into() } else { versions.join(", ") }];
+    let unready = nodes.iter().filter(|node| !node.ready).count();
+    let cordoned = nodes.iter().filter(|node| node.cordoned).count();
+    parts.extend((unready > 0).then(|| format!("{} not Ready", count(unready, "node"))));
+    parts.extend((cordoned > 0).then(|| format!("{} cordoned", count(cordoned, "node"))));
+    parts.join("; ")
+}
+
+fn row(update: &NodeUpdate) -> [String; 4] {
+    [
+        update.spec.node_name.clone(),
+        format!("{:?}", update.phase()),
+        time_in_phase(update),
+        update.message().into(),
+    ]
+}

@@ -1,0 +1,89 @@
+//! A Kubernetes client with the limits that kube's default one lacks.
+
+use std::time::Duration;
+
+use kube::client::ClientBuilder;
+use kube::{Client, Config};
+use tower::limit::RateLimitLayer;
+use tower::timeout::TimeoutLayer;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// Until the headers arrive, which spares watches: theirs come at once.
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The server ends every watch after this long, so a longer silence is a dead connection.
+pub(crate) const WATCH_SECONDS: u32 = 60;
+const READ_TIMEOUT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 15);
+
+const REQUESTS_PER_BURST: u64 = 50;
+const BURST: Duration = Duration::from_millis(100);
+
+pub fn connect(mut config: Config) -> Result<Client, kube::Error> {
+    // Fails only when a provider is installed already.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    // kube would repeat a refused eviction for minutes, and hide an outage from the watches.
+    config.default_retry = false;
+    config.connect_timeout = Some(CONNECT_TIMEOUT);
+    config.read_timeout = Some(READ_TIMEOUT);
+    let agent = http::HeaderValue::from_static(concat!("refit/", env!("CARGO_PKG_VERSION")));
+    config.headers.push((http::header::USER_AGENT, agent));
+    Ok(ClientBuilder::try_from(config)?
+        .with_layer(&TimeoutLayer::new(RESPONSE_TIMEOUT))
+        .with_layer(&RateLimitLayer::new(REQUESTS_PER_BURST, BURST))
+        .build())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use http::StatusCode;
+    use tokio::net::TcpListener;
+    use tokio::time::Instant;
+
+    use super::*;
+
+    async fn client_of(listener: &TcpListener) -> Client {
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        connect(Config::new(url.parse().unwrap())).unwrap()
+    }
+
+    async fn throttling_server() -> (Client, Arc<AtomicUsize>) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let client = client_of(&listener).await;
+        let requests = Arc::new(AtomicUsize::new(0));
+        let counter = Arc::clone(&requests);
+        let app = axum::Router::new().fallback(move || async move {
+            counter.fetch_add(1, Ordering::Relaxed);
+            StatusCode::TOO_MANY_REQUESTS
+        });
+        tokio::spawn(axum::serve(listener, app).into_future());
+        (client, requests)
+    }
+
+    #[tokio::test]
+    async fn a_429_is_returned_and_not_retried() {
+        let (client, requests) = throttling_server().await;
+        let error = client.apiserver_version().await.unwrap_err();
+        assert!(matches!(error, kube::Error::Api(status) if status.code == 429));
+        assert_eq!(requests.load(Ordering::Relaxed), 1);
+    }
+
+    #[tokio::test]
+    async fn requests_are_paced() {
+        let (client, _) = throttling_server().await;
+        let start = Instant::now();
+        futures::future::join_all((0..=2 * REQUESTS_PER_BURST).map(|_| client.apiserver_version())).await;
+        assert!(start.elapsed() >= 2 * BURST);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_silent_server_is_given_up_on() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let client = client_of(&listener).await;
+        let answer = tokio::time::timeout(RESPONSE_TIMEOUT + BURST, client.apiserver_version()).await;
+        assert!(answer.expect("the client's own timeout comes first").is_err());
+    }
+}

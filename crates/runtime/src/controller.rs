@@ -1,0 +1,65 @@
+use std::fmt::Display;
+use std::hash::Hash;
+
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ObjectReference;
+
+use crate::{Error, Notice, Writer};
+
+/// Joins a pure planner to the indexes that feed it and the writes that it asks for.
+pub trait Controller: Send + Sync + 'static {
+    /// Labels this controller's metrics and logs.
+    const NAME: &'static str;
+
+    /// A unit of work. Passes for one key never overlap, so a budget's owner makes a safe key.
+    type Key: Clone + Eq + Hash + Display + Send + Sync + Unpin + 'static;
+
+    /// Displays as an order, such as "cordon w1".
+    type Effect: Display + Send + Sync + 'static;
+
+    /// Every key, for when an index cannot say what changed.
+    fn keys(&self) -> Vec<Self::Key>;
+
+    /// Takes a snapshot and hands it to the planner.
+    fn plan(&self, key: &Self::Key, pass: Pass<'_>) -> Plan<Self::Effect>;
+
+    fn perform(
+        &self,
+        effect: &Self::Effect,
+        writer: &Writer,
+    ) -> impl Future<Output = Result<(), Error>> + Send;
+
+    /// The event that marks a performed effect, if it deserves one.
+    fn notice(&self, effect: &Self::Effect) -> Option<Notice>;
+
+    /// The object on which a failed effect is reported.
+    fn subject(&self, key: &Self::Key) -> Option<ObjectReference>;
+}
+
+/// All that a planner knows besides its snapshot.
+#[derive(Clone, Copy, Debug)]
+pub struct Pass<'a> {
+    pub now: Timestamp,
+    /// Why this key's last pass failed, so that a status can say so.
+    pub last_error: Option<&'a str>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Plan<E> {
+    /// Performed in order, up to the first failure. A status that records intent comes first.
+    pub effects: Vec<E>,
+    /// When to plan again if nothing changes before then.
+    pub wake_at: Option<Timestamp>,
+}
+
+impl<E> Default for Plan<E> {
+    fn default() -> Self {
+        Self { effects: Vec::new(), wake_at: None }
+    }
+}
+
+impl<E> From<Vec<E>> for Plan<E> {
+    fn from(effects: Vec<E>) -> Self {
+        Self { effects, wake_at: None }
+    }
+}

@@ -1,0 +1,179 @@
+//! Fills an index from the API server.
+
+use std::convert::Infallible;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use backon::{BackoffBuilder, ExponentialBuilder};
+use futures::{Stream, StreamExt};
+use kube::api::ListParams;
+use kube::runtime::watcher::{self, Event};
+use kube::{Api, ResourceExt};
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::wire::Wire;
+use super::{Change, Index, Table, Unknown, View, revision};
+use crate::client::WATCH_SECONDS;
+use crate::{Metrics, describe};
+
+/// A page is held whole, so its size sets peak memory.
+const PAGE_SIZE: u32 = 200;
+
+/// An outage ends soon and someone is waiting; a missing CRD or right may never come.
+const OUTAGE_RETRY: Duration = Duration::from_secs(3);
+const REFUSAL_RETRY: Duration = Duration::from_secs(30);
+
+/// A watch that lasted this long was healthy, and the backoff starts over.
+const HEALTHY_AFTER: Duration = Duration::from_secs(10);
+
+impl<T: View> Index<T> {
+    /// Lists once, for a caller that needs no watch.
+    pub async fn list(&self) -> Result<Table<T>, kube::Error> {
+        let mut table = Table::default();
+        let mut page = ListParams::default().limit(PAGE_SIZE);
+        page.label_selector.clone_from(&self.0.scope.labels);
+        page.field_selector.clone_from(&self.0.scope.fields);
+        loop {
+            let list = self.api().list(&page).await?;
+            for object in list.items {
+                object.store_in(&mut table);
+            }
+            page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
+            if page.continue_token.is_none() {
+                return Ok(table);
+            }
+        }
+    }
+
+    /// Keeps the table current until dropped.
+    pub async fn watch(self, metrics: Metrics) -> Infallible {
+        let mut config = watcher::Config::default().page_size(PAGE_SIZE).timeout(WATCH_SECONDS);
+        config.label_selector.clone_from(&self.0.scope.labels);
+        config.field_selector.clone_from(&self.0.scope.fields);
+        self.follow(|| watcher::watcher(self.api(), config.clone()), &metrics).await
+    }
+
+    /// Like [`Index::watch`], but holds no table and no connection while `wanted` is false.
+    pub async fn watch_while(self, mut wanted: watch::Receiver<bool>, metrics: Metrics) -> Infallible {
+        while wanted.wait_for(|wanted| *wanted).await.is_ok() {
+            tokio::select! {
+                never = self.clone().watch(metrics.clone()) => match never {},
+                _ = wanted.wait_for(|wanted| !*wanted) => {}
+            }
+            self.go_stale(Unknown::NotYet);
+        }
+        std::future::pending().await
+    }
+
+    fn api(&self) -> Api<Wire<T>> {
+        match &self.0.scope.namespace {
+            Some(namespace) => Api::namespaced_with(self.client().clone(), namespace, self.resource()),
+            None => Api::all_with(self.client().clone(), self.resource()),
+        }
+    }
+
+    /// kube's watcher recovers from an error without saying so. Starting a new
+    /// one costs a list, whose end is the proof that the table is fresh again.
+    pub(super) async fn follow<S>(&self, open: impl Fn() -> S, metrics: &Metrics) -> Infallible
+    where
+        S: Stream<Item = watcher::Result<Event<Wire<T>>>>,
+    {
+        let backoff = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(100))
+            .with_max_delay(REFUSAL_RETRY)
+            .without_max_times();
+        let mut delays = backoff.build();
+        loop {
+            let opened = Instant::now();
+            let error = self.consume(open()).await;
+            if self.snapshot().is_ok() && opened.elapsed() >= HEALTHY_AFTER {
+                delays = backoff.build();
+            }
+            let (cause, longest) = explain(&error);
+            let reason = format!("cannot watch {}: {cause}", self.resource().plural);
+            metrics.watch_failed(&self.resource().kind);
+            if self.go_stale(Unknown::Failed(reason.clone())) {
+                tracing::warn!("{reason}");
+            }
+            tokio::time::sleep(delays.next().unwrap_or(longest).min(longest)).await;
+        }
+    }
+
+    async fn consume(&self, events: impl Stream<Item = watcher::Result<Event<Wire<T>>>>) -> watcher::Error {
+        let mut events = pin!(events);
+        let mut listing = Table::default();
+        let mut listed_revision = 0;
+        loop {
+            match events.next().await {
+                Some(Ok(Event::Init)) => listing = Table::default(),
+                Some(Ok(Event::InitApply(object))) => {
+                    listed_revision = listed_revision.max(revision_of(&object));
+                    object.store_in(&mut listing);
+                }
+                Some(Ok(Event::InitDone)) => {
+                    self.0.state.send_modify(|state| {
+                        state.table = Ok(Arc::new(std::mem::take(&mut listing)));
+                        state.revision = listed_revision;
+                    });
+                    self.tell(&Change::Everything);
+                }
+                Some(Ok(Event::Apply(object))) => self.record(object, false),
+                Some(Ok(Event::Delete(object))) => self.record(object, true),
+                Some(Err(error)) => return error,
+                None => return std::future::pending().await,
+            }
+        }
+    }
+
+    fn record(&self, object: Wire<T>, deleted: bool) {
+        let new = object.decoded.clone().ok().filter(|_| !deleted);
+        let mut old = None;
+        self.0.state.send_modify(|state| {
+            state.revision = state.revision.max(revision_of(&object));
+            if let Ok(table) = &mut state.table {
+                let table = Arc::make_mut(table);
+                old = if deleted { table.remove(&object.key) } else { object.store_in(table) };
+            }
+        });
+        match (old.as_deref(), new.as_deref()) {
+            (Some(old), Some(new)) if old.id.uid == new.id.uid && old.view == new.view => {}
+            (None, None) => self.tell(&Change::Everything),
+            (old, new) => self.tell(&Change::Object { old, new }),
+        }
+    }
+
+    /// Returns whether that is news.
+    fn go_stale(&self, reason: Unknown) -> bool {
+        let news = self.0.state.send_if_modified(|state| {
+            let news = state.table.as_ref().err() != Some(&reason);
+            state.table = Err(reason);
+            news
+        });
+        if news {
+            self.tell(&Change::Everything);
+        }
+        news
+    }
+}
+
+fn revision_of<T>(object: &Wire<T>) -> u64 {
+    object.resource_version().map_or(0, |version| revision(&version))
+}
+
+/// The cause in words, and the longest wait that suits it.
+fn explain(error: &watcher::Error) -> (String, Duration) {
+    use watcher::Error::{InitialListFailed, NoResourceVersion, WatchError, WatchFailed, WatchStartFailed};
+    match error {
+        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => match error {
+            kube::Error::Api(status) if status.code == 404 => {
+                ("its CRD is not installed".into(), REFUSAL_RETRY)
+            }
+            kube::Error::Api(status) if status.code == 403 => (describe(error), REFUSAL_RETRY),
+            _ => (describe(error), OUTAGE_RETRY),
+        },
+        WatchError(status) => (status.message.clone(), OUTAGE_RETRY),
+        NoResourceVersion => (error.to_string(), REFUSAL_RETRY),
+    }
+}

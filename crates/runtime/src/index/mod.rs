@@ -1,0 +1,178 @@
+//! One watch per kind and cluster, feeding a compact table.
+
+mod feed;
+mod table;
+mod wire;
+
+#[cfg(test)]
+mod tests;
+
+use std::sync::{Arc, PoisonError, RwLock};
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::core::{ApiResource, DynamicObject};
+use kube::{Client, Resource};
+use tokio::sync::watch;
+
+pub use table::{Identity, Key, Seen, Table, View, Whole};
+pub(crate) use wire::Header;
+
+/// Which objects of a kind an index holds.
+#[derive(Clone, Debug, Default)]
+pub struct Scope {
+    /// Every namespace if `None`.
+    pub namespace: Option<String>,
+    pub labels: Option<String>,
+    pub fields: Option<String>,
+}
+
+impl Scope {
+    pub fn namespace(namespace: &str) -> Self {
+        Self { namespace: Some(namespace.to_owned()), ..Self::default() }
+    }
+
+    pub fn labelled(self, selector: &str) -> Self {
+        Self { labels: Some(selector.to_owned()), ..self }
+    }
+}
+
+/// Why something cannot be read.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Unknown {
+    /// Usual at every start, and not worth a word in any status.
+    #[error("the first list has not arrived yet")]
+    NotYet,
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// What a listener is told, once the index shows it.
+#[derive(Debug)]
+pub enum Change<'a, T> {
+    Object {
+        old: Option<&'a Seen<T>>,
+        new: Option<&'a Seen<T>>,
+    },
+    /// The index was listed afresh or lost its watch: anything may differ.
+    Everything,
+}
+
+impl<'a, T> Change<'a, T> {
+    /// The object that changed: as it is, or as it last was.
+    pub fn object(&self) -> Option<&'a Seen<T>> {
+        match self {
+            Self::Object { old, new } => new.or(*old),
+            Self::Everything => None,
+        }
+    }
+}
+
+type Listener<T> = Box<dyn Fn(&Change<'_, T>) + Send + Sync>;
+
+/// A handle to the table of one kind. [`Index::watch`] keeps it current.
+pub struct Index<T>(Arc<Shared<T>>);
+
+struct Shared<T> {
+    client: Client,
+    resource: ApiResource,
+    scope: Scope,
+    state: watch::Sender<State<T>>,
+    listeners: RwLock<Vec<Listener<T>>>,
+}
+
+struct State<T> {
+    /// The reason, while there is no table to trust.
+    table: Result<Arc<Table<T>>, Unknown>,
+    /// The newest resource version that the table reflects.
+    revision: u64,
+}
+
+impl<T: View> Index<T> {
+    pub fn of<K: Resource<DynamicType = ()>>(client: &Client, scope: Scope) -> Self {
+        Self::new(client, ApiResource::erase::<K>(&()), scope)
+    }
+
+    pub fn new(client: &Client, resource: ApiResource, scope: Scope) -> Self {
+        let state = watch::Sender::new(State { table: Err(Unknown::NotYet), revision: 0 });
+        Self(Arc::new(Shared {
+            client: client.clone(),
+            resource,
+            scope,
+            state,
+            listeners: RwLock::default(),
+        }))
+    }
+
+    /// The table, or why there is none: unknown is not empty.
+    ///
+    /// This is cheap, but the next event copies a table that is still held, so do not keep it.
+    pub fn snapshot(&self) -> Result<Arc<Table<T>>, Unknown> {
+        self.0.state.borrow().table.clone()
+    }
+
+    pub fn on_change(&self, listener: impl Fn(&Change<'_, T>) + Send + Sync + 'static) {
+        self.0.listeners.write().unwrap_or_else(PoisonError::into_inner).push(Box::new(listener));
+    }
+
+    pub fn client(&self) -> &Client {
+        &self.0.client
+    }
+
+    pub fn resource(&self) -> &ApiResource {
+        &self.0.resource
+    }
+
+    /// What an event about this object refers to.
+    pub fn reference(&self, id: &Identity) -> ObjectReference {
+        ObjectReference {
+            api_version: Some(self.resource().api_version.clone()),
+            kind: Some(self.resource().kind.clone()),
+            namespace: Some(id.key.namespace.clone()).filter(|namespace| !namespace.is_empty()),
+            name: Some(id.key.name.clone()),
+            uid: Some(id.uid.clone()),
+            ..ObjectReference::default()
+        }
+    }
+
+    /// Builds requests for this kind; an empty namespace means none.
+    pub fn requests(&self, namespace: &str) -> kube::core::Request {
+        let namespace = Some(namespace).filter(|namespace| !namespace.is_empty());
+        kube::core::Request::new(DynamicObject::url_path(self.resource(), namespace))
+    }
+
+    /// Returns once the table has reached `resource_version`, or can no longer be read at all.
+    pub(crate) async fn reached(&self, resource_version: &str) {
+        let wanted = revision(resource_version);
+        self.until(|state| state.revision >= wanted).await;
+    }
+
+    /// Returns once the table no longer shows the object as `id` does.
+    pub(crate) async fn moved_past(&self, id: &Identity) {
+        self.until(|state| {
+            state.table.iter().all(|table| table.get(&id.key).is_none_or(|seen| seen.id != *id))
+        })
+        .await;
+    }
+
+    async fn until(&self, holds: impl Fn(&State<T>) -> bool) {
+        // `self` keeps the sender alive, so this cannot fail.
+        let _ = self.0.state.subscribe().wait_for(|state| state.table.is_err() || holds(state)).await;
+    }
+
+    fn tell(&self, change: &Change<'_, T>) {
+        for listener in self.0.listeners.read().unwrap_or_else(PoisonError::into_inner).iter() {
+            listener(change);
+        }
+    }
+}
+
+impl<T> Clone for Index<T> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+/// Resource versions of one kind are ordered numbers. Any other makes no write wait.
+fn revision(resource_version: &str) -> u64 {
+    resource_version.parse().unwrap_or(0)
+}

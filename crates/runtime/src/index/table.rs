@@ -1,0 +1,183 @@
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use kube::Resource;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
+
+/// The part of an object that Refit reads. Only a change in it wakes a controller.
+pub trait View: DeserializeOwned + PartialEq + Send + Sync + 'static {
+    /// What [`Table::group`] finds this object under, such as a pod's node.
+    fn group(&self) -> Option<&str> {
+        None
+    }
+}
+
+/// The view of a kind of which Refit reads everything but the managed fields.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Whole<K>(pub K);
+
+impl<K: Resource + DeserializeOwned + PartialEq + Send + Sync + 'static> View for Whole<K> {}
+
+impl<'de, K: Resource + Deserialize<'de>> Deserialize<'de> for Whole<K> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut object = K::deserialize(deserializer)?;
+        object.meta_mut().managed_fields = None;
+        Ok(Self(object))
+    }
+}
+
+impl<K> Deref for Whole<K> {
+    type Target = K;
+
+    fn deref(&self) -> &K {
+        &self.0
+    }
+}
+
+/// An object's namespace, empty if it has none, and its name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Key {
+    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+
+    pub fn unscoped(name: impl Into<String>) -> Self {
+        Self::new("", name)
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.namespace.is_empty() {
+            write!(f, "{}/", self.namespace)?;
+        }
+        f.write_str(&self.name)
+    }
+}
+
+/// One object at one moment: the precondition of every write.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Identity {
+    pub key: Key,
+    pub uid: String,
+    pub resource_version: String,
+}
+
+/// An object as a watch last showed it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Seen<T> {
+    pub id: Identity,
+    pub view: T,
+}
+
+impl<T> Seen<T> {
+    pub fn name(&self) -> &str {
+        &self.id.key.name
+    }
+}
+
+impl<T> Deref for Seen<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.view
+    }
+}
+
+/// All objects of one kind, in order of namespace and name.
+#[derive(Debug)]
+pub struct Table<T> {
+    objects: BTreeMap<Key, Arc<Seen<T>>>,
+    groups: HashMap<String, BTreeSet<Key>>,
+    unreadable: BTreeMap<Key, String>,
+}
+
+impl<T: View> Table<T> {
+    pub fn get(&self, key: &Key) -> Option<&Seen<T>> {
+        self.objects.get(key).map(Arc::as_ref)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Seen<T>> {
+        self.objects.values().map(Arc::as_ref)
+    }
+
+    pub fn in_namespace<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a Seen<T>> {
+        let onwards = self.objects.range(Key::new(namespace, "")..);
+        onwards.take_while(move |(key, _)| key.namespace == namespace).map(|(_, seen)| seen.as_ref())
+    }
+
+    pub fn group<'a>(&'a self, group: &str) -> impl Iterator<Item = &'a Seen<T>> + use<'a, T> {
+        self.groups.get(group).into_iter().flatten().filter_map(|key| self.get(key))
+    }
+
+    /// The objects that exist but could not be decoded, each with the reason.
+    pub fn unreadable(&self) -> &BTreeMap<Key, String> {
+        &self.unreadable
+    }
+
+    /// Returns the object that it replaces.
+    pub fn insert(&mut self, seen: impl Into<Arc<Seen<T>>>) -> Option<Arc<Seen<T>>> {
+        let seen = seen.into();
+        let key = seen.id.key.clone();
+        let old = self.remove(&key);
+        if let Some(group) = seen.group() {
+            self.groups.entry(group.to_owned()).or_default().insert(key.clone());
+        }
+        self.objects.insert(key, seen);
+        old
+    }
+
+    pub fn insert_unreadable(&mut self, key: Key, reason: String) -> Option<Arc<Seen<T>>> {
+        let old = self.remove(&key);
+        self.unreadable.insert(key, reason);
+        old
+    }
+
+    pub fn remove(&mut self, key: &Key) -> Option<Arc<Seen<T>>> {
+        self.unreadable.remove(key);
+        let old = self.objects.remove(key)?;
+        if let Some(group) = old.group()
+            && let Some(members) = self.groups.get_mut(group)
+        {
+            members.remove(key);
+            if members.is_empty() {
+                self.groups.remove(group);
+            }
+        }
+        Some(old)
+    }
+}
+
+impl<T> Default for Table<T> {
+    fn default() -> Self {
+        Self { objects: BTreeMap::new(), groups: HashMap::new(), unreadable: BTreeMap::new() }
+    }
+}
+
+impl<T> Clone for Table<T> {
+    fn clone(&self) -> Self {
+        Self {
+            objects: self.objects.clone(),
+            groups: self.groups.clone(),
+            unreadable: self.unreadable.clone(),
+        }
+    }
+}
+
+impl<T: View> FromIterator<Seen<T>> for Table<T> {
+    fn from_iter<I: IntoIterator<Item = Seen<T>>>(objects: I) -> Self {
+        let mut table = Self::default();
+        for seen in objects {
+            table.insert(seen);
+        }
+        table
+    }
+}

@@ -1,0 +1,106 @@
+//! Objects as they arrive: reduced to their view at once, and decoded one by
+//! one, so that a bad object cannot fail the list that holds it.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+
+use kube::Resource;
+use kube::core::{ApiResource, DynamicResourceScope, ObjectMeta};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+use super::{Identity, Key, Seen, Table, View};
+
+pub(crate) struct Wire<T> {
+    /// Only what kube's watcher reads.
+    meta: ObjectMeta,
+    pub key: Key,
+    pub decoded: Result<Arc<Seen<T>>, String>,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct Header {
+    #[serde(default)]
+    pub metadata: HeaderMeta,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct HeaderMeta {
+    namespace: String,
+    name: String,
+    uid: String,
+    pub resource_version: String,
+}
+
+impl<T: View> Wire<T> {
+    /// Returns the object that it replaces.
+    pub fn store_in(self, table: &mut Table<T>) -> Option<Arc<Seen<T>>> {
+        match self.decoded {
+            Ok(seen) => table.insert(seen),
+            Err(reason) => {
+                tracing::warn!(object = %self.key, reason, "ignoring an object that cannot be read");
+                table.insert_unreadable(self.key, reason)
+            }
+        }
+    }
+}
+
+impl<'de, T: View> Deserialize<'de> for Wire<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let json = Box::<RawValue>::deserialize(deserializer)?;
+        let HeaderMeta { namespace, name, uid, resource_version } =
+            serde_json::from_str::<Header>(json.get()).map_err(D::Error::custom)?.metadata;
+        let key = Key { namespace, name };
+        let meta = ObjectMeta { resource_version: Some(resource_version.clone()), ..ObjectMeta::default() };
+        let id = Identity { key: key.clone(), uid, resource_version };
+        let decoded = match serde_json::from_str(json.get()) {
+            Ok(view) => Ok(Arc::new(Seen { id, view })),
+            Err(error) => Err(error.to_string()),
+        };
+        Ok(Self { meta, key, decoded })
+    }
+}
+
+impl<T> Resource for Wire<T> {
+    type DynamicType = ApiResource;
+    type Scope = DynamicResourceScope;
+
+    fn kind(resource: &ApiResource) -> Cow<'_, str> {
+        Cow::Borrowed(&resource.kind)
+    }
+
+    fn group(resource: &ApiResource) -> Cow<'_, str> {
+        Cow::Borrowed(&resource.group)
+    }
+
+    fn version(resource: &ApiResource) -> Cow<'_, str> {
+        Cow::Borrowed(&resource.version)
+    }
+
+    fn plural(resource: &ApiResource) -> Cow<'_, str> {
+        Cow::Borrowed(&resource.plural)
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.meta
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.meta
+    }
+}
+
+impl<T> Clone for Wire<T> {
+    fn clone(&self) -> Self {
+        Self { meta: self.meta.clone(), key: self.key.clone(), decoded: self.decoded.clone() }
+    }
+}
+
+impl<T> fmt::Debug for Wire<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.key.fmt(f)
+    }
+}

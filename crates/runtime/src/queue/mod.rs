@@ -1,0 +1,171 @@
+//! Decides when each key of a controller gets a pass.
+
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use futures::channel::mpsc;
+use jiff::Timestamp;
+use kube::runtime::scheduler::{ScheduleRequest, scheduler};
+use tokio::task::{self, JoinSet};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::{Controller, Error, Executor};
+
+const CONCURRENT_PASSES: usize = 16;
+const FIRST_RETRY: Duration = Duration::from_millis(20);
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
+
+/// Losing a race now and then is normal, and worth no mention.
+const QUIET_CONFLICTS: u32 = 5;
+
+/// How long passes under way get to finish at shutdown. Cutting one short is safe.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Work<K> {
+    One(K),
+    All,
+}
+
+/// Asks for passes. Requests for a key that is already waiting are merged.
+#[derive(Clone, Debug)]
+pub struct Waker<K>(mpsc::UnboundedSender<ScheduleRequest<Work<K>>>);
+
+impl<K> Waker<K> {
+    pub fn wake(&self, key: K) {
+        self.schedule(Work::One(key), Instant::now());
+    }
+
+    pub fn wake_all(&self) {
+        self.schedule(Work::All, Instant::now());
+    }
+
+    fn schedule(&self, message: Work<K>, run_at: Instant) {
+        // The queue is gone only after shutdown.
+        let _ = self.0.unbounded_send(ScheduleRequest { message, run_at });
+    }
+}
+
+pub struct Queue<K> {
+    waker: Waker<K>,
+    requests: mpsc::UnboundedReceiver<ScheduleRequest<Work<K>>>,
+}
+
+/// A key whose last pass failed. No event cuts its wait short.
+struct Failing {
+    attempts: u32,
+    not_before: Instant,
+    error: Option<String>,
+}
+
+impl<K> Default for Queue<K> {
+    fn default() -> Self {
+        let (sender, requests) = mpsc::unbounded();
+        Self { waker: Waker(sender), requests }
+    }
+}
+
+impl<K: Clone + Eq + std::hash::Hash + std::fmt::Display + Send + Sync + Unpin + 'static> Queue<K> {
+    pub fn waker(&self) -> Waker<K> {
+        self.waker.clone()
+    }
+
+    /// Runs passes while this replica leads, until `shutdown`.
+    pub async fn run<C: Controller<Key = K>>(
+        self,
+        controller: C,
+        executor: Executor,
+        shutdown: CancellationToken,
+    ) {
+        let Self { waker, requests } = self;
+        let controller = Arc::new(controller);
+        let mut leadership = executor.leadership().clone();
+        let mut due = pin!(scheduler(requests));
+        let mut passes = JoinSet::new();
+        let mut running: HashMap<task::Id, K> = HashMap::new();
+        let mut failing: HashMap<K, Failing> = HashMap::new();
+        waker.wake_all();
+        loop {
+            let may_start = |work: &Work<K>| match work {
+                Work::All => true,
+                Work::One(key) => {
+                    executor.leadership().is_held()
+                        && running.len() < CONCURRENT_PASSES
+                        && !running.values().any(|busy| busy == key)
+                }
+            };
+            let mut startable = due.as_mut().hold_unless(may_start);
+            tokio::select! {
+                () = shutdown.cancelled() => break,
+                () = leadership.changed() => {}
+                Some(work) = startable.next() => match work {
+                    Work::All => controller.keys().into_iter().for_each(|key| waker.wake(key)),
+                    Work::One(key) => match failing.get(&key) {
+                        Some(failing) if failing.not_before > Instant::now() => {
+                            waker.schedule(Work::One(key), failing.not_before);
+                        }
+                        failing => {
+                            let last_error = failing.and_then(|failing| failing.error.clone());
+                            let pass = executor.clone().pass(Arc::clone(&controller), key.clone(), last_error);
+                            running.insert(passes.spawn(pass).id(), key);
+                        }
+                    },
+                },
+                Some(joined) = passes.join_next_with_id() => {
+                    let (id, outcome) = joined.unwrap_or_else(|panic| {
+                        (panic.id(), Err(Error::Failed(format!("a bug in Refit: {panic}"))))
+                    });
+                    if let Some(key) = running.remove(&id)
+                        && let Some(next) = after_pass(&key, outcome, &mut failing, &*controller, &executor)
+                    {
+                        waker.schedule(Work::One(key), next);
+                    }
+                }
+            }
+        }
+        let _ =
+            tokio::time::timeout(SHUTDOWN_GRACE, async { while passes.join_next().await.is_some() {} }).await;
+        passes.shutdown().await;
+    }
+}
+
+/// Keeps the key's record of failures, and returns when its next pass is due.
+fn after_pass<C: Controller>(
+    key: &C::Key,
+    outcome: Result<Option<Timestamp>, Error>,
+    failing: &mut HashMap<C::Key, Failing>,
+    controller: &C,
+    executor: &Executor,
+) -> Option<Instant> {
+    let now = Instant::now();
+    let before = failing.remove(key);
+    match outcome {
+        // The status may still tell of the error that is now over.
+        Ok(_) if before.as_ref().is_some_and(|before| before.error.is_some()) => Some(now),
+        Ok(wake_at) => {
+            now.checked_add(Timestamp::now().duration_until(wake_at?).try_into().unwrap_or_default())
+        }
+        Err(Error::NotLeader) => Some(now),
+        Err(error) => {
+            let (attempts, earlier) = before.map_or((0, None), |before| (before.attempts, before.error));
+            let error = match error {
+                Error::Outdated(_) if attempts < QUIET_CONFLICTS => earlier,
+                error => {
+                    executor.report_failure(controller, key, &error);
+                    Some(error.to_string())
+                }
+            };
+            let not_before =
+                now + FIRST_RETRY.saturating_mul(2u32.saturating_pow(attempts)).min(LONGEST_RETRY);
+            failing.insert(key.clone(), Failing { attempts: attempts.saturating_add(1), not_before, error });
+            Some(not_before)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

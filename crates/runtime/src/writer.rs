@@ -1,0 +1,151 @@
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::index::Header;
+use crate::{Error, Identity, Index, Leadership, Metrics, View};
+
+const FIELD_MANAGER: &str = "refit";
+
+/// A watch this far behind is broken, and will soon say so itself.
+const SETTLE_TIMEOUT: Duration = Duration::from_secs(90);
+
+type Request = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
+
+/// The only way to write during a pass.
+///
+/// Every write needs the Lease and applies only to the object as the planner
+/// saw it. Nothing here replaces an object, so fields that Refit does not know survive.
+pub struct Writer {
+    leadership: Leadership,
+    metrics: Metrics,
+    unseen: Mutex<Vec<BoxFuture<'static, ()>>>,
+}
+
+impl Writer {
+    pub(crate) fn new(leadership: Leadership, metrics: Metrics) -> Self {
+        Self { leadership, metrics, unseen: Mutex::default() }
+    }
+
+    /// The object must have a name, so that a repeat fails instead of making a twin.
+    pub async fn create<T: View>(
+        &self,
+        index: &Index<T>,
+        namespace: &str,
+        object: &impl Serialize,
+    ) -> Result<(), Error> {
+        let params = PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), dry_run: false };
+        let request = index.requests(namespace).create(&params, encode(object)?);
+        let version = self.send(index, "create", request).await??;
+        self.expect_version(index, version);
+        Ok(())
+    }
+
+    /// A JSON merge patch: `null` removes a field, and a list is replaced whole.
+    pub async fn patch<T: View>(
+        &self,
+        index: &Index<T>,
+        id: &Identity,
+        mut patch: Value,
+    ) -> Result<(), Error> {
+        // A resource version belongs to one object only, so it pins the UID too.
+        patch["metadata"]["resourceVersion"] = json!(id.resource_version);
+        let request =
+            index.requests(&id.key.namespace).patch(&id.key.name, &patch_params(), &Patch::Merge(patch));
+        self.update(index, "patch", request).await
+    }
+
+    /// Replaces the whole status, which must be Refit's alone.
+    pub async fn set_status<T: View>(
+        &self,
+        index: &Index<T>,
+        id: &Identity,
+        status: &impl Serialize,
+    ) -> Result<(), Error> {
+        let steps = serde_json::from_value(json!([
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": id.resource_version},
+            {"op": "add", "path": "/status", "value": status},
+        ]));
+        let patch = Patch::<()>::Json(steps.map_err(|error| Error::Failed(error.to_string()))?);
+        let request = index.requests(&id.key.namespace).patch_subresource(
+            "status",
+            &id.key.name,
+            &patch_params(),
+            &patch,
+        );
+        self.update(index, "status", request).await
+    }
+
+    pub async fn delete<T: View>(&self, index: &Index<T>, id: &Identity) -> Result<(), Error> {
+        let preconditions =
+            Preconditions { uid: Some(id.uid.clone()), resource_version: Some(id.resource_version.clone()) };
+        let params = DeleteParams::background().preconditions(preconditions);
+        match self
+            .send(index, "delete", index.requests(&id.key.namespace).delete(&id.key.name, &params))
+            .await?
+        {
+            Err(kube::Error::Api(status)) if status.code == 404 => {}
+            answer => drop(answer?),
+        }
+        let (index, id) = (index.clone(), id.clone());
+        self.expect(async move { index.moved_past(&id).await });
+        Ok(())
+    }
+
+    /// Sends any other write. The inner result is the server's answer: the new resource version, if it gave one.
+    pub async fn send<T: View>(
+        &self,
+        index: &Index<T>,
+        verb: &'static str,
+        request: Request,
+    ) -> Result<Result<String, kube::Error>, Error> {
+        let request = request.map_err(kube::Error::BuildRequest)?;
+        let answer = self.leadership.during_term(index.client().request::<Header>(request)).await?;
+        self.metrics.write_ended(&index.resource().kind, verb, answer.as_ref().err());
+        Ok(answer.map(|header| header.metadata.resource_version))
+    }
+
+    async fn update<T: View>(
+        &self,
+        index: &Index<T>,
+        verb: &'static str,
+        request: Request,
+    ) -> Result<(), Error> {
+        match self.send(index, verb, request).await? {
+            Err(kube::Error::Api(status)) if status.code == 404 => {
+                return Err(Error::Outdated(status.message));
+            }
+            answer => self.expect_version(index, answer?),
+        }
+        Ok(())
+    }
+
+    fn expect_version<T: View>(&self, index: &Index<T>, version: String) {
+        let index = index.clone();
+        self.expect(async move { index.reached(&version).await });
+    }
+
+    fn expect(&self, seen: impl Future<Output = ()> + Send + 'static) {
+        self.unseen.lock().unwrap_or_else(PoisonError::into_inner).push(seen.boxed());
+    }
+
+    /// Waits until the indexes show every write made so far.
+    pub(crate) async fn settle(self) -> Result<(), Error> {
+        let unseen = self.unseen.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let all_seen = tokio::time::timeout(SETTLE_TIMEOUT, futures::future::join_all(unseen));
+        all_seen.await.map(drop).map_err(|_| Error::Failed("a watch has not shown Refit's own write".into()))
+    }
+}
+
+fn patch_params() -> PatchParams {
+    PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() }
+}
+
+fn encode(object: &impl Serialize) -> Result<Vec<u8>, Error> {
+    serde_json::to_vec(object).map_err(|error| Error::Failed(error.to_string()))
+}

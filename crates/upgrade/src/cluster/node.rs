@@ -1,0 +1,96 @@
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use refit_api::names;
+use refit_protocol::{InvalidVersion, Version};
+use refit_runtime::View;
+use serde::Deserialize;
+
+use super::Condition;
+
+const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(from = "Wire")]
+pub struct Node {
+    pub labels: BTreeMap<String, String>,
+    /// The kubelet's own word, and the only proof of an upgrade.
+    pub version: Result<Version, InvalidVersion>,
+    pub operating_system: String,
+    pub ready: bool,
+    /// When `ready` last changed.
+    pub ready_changed: Option<Timestamp>,
+    pub cordoned: bool,
+    /// The UID of the NodeUpdate that set the cordon.
+    pub cordoned_by: Option<String>,
+}
+
+impl View for Node {}
+
+impl Node {
+    pub fn is_control_plane(&self) -> bool {
+        self.labels.contains_key(CONTROL_PLANE_LABEL)
+    }
+
+    pub fn is_down(&self) -> bool {
+        self.cordoned || !self.ready
+    }
+
+    pub fn is_cordoned_by_user(&self) -> bool {
+        self.cordoned && self.cordoned_by.is_none()
+    }
+
+    pub fn runs(&self, version: &Version) -> bool {
+        self.version.as_ref().is_ok_and(|own| own.is_same_release(version))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Wire {
+    metadata: Metadata,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Metadata {
+    labels: BTreeMap<String, String>,
+    annotations: BTreeMap<String, String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    unschedulable: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    conditions: Vec<Condition>,
+    node_info: Info,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Info {
+    kubelet_version: String,
+    operating_system: String,
+}
+
+impl From<Wire> for Node {
+    fn from(Wire { mut metadata, spec, status }: Wire) -> Self {
+        let ready = Condition::ready(&status.conditions);
+        Self {
+            labels: metadata.labels,
+            version: status.node_info.kubelet_version.parse(),
+            operating_system: status.node_info.operating_system,
+            ready: ready.is_some_and(Condition::is_true),
+            ready_changed: ready.and_then(|ready| ready.last_transition_time),
+            cordoned: spec.unschedulable,
+            cordoned_by: metadata.annotations.remove(names::CORDONED_BY),
+        }
+    }
+}

@@ -1,0 +1,172 @@
+use std::collections::HashMap;
+
+use jiff::{SignedDuration, Timestamp};
+use refit_api::{Blocker, BlockerReason, DrainPolicy, names};
+use refit_runtime::{Key, Seen};
+
+use super::{Answer, Answers, Eviction};
+use crate::cluster::{Budget, Owner, Pod, PodState, Workloads};
+
+/// For refusals that have no event to wait for.
+const RETRY_REFUSED: SignedDuration = SignedDuration::from_secs(5);
+
+/// The pods that must leave one node.
+pub struct Drain<'a> {
+    policy: &'a DrainPolicy,
+    leaving: Vec<Leaving<'a>>,
+}
+
+struct Leaving<'a> {
+    pod: &'a Seen<Pod>,
+    /// Only those that the API server will consult.
+    budgets: Vec<&'a Seen<Budget>>,
+}
+
+/// What a drain can do now.
+#[derive(Debug, Default, PartialEq)]
+pub struct Progress {
+    pub evict: Vec<Eviction>,
+    /// The other pods, the most telling first.
+    pub waiting: Vec<Blocker>,
+    pub retry_at: Option<Timestamp>,
+}
+
+impl<'a> Drain<'a> {
+    /// `began` is when the drain did, if it has.
+    pub fn of(
+        node: &str,
+        workloads: &'a Workloads,
+        policy: &'a DrainPolicy,
+        began: Option<Timestamp>,
+    ) -> Self {
+        let leaving = workloads.pods.group(node).filter(|pod| !stays(pod, workloads, began)).map(|pod| {
+            let running = matches!(pod.state, PodState::Ready | PodState::NotReady);
+            Leaving { pod, budgets: workloads.budgets_of(pod).filter(|_| running).collect() }
+        });
+        Self { policy, leaving: leaving.collect() }
+    }
+
+    pub fn pods_left(&self) -> usize {
+        self.leaving.len()
+    }
+
+    /// What no amount of waiting would solve. While there is any, nothing is evicted.
+    pub fn blockers(&self) -> Vec<Blocker> {
+        self.leaving
+            .iter()
+            .filter_map(|leaving| Some(leaving.blocker(self.lasting_obstacle(leaving)?)))
+            .collect()
+    }
+
+    /// The pods whose budgets have no room at the moment.
+    pub fn delays(&self) -> Vec<Blocker> {
+        let delayed = self
+            .leaving
+            .iter()
+            .filter(|leaving| self.lasting_obstacle(leaving).is_none() && leaving.is_short());
+        delayed.map(|leaving| leaving.blocker(BlockerReason::BudgetExhausted)).collect()
+    }
+
+    /// Whether a drain that gave up over these pods is worth another try.
+    pub fn is_clear_of(&self, blockers: &[Blocker]) -> bool {
+        let still_in_the_way = |leaving: &Leaving<'_>| {
+            let pod = leaving.pod.id.key.to_string();
+            blockers.iter().filter(|blocker| blocker.pod == pod).any(|blocker| {
+                matches!(blocker.reason, BlockerReason::EvictionRefused | BlockerReason::Terminating)
+                    || leaving.is_short()
+            })
+        };
+        self.blockers().is_empty() && !self.leaving.iter().any(still_in_the_way)
+    }
+
+    pub fn progress(&self, answers: &Answers, now: Timestamp) -> Progress {
+        let mut progress = Progress::default();
+        let mut spent: HashMap<&Key, usize> = HashMap::new();
+        for leaving in &self.leaving {
+            let budget = leaving.budgets.first();
+            let budget_version = budget.map(|budget| budget.id.resource_version.clone());
+            let answer = answers.get(&leaving.pod.id.uid);
+            let wait = match answer {
+                _ if leaving.pod.state == PodState::Terminating => {
+                    Some(leaving.blocker(BlockerReason::Terminating))
+                }
+                Some(Answer::Accepted) => Some(leaving.blocker(BlockerReason::Terminating)),
+                Some(Answer::OverBudget(version)) if budget_version.as_ref() == Some(version) => {
+                    Some(leaving.blocker(BlockerReason::BudgetExhausted))
+                }
+                Some(Answer::Refused { at, message }) if now < *at + RETRY_REFUSED => {
+                    progress.retry_at = progress.retry_at.into_iter().chain([*at + RETRY_REFUSED]).min();
+                    Some(Blocker {
+                        detail: Some(message.clone()),
+                        ..leaving.blocker(BlockerReason::EvictionRefused)
+                    })
+                }
+                _ => leaving.charged_to().and_then(|budget| {
+                    let spent = spent.entry(&budget.id.key).or_default();
+                    *spent += 1;
+                    // Some operators relax their budget only once they have seen an eviction fail.
+                    let knock = budget.managed && answer.is_none();
+                    (*spent > budget.allowed && !knock)
+                        .then(|| leaving.blocker(BlockerReason::BudgetExhausted))
+                }),
+            };
+            match wait {
+                Some(blocker) => progress.waiting.push(blocker),
+                None => progress.evict.push(Eviction { pod: leaving.pod.id.clone(), budget_version }),
+            }
+        }
+        progress.waiting.sort_by_key(|blocker| blocker.reason);
+        progress
+    }
+
+    fn lasting_obstacle(&self, leaving: &Leaving<'_>) -> Option<BlockerReason> {
+        let pod = leaving.pod;
+        if matches!(pod.state, PodState::Finished | PodState::Terminating) {
+            None
+        } else if pod.owner != Owner::Controller && !self.policy.force {
+            Some(BlockerReason::NoController)
+        } else if pod.uses_empty_dir && !self.policy.delete_empty_dir_data {
+            Some(BlockerReason::LocalData)
+        } else if leaving.budgets.len() > 1 {
+            Some(BlockerReason::SeveralBudgets)
+        } else {
+            leaving
+                .charged_to()
+                .filter(|budget| budget.never_allows && !budget.managed)
+                .map(|_| BlockerReason::BudgetAllowsNone)
+        }
+    }
+}
+
+impl<'a> Leaving<'a> {
+    /// The budget that evicting this pod would draw on.
+    fn charged_to(&self) -> Option<&'a Seen<Budget>> {
+        self.budgets
+            .first()
+            .copied()
+            .filter(|budget| self.pod.state == PodState::Ready || !budget.allows_unready)
+    }
+
+    fn is_short(&self) -> bool {
+        self.charged_to().is_some_and(|budget| budget.allowed == 0)
+    }
+
+    fn blocker(&self, reason: BlockerReason) -> Blocker {
+        let budgets = self.budgets.iter().map(|budget| budget.name().to_owned()).collect();
+        Blocker { pod: self.pod.id.key.to_string(), reason, budgets, detail: None }
+    }
+}
+
+fn stays(pod: &Seen<Pod>, workloads: &Workloads, began: Option<Timestamp>) -> bool {
+    let namespace = &pod.id.key.namespace;
+    let belongs_to_node = match &pod.owner {
+        Owner::Kubelet => true,
+        Owner::DaemonSet(name) => workloads.daemon_sets.get(&Key::new(namespace, name)).is_some(),
+        Owner::None | Owner::Controller => false,
+    };
+    let is_agent = *namespace == workloads.agent_namespace && pod.labels.contains_key(names::AGENT_FOR);
+    // Evicting a pod that came back despite the cordon would only bring the next one.
+    let came_back =
+        pod.tolerates_cordon && began.zip(pod.created).is_some_and(|(began, created)| created >= began);
+    belongs_to_node || is_agent || came_back
+}

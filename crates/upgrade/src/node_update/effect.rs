@@ -1,0 +1,55 @@
+use std::fmt;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use refit_api::NodeUpdateStatus;
+use refit_runtime::Identity;
+
+use crate::drain::Eviction;
+use crate::words;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Effect {
+    SetStatus {
+        update: Identity,
+        status: Box<NodeUpdateStatus>,
+        new_phase: bool,
+    },
+    SetFinalizers {
+        update: Identity,
+        finalizers: Vec<String>,
+    },
+    /// Marks the cordon as this update's in the same write, so that it can be told from a user's.
+    Cordon {
+        node: Identity,
+        update_uid: String,
+    },
+    Uncordon {
+        node: Identity,
+    },
+    Evict(Vec<Eviction>),
+    StartAgent(Box<Pod>),
+    RemoveAgent(Identity),
+}
+
+impl fmt::Display for Effect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::SetStatus { status, .. } => write!(f, "record {:?}: {}", status.phase, status.message()),
+            Self::SetFinalizers { update, .. } => {
+                write!(f, "set the finalizers of NodeUpdate {}", update.key)
+            }
+            Self::Cordon { node, .. } => write!(f, "cordon {}", node.key),
+            Self::Uncordon { node } => write!(f, "uncordon {}", node.key),
+            Self::Evict(evictions) => {
+                write!(
+                    f,
+                    "evict {}",
+                    words::some_of(evictions.iter().map(|eviction| eviction.pod.key.to_string()))
+                )
+            }
+            Self::StartAgent(pod) => write!(f, "create the agent pod {}", pod.name_any()),
+            Self::RemoveAgent(pod) => write!(f, "delete the agent pod {}", pod.key.name),
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! The ClusterUpgrade controller. Its one key is the cluster, which owns the budget.
+
+mod admission;
+mod effect;
+mod plan;
+mod progress;
+mod survey;
+
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::ObjectReference;
+use refit_api::conditions::Health;
+use refit_api::{ClusterUpgrade, NodePhase, NodeUpdate, RolloutPhase};
+use refit_runtime::{Change, Controller, Error, Index, Notice, Pass, Plan, View, Waker, Whole, Writer};
+use serde_json::json;
+
+pub use admission::budget_spent;
+pub use effect::Effect;
+pub use plan::{Snapshot, plan};
+pub use survey::{Refusal, Survey};
+
+use crate::SeenUpdate;
+use crate::cluster::Cluster;
+
+const THIS_CLUSTER: &str = "cluster";
+
+pub struct Rollouts {
+    pub upgrades: Index<Whole<ClusterUpgrade>>,
+    pub updates: Index<Whole<NodeUpdate>>,
+    pub cluster: Arc<Cluster>,
+    pub namespace: String,
+}
+
+impl Rollouts {
+    pub fn wake_on_changes(&self, waker: &Waker<&'static str>) {
+        fn wake_when<T: View>(
+            index: &Index<T>,
+            waker: &Waker<&'static str>,
+            matters: impl Fn(&Change<'_, T>) -> bool + Send + Sync + 'static,
+        ) {
+            let waker = waker.clone();
+            index.on_change(move |change| {
+                if change.object().is_none() || matters(change) {
+                    waker.wake(THIS_CLUSTER);
+                }
+            });
+        }
+
+        let milestones = |update: &SeenUpdate| {
+            (update.id.uid.clone(), update.phase(), update.metadata.generation, update.has_finalizer())
+        };
+        wake_when(&self.upgrades, waker, |_| true);
+        wake_when(&self.cluster.nodes, waker, |_| true);
+        wake_when(&self.cluster.agents, waker, |_| false);
+        wake_when(
+            &self.updates,
+            waker,
+            move |change| !matches!(change, Change::Object { old: Some(old), new: Some(new) } if milestones(old) == milestones(new)),
+        );
+
+        // A blocked node is tried again as soon as what blocked it has gone.
+        let (updates, namespace) = (self.updates.clone(), self.namespace.clone());
+        wake_when(&self.cluster.pods, waker, move |change| {
+            let Some(node) = change.object().and_then(|pod| pod.node.as_ref()) else { return false };
+            let key = refit_runtime::Key::new(&namespace, refit_api::names::node_update(None, node));
+            updates
+                .snapshot()
+                .is_ok_and(|updates| updates.get(&key).is_some_and(|u| u.phase() == NodePhase::Blocked))
+        });
+        let upgrades = self.upgrades.clone();
+        let any_problem = move || {
+            let statuses = upgrades.snapshot();
+            statuses
+                .iter()
+                .flat_map(|table| table.iter())
+                .flat_map(|u| &u.status)
+                .any(|status| !status.problems.is_empty())
+        };
+        let on_budget = any_problem.clone();
+        wake_when(&self.cluster.budgets, waker, move |_| on_budget());
+        wake_when(&self.cluster.daemon_sets, waker, move |_| any_problem());
+    }
+}
+
+impl Controller for Rollouts {
+    const NAME: &'static str = "cluster-upgrade";
+    type Key = &'static str;
+    type Effect = Effect;
+
+    fn keys(&self) -> Vec<Self::Key> {
+        vec![THIS_CLUSTER]
+    }
+
+    fn plan(&self, _: &Self::Key, pass: Pass<'_>) -> Plan<Effect> {
+        let (Ok(upgrades), Ok(updates)) = (self.upgrades.snapshot(), self.updates.snapshot()) else {
+            return Plan::default();
+        };
+        let cluster = self.cluster.state();
+        plan(
+            &Snapshot {
+                namespace: &self.namespace,
+                upgrades: &upgrades,
+                updates: &updates,
+                cluster: cluster.as_ref(),
+            },
+            pass,
+        )
+    }
+
+    async fn perform(&self, effect: &Effect, writer: &Writer) -> Result<(), Error> {
+        match effect {
+            Effect::SetStatus { upgrade, status, .. } => {
+                writer.set_status(&self.upgrades, upgrade, status).await
+            }
+            Effect::Prepare(update) => writer.create(&self.updates, &self.namespace, update).await,
+            Effect::Admit(update) => {
+                writer.patch(&self.updates, update, json!({"spec": {"hold": false}})).await
+            }
+            Effect::Delete(update) => writer.delete(&self.updates, update).await,
+        }
+    }
+
+    fn notice(&self, effect: &Effect) -> Option<Notice> {
+        let Effect::SetStatus { upgrade, status, new_phase: true } = effect else { return None };
+        let (regarding, reason) = (self.upgrades.reference(upgrade), format!("{:?}", status.phase));
+        Some(match status.phase.health() {
+            Health::Stalled => Notice::warning(regarding, reason, status.message()),
+            _ => Notice::normal(regarding, reason, status.message()),
+        })
+    }
+
+    fn subject(&self, _: &Self::Key) -> Option<ObjectReference> {
+        let upgrades = self.upgrades.snapshot().ok()?;
+
+        let active =
+            upgrades.in_namespace(&self.namespace).min_by_key(|u| u.phase() != RolloutPhase::Upgrading)?;
+        Some(self.upgrades.reference(&active.id))
+    }
+}

@@ -1,0 +1,85 @@
+//! Gives one of a cluster's ClusterUpgrades the turn, and reports on all of them.
+
+use refit_api::conditions::Summary;
+use refit_api::{ClusterUpgrade, ClusterUpgradeStatus, NodeUpdate, RolloutPhase};
+use refit_runtime::{Pass, Plan, Table, Unknown, Whole};
+
+use super::Effect;
+use super::progress::{Decision, Rollout};
+use crate::SeenUpgrade;
+use crate::cluster::ClusterState;
+
+pub struct Snapshot<'a> {
+    /// Refit's own.
+    pub namespace: &'a str,
+    pub upgrades: &'a Table<Whole<ClusterUpgrade>>,
+    pub updates: &'a Table<Whole<NodeUpdate>>,
+    pub cluster: Result<&'a ClusterState, &'a Unknown>,
+}
+
+pub fn plan(snapshot: &Snapshot<'_>, pass: Pass<'_>) -> Plan<Effect> {
+    let live = snapshot.upgrades.iter().filter(|upgrade| upgrade.metadata.deletion_timestamp.is_none());
+    let (honoured, strays): (Vec<_>, Vec<_>) =
+        live.partition(|upgrade| upgrade.id.key.namespace == snapshot.namespace);
+
+    let mut plan = Plan::default();
+    match snapshot.cluster {
+        Ok(cluster) => {
+            let mut rollouts: Vec<_> =
+                honoured.into_iter().map(|upgrade| Rollout::new(upgrade, snapshot, cluster)).collect();
+            // The one whose turn it is comes first, so that no other's failed write can hold it up.
+            rollouts.sort_by_key(|rollout| {
+                (rollout.claim(), rollout.upgrade.metadata.creation_timestamp.clone())
+            });
+            for (place, rollout) in rollouts.iter().enumerate() {
+                let ahead = (place > 0).then(|| rollouts[0].upgrade.name());
+                let Decision { status, mut message, effects, wake_at } = rollout.decide(ahead, pass.now);
+                if let Some(error) = pass.last_error.filter(|_| status.phase == RolloutPhase::Upgrading) {
+                    message = format!("{message}; {error}");
+                }
+                plan.effects
+                    .extend(record(rollout.upgrade, status, &message, pass).into_iter().chain(effects));
+                plan.wake_at = plan.wake_at.into_iter().chain(wake_at).min();
+            }
+        }
+        Err(Unknown::NotYet) => {}
+        Err(Unknown::Failed(reason)) => {
+            for upgrade in honoured {
+                let stored = upgrade.status.clone().unwrap_or_default();
+                if matches!(stored.phase, RolloutPhase::Waiting | RolloutPhase::Upgrading) {
+                    plan.effects.extend(record(upgrade, stored, &format!("waiting: {reason}"), pass));
+                }
+            }
+        }
+    }
+
+    // Another Refit may own that namespace, so a status there is never overwritten.
+    for stray in strays.into_iter().filter(|upgrade| upgrade.status.is_none()) {
+        let message =
+            format!("ignored: Refit honours a ClusterUpgrade only in the namespace {}", snapshot.namespace);
+        plan.effects.extend(record(stray, ClusterUpgradeStatus::default(), &message, pass));
+    }
+    plan
+}
+
+fn record(
+    upgrade: &SeenUpgrade,
+    mut status: ClusterUpgradeStatus,
+    message: &str,
+    pass: Pass<'_>,
+) -> Option<Effect> {
+    let generation = upgrade.metadata.generation;
+    let summary = Summary {
+        health: status.phase.health(),
+        reason: &format!("{:?}", status.phase),
+        message,
+        generation,
+    };
+    status.conditions = summary.conditions(&status.conditions, pass.now);
+    status.observed_generation = generation;
+    (upgrade.status.as_ref() != Some(&status)).then(|| Effect::SetStatus {
+        upgrade: upgrade.id.clone(),
+        new_phase: upgrade.status.as_ref().is_none_or(|old| old.phase != status.phase),
+        status: Box::new(status),
+    })
+}

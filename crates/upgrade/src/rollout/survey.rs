@@ -1,0 +1,92 @@
+//! Which nodes an upgrade concerns, and whether Kubernetes allows it.
+
+use kube::core::{Selector, SelectorExt};
+use refit_api::{ClusterUpgradeSpec, NodeNote};
+use refit_protocol::printable;
+use refit_runtime::Seen;
+
+use crate::cluster::{ClusterState, Node};
+use crate::skew::{Skew, Violation};
+
+/// Why an upgrade does not begin at all.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("the node selector is not valid: {0}")]
+    InvalidSelector(String),
+    #[error("no node matches the selector {0:?}; see `kubectl get nodes --show-labels`")]
+    NoNodes(String),
+    #[error(transparent)]
+    Skew(#[from] Box<Violation>),
+}
+
+/// Taken afresh on every pass, so joins, removals and edits need no handling of their own.
+#[derive(Debug)]
+pub struct Survey<'a> {
+    pub selected: Vec<&'a Seen<Node>>,
+    /// The nodes to upgrade, in order.
+    pub behind: Vec<&'a Seen<Node>>,
+    /// Selected nodes that Refit will not touch.
+    pub excluded: Vec<NodeNote>,
+    /// How many of the selected workers may be down.
+    pub budget: usize,
+}
+
+impl<'a> Survey<'a> {
+    /// Once an upgrade has `begun`, a node that breaks a rule is left out and does not stop the rest.
+    pub fn take(spec: &ClusterUpgradeSpec, cluster: &'a ClusterState, begun: bool) -> Result<Self, Refusal> {
+        let selector = Selector::try_from(spec.node_selector.clone())
+            .map_err(|error| Refusal::InvalidSelector(printable(&error.to_string())))?;
+        let (selected, others): (Vec<_>, Vec<_>) =
+            cluster.nodes.iter().partition(|node| selector.matches(&node.labels));
+        if selected.is_empty() && !begun {
+            return Err(Refusal::NoNodes(selector.to_string()));
+        }
+
+        let target = &spec.version;
+        let before = Skew::of(&cluster.server, &cluster.nodes);
+        // Workers come last, so they are judged by the cluster as the selected control planes will leave it.
+        let moves_server =
+            selected.iter().any(|node| node.is_control_plane() && (begun || !node.runs(target)));
+        let after = Skew::among(if moves_server { target } else { &cluster.server }, others.into_iter());
+
+        let workers = selected.iter().filter(|node| !node.is_control_plane()).count();
+        let mut survey = Self {
+            selected,
+            behind: Vec::new(),
+            excluded: Vec::new(),
+            budget: spec.max_unavailable.of(workers),
+        };
+        survey.selected.sort_by_key(|node| !node.is_control_plane());
+        for &node in survey.selected.iter().filter(|node| !node.runs(target)) {
+            let skew = if node.is_control_plane() { &before } else { &after };
+            let problem = match node.version.as_ref().map(|from| (from, skew.allows(node, from, target))) {
+                Err(error) => format!("its kubelet's version {error}"),
+                Ok((_, Err(violation))) if !begun => return Err(Box::new(violation).into()),
+                Ok((from, _)) if target.is_older_than(from) => continue,
+                Ok((_, Err(violation))) => violation.to_string(),
+                Ok(_) if !matches!(&*node.operating_system, "linux" | "") => {
+                    format!(
+                        "it runs {}, and Refit upgrades only Linux; leave it out with a selector",
+                        printable(&node.operating_system)
+                    )
+                }
+                Ok(_) => {
+                    survey.behind.push(node);
+                    continue;
+                }
+            };
+            survey.excluded.push(NodeNote { node: node.name().to_owned(), message: problem });
+        }
+        // A worker that a user has cordoned is down already, so upgrading it costs nothing.
+        survey.behind.sort_by_key(|node| (!node.is_control_plane(), !node.is_cordoned_by_user()));
+        Ok(survey)
+    }
+
+    pub fn workers(&self) -> impl Iterator<Item = &'a Seen<Node>> {
+        self.selected.iter().copied().filter(|node| !node.is_control_plane())
+    }
+
+    pub fn up_to_date(&self) -> usize {
+        self.selected.len() - self.behind.len() - self.excluded.len()
+    }
+}

@@ -1,0 +1,42 @@
+//! Phrases for statuses and plans.
+
+/// "1 pod", "2 pods".
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// "a, b and c", or "a, b, c and 7 more".
+pub fn some_of<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String {
+    const SHOWN: usize = 3;
+    let mut names: Vec<String> = names.into_iter().map(|name| name.as_ref().to_owned()).collect();
+    if names.len() > SHOWN + 1 {
+        let more = names.drain(SHOWN..).count();
+        names.push(format!("{more} more"));
+    }
+    match names.split_last() {
+        Some((last, [])) => last.clone(),
+        Some((last, rest)) => format!("{} and {last}", rest.join(", ")),
+        None => String::new(),
+    }
+}
+
+/// The first of several problems, and how many follow.
+pub fn first_of(problems: &[impl ToString]) -> String {
+    match problems {
+        [] => String::new(),
+        [only] => only.to_string(),
+        [first, rest @ ..] => format!("{} (and {} more)", first.to_string(), rest.len()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lists_stay_short() {
+        assert_eq!(some_of(["a"]), "a");
+        assert_eq!(some_of(["a", "b", "c", "d"]), "a, b, c and d");
+        assert_eq!(some_of(["a", "b", "c", "d", "e"]), "a, b, c and 2 more");
+    }
+}
