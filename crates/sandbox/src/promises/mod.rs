@@ -6,6 +6,8 @@
 mod facts;
 mod judge;
 mod recorder;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 

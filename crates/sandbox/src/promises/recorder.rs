@@ -124,3 +124,41 @@ where
 pub fn revision(resource_version: Option<&str>) -> Revision {
     resource_version.and_then(|text| text.parse().ok()).unwrap_or_default()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::facts::NodeFacts;
+    use super::*;
+
+    fn list(objects: &[(&str, Revision)]) -> HashMap<String, Change> {
+        let change = |&(uid, revision): &(&str, Revision)| {
+            let facts = Some(Facts::Node(NodeFacts::default()));
+            (uid.to_owned(), Change { revision, uid: uid.to_owned(), facts, witnessed: false })
+        };
+        objects.iter().map(change).collect()
+    }
+
+    #[test]
+    fn a_second_list_leaves_a_gap_only_if_something_changed() {
+        let mut record = Record::default();
+        record.add_list(list(&[("a", 3), ("b", 5)]));
+        record.add_list(list(&[("a", 3), ("b", 5)]));
+        assert_eq!((record.changes.len(), record.gaps[1].is_empty()), (2, true));
+
+        record.add_list(list(&[("a", 9)]));
+        let found: Vec<_> =
+            record.changes[2..].iter().map(|it| (&*it.uid, it.revision, it.facts.is_some())).collect();
+        assert_eq!(found, [("b", 6, false), ("a", 9, true)]);
+        assert_eq!(record.gaps[2], 6..=9);
+    }
+
+    #[test]
+    fn a_record_lags_until_it_has_each_change_and_each_deletion() {
+        let mut record = Record::default();
+        assert!(!record.covers(&HashMap::new(), 1));
+        record.add_list(list(&[("a", 3)]));
+        assert!(record.covers(&[("a".into(), 3)].into(), 7));
+        assert!(!record.covers(&[("a".into(), 4)].into(), 7));
+        assert!(!record.covers(&HashMap::new(), 7));
+    }
+}

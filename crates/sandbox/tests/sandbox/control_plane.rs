@@ -1,5 +1,3 @@
-use std::net::TcpStream;
-
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
 use refit_sandbox::{ControlPlane, Controllers, SimulatedNode, User, connect, wait_until};
@@ -28,13 +26,7 @@ async fn users_logs_the_proxy_and_the_end() {
     assert_eq!(writes, ["create nodes w1 (201)"]);
     assert_eq!(log.from_now().unwrap().requests().unwrap(), []);
 
-    let (folder, address) = (plane.folder().to_owned(), server_address(&plane.kubeconfig(User::Admin)));
-    TcpStream::connect(&address).unwrap();
+    let folder = plane.folder().to_owned();
     drop(plane);
     assert!(!folder.exists());
-}
-
-pub fn server_address(kubeconfig: &std::path::Path) -> String {
-    let config: serde_json::Value = serde_json::from_slice(&std::fs::read(kubeconfig).unwrap()).unwrap();
-    config["clusters"][0]["cluster"]["server"].as_str().unwrap().replace("https://", "")
 }

@@ -3,6 +3,8 @@
 #![allow(clippy::unwrap_used, reason = "helpers of tests")]
 
 mod agent;
+mod assets;
+mod command;
 mod control_plane;
 mod kubelets;
 mod promises;

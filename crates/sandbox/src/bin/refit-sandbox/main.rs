@@ -1,0 +1,100 @@
+//! The sandbox's command line.
+
+mod cluster;
+mod demo;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use refit_protocol::Version;
+use refit_sandbox::{Assets, KubeletOptions, Kubelets, SIMULATED, connect};
+use tokio::runtime::Builder;
+use tokio::signal::unix::{SignalKind, signal};
+
+/// A real Kubernetes control plane with simulated nodes, to try Refit on. Needs no root and no Docker.
+#[derive(Parser)]
+#[command(name = "refit-sandbox", version, max_term_width = 100)]
+enum Command {
+    /// Start a cluster, upgrade it with the real refit, and remove it
+    Demo,
+    /// Start the demo's cluster and leave it running until Ctrl-C
+    Up,
+    /// Play the kubelet and the agent for Nodes labelled refit.dev/simulated=true
+    Kubelets {
+        /// The cluster to play in
+        #[arg(long, value_name = "FILE")]
+        kubeconfig: PathBuf,
+        /// How long applying a new kubelet takes; the other steps are instant
+        #[arg(long, value_name = "N", default_value = "2", value_parser = seconds)]
+        update_seconds: Duration,
+        /// Play agent pods only: leave other pods alone, and send no heartbeats
+        #[arg(long)]
+        agents_only: bool,
+    },
+    /// Print a folder that holds etcd and the Kubernetes programs, fetching them if needed
+    Assets {
+        /// The Kubernetes version [default: any that is installed, or else v1.34.3]
+        #[arg(long)]
+        version: Option<Version>,
+        /// Add kubeadm, kubelet and kube-proxy
+        #[arg(long)]
+        node: bool,
+    },
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let duration = text.trim().parse().ok().and_then(|number| Duration::try_from_secs_f64(number).ok());
+    duration.ok_or("give a number of seconds, such as 5 or 0.5")
+}
+
+fn main() -> ExitCode {
+    let outcome = match Command::parse() {
+        Command::Demo => until_signal(demo::run(), ExitCode::FAILURE),
+        Command::Up => until_signal(cluster::up(), ExitCode::SUCCESS),
+        Command::Kubelets { kubeconfig, update_seconds: update_time, agents_only } => {
+            let options =
+                KubeletOptions { update_time, agents_only, heartbeats: !agents_only, ..Default::default() };
+            until_signal(kubelets(&kubeconfig, options), ExitCode::SUCCESS)
+        }
+        Command::Assets { version, node } => Assets { version, node }.folder().map(|folder| {
+            println!("{}", folder.display());
+            ExitCode::SUCCESS
+        }),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+/// A signal drops `work`, and with it every process and file that it owns.
+fn until_signal(work: impl Future<Output = Result<()>>, on_signal: ExitCode) -> Result<ExitCode> {
+    let runtime = Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        let (mut interrupt, mut terminate) =
+            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        tokio::select! {
+            outcome = work => return outcome.map(|()| ExitCode::SUCCESS),
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+        eprintln!("\nStopped, and cleaned up.");
+        Ok(on_signal)
+    });
+    // Do not wait for a download.
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn kubelets(kubeconfig: &Path, options: KubeletOptions) -> Result<()> {
+    let client = connect(kubeconfig).await?;
+    let reached = client.apiserver_version().await;
+    reached
+        .with_context(|| format!("cannot reach the cluster of {}; is it running?", kubeconfig.display()))?;
+    let _kubelets = Kubelets::start(client, options);
+    eprintln!("Playing the Nodes labelled {SIMULATED}=true until Ctrl-C.");
+    std::future::pending().await
+}
