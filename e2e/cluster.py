@@ -1,0 +1,101 @@
+"""The bed's cluster and its hosts, as the scenarios see them."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from processes import output
+
+HERE = Path(__file__).resolve().parent
+BED = HERE / "bed/bed.sh"
+FIXTURES = HERE / "fixtures"
+FOLDER = Path(os.environ.get("REFIT_E2E_DIR") or HERE.parent / "target/e2e").resolve()
+LOGS = FOLDER / "logs"
+
+OLD, NEW = "v1.33.4", "v1.34.3"
+BINARIES = ["kubeadm", "kubelet", "kubectl"]
+KUBELET_FILES = ["/var/lib/kubelet/config.yaml", "/var/lib/kubelet/kubeadm-flags.env"]
+
+
+def kubectl(*arguments: str | Path) -> str:
+    return output([BED, "run", "kubectl", *arguments])
+
+
+def get(*arguments: str) -> Any:
+    return json.loads(kubectl("get", "--request-timeout=10s", "--output=json", *arguments))
+
+
+def condition(resource: Any, kind: str) -> Any:
+    return next((each for each in resource["status"].get("conditions", []) if each["type"] == kind), {})
+
+
+def workload_pods() -> dict[str, str]:
+    """The node of each pod that is not on its way out."""
+    pods = get("pods", "--selector=app=web")["items"]
+    staying = (pod for pod in pods if "deletionTimestamp" not in pod["metadata"])
+    return {pod["metadata"]["name"]: pod["spec"].get("nodeName", "") for pod in staying}
+
+
+@dataclass(frozen=True)
+class NodeState:
+    version: str
+    ready: bool = True
+    cordoned: bool = False
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+
+    def run(self, *command: str, stdin: str = "") -> str:
+        return output([BED, "exec", self.name, *command], stdin)
+
+    def pid(self) -> str:
+        return output([BED, "pid", self.name]).strip()
+
+    def load(self, archive: Path) -> None:
+        output([BED, "load", self.name, archive])
+
+    def cut_power_and_boot(self) -> None:
+        output([BED, "reboot", self.name])
+
+    def state(self) -> NodeState:
+        node = get("node", self.name)
+        return NodeState(
+            version=node["status"]["nodeInfo"]["kubeletVersion"],
+            ready=condition(node, "Ready").get("status") == "True",
+            cordoned=node["spec"].get("unschedulable", False),
+        )
+
+    def has_reported_since_boot(self) -> bool:
+        reported: str = get("node", self.name)["status"]["nodeInfo"]["bootID"]
+        return reported == self.run("cat", "/proc/sys/kernel/random/boot_id").strip()
+
+    def update(self) -> Any:
+        """The status of its NodeUpdate."""
+        return get("nodeupdate", self.name, "--namespace=refit-system").get("status", {})
+
+    def journal(self) -> Any:
+        return json.loads(self.run("cat", "/var/lib/refit/journal.json"))
+
+    def host_phase(self) -> Any:
+        return (self.journal()["work"] or {}).get("phase")
+
+    def unit_is_enabled(self) -> bool:
+        return "refit-agent.service" in self.run("ls", "/etc/systemd/system/multi-user.target.wants")
+
+    def files(self) -> str:
+        """The digest of every file that an upgrade replaces."""
+        paths = [*(f"/usr/bin/{name}" for name in BINARIES), *KUBELET_FILES, "/etc/kubernetes/manifests"]
+        return self.run("find", *paths, "-type", "f", "-exec", "sha256sum", "{}", "+")
+
+    def fingerprint(self) -> list[str]:
+        """Differs if a file was replaced, a unit was added or the kubelet was restarted."""
+        units = self.run("find", "/etc/systemd/system", "-printf", r"%p %C@\n")
+        return [self.files(), units, self.run("systemctl", "show", "--property=InvocationID", "kubelet")]
+
+
+CP, W1, W2 = NODES = [Node("cp"), Node("w1"), Node("w2")]
+WORKERS = [W1, W2]

@@ -1,0 +1,62 @@
+"""Running commands, and waiting on conditions."""
+
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+Command = Sequence[str | Path]
+
+
+class CommandError(Exception):
+    pass
+
+
+def output(command: Command, stdin: str = "") -> str:
+    result = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=600)
+    if result.returncode != 0:
+        raise CommandError(f"{' '.join(map(str, command))}: {result.stderr.strip()}")
+    return result.stdout
+
+
+def wait_for(what: str, condition: Callable[[], object], seconds: float = 180, pause: float = 0.5) -> None:
+    """A failed command counts as not yet, since nodes and the API server come and go."""
+    deadline, last_error = time.monotonic() + seconds, ""
+    while time.monotonic() < deadline:
+        try:
+            if condition():
+                return
+        except CommandError as error:
+            last_error = f" ({error})"
+        time.sleep(pause)
+    raise AssertionError(f"waited {seconds} s in vain for {what}{last_error}")
+
+
+@dataclass
+class Running:
+    process: subprocess.Popen[bytes]
+    log: Path
+
+    def printed(self) -> str:
+        return self.log.read_text()
+
+    def ends_with(self, status: int) -> str:
+        found = self.process.wait(timeout=900)
+        assert found == status, f"exit status {found}, not {status}:\n{self.printed()}"
+        return self.printed()
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.wait()
+
+
+@contextmanager
+def background(command: Command, log: Path) -> Iterator[Running]:
+    with log.open("wb") as file:
+        running = Running(subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=file, stderr=file), log)
+    try:
+        yield running
+    finally:
+        running.kill()

@@ -1,0 +1,98 @@
+"""Runs Refit's scenarios on a real kubeadm cluster. See docs/real-node-tests.md."""
+
+import argparse
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+import traceback
+from contextlib import suppress
+from pathlib import Path
+
+from cluster import BED, HERE, LOGS, NEW, NODES, OLD, kubectl
+from harness import Harness
+from processes import CommandError
+from scenarios import SCENARIOS
+
+
+def arguments() -> argparse.Namespace:
+    listing = "\n".join(f"  {name:16} {scenario.__doc__}" for name, scenario in SCENARIOS.items())
+    parser = argparse.ArgumentParser(
+        description=__doc__, epilog=f"scenarios:\n{listing}", formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("scenarios", nargs="*", help="all of them by default")
+    parser.add_argument("--image", type=Path, required=True, help="the archive that `make image` writes")
+    parser.add_argument("--keep", action="store_true", help="use a running cluster, and leave it running")
+    parsed = parser.parse_args()
+    if unknown := [name for name in parsed.scenarios if name not in SCENARIOS]:
+        parser.error(f"there is no scenario {unknown[0]}; choose from {', '.join(SCENARIOS)}")
+    if not parsed.image.is_file():
+        parser.error(f"{parsed.image} is missing; run `make image`")
+    return parsed
+
+
+def kubernetes(version: str, variable: str) -> str:
+    """The folder that holds one version's programs."""
+    fetch = ["cargo", "run", "--quiet", "--bin=refit-sandbox", "--", "assets", "--node", "--version", version]
+    return os.environ.get(variable) or subprocess.check_output(fetch, cwd=HERE.parent, text=True).strip()
+
+
+def save_evidence(name: str) -> None:
+    with suppress(CommandError):
+        objects = kubectl("get", "nodes,pods,clusterupgrades,nodeupdates", "-A", "--output=yaml")
+        (LOGS / f"{name}-objects.yaml").write_text(objects)
+    for node in NODES:
+        with suppress(CommandError):
+            journal = node.run("journalctl", "--unit=kubelet", "--unit=refit-agent", "--output=short-precise")
+            (LOGS / f"{name}-{node.name}.log").write_text(journal)
+
+
+def passes(harness: Harness, name: str) -> bool:
+    print(f"{name}: {SCENARIOS[name].__doc__}", flush=True)
+    harness.scenario, started = name, time.monotonic()
+    try:
+        SCENARIOS[name](harness)
+    except Exception:
+        traceback.print_exc(file=sys.stdout)
+        save_evidence(name)
+        print(f"    FAILED after {time.monotonic() - started:.0f} s; logs are in {LOGS}", flush=True)
+        return False
+    print(f"    passed in {time.monotonic() - started:.0f} s", flush=True)
+    return True
+
+
+def main() -> int:
+    options = arguments()
+    if not __debug__:
+        sys.exit("The scenarios are made of assertions; unset PYTHONOPTIMIZE.")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    subprocess.check_call([BED, "supported"])
+    old, new = kubernetes(OLD, "REFIT_E2E_OLD_BIN"), kubernetes(NEW, "REFIT_E2E_NEW_BIN")
+    subprocess.check_call([BED, "build", old, new])
+    shutil.rmtree(LOGS, ignore_errors=True)
+    LOGS.mkdir()
+
+    harness, results = Harness(options.image), list[bool]()
+    try:
+        for name in (name for name in SCENARIOS if name in (options.scenarios or SCENARIOS)):
+            # Only a cluster on which everything has passed is fit to be shared.
+            if not options.keep and results[-1:] != [True]:
+                harness.take_down()
+            results.append(passes(harness, name))
+    finally:
+        harness.services.close()
+        if not options.keep:
+            harness.take_down()
+    print(f"{results.count(True)} passed, {results.count(False)} failed")
+    return 0 if all(results) else 1
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit("Interrupted.")
+    except subprocess.CalledProcessError as error:
+        sys.exit(error.returncode)  # The command has said why.
