@@ -3,15 +3,16 @@ IMAGE ?= refit.test/refit:dev
 PROFILE ?= release
 
 ARCHIVE := target/refit-image.tar
+BUILT := $(or $(CARGO_TARGET_DIR),target)
 
 .PHONY: help demo test lint image e2e
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' Makefile
 
-demo: ## Upgrade simulated nodes behind a real API server
+demo: ## Upgrade simulated nodes behind a real API server; SCENARIO picks another story
 	cargo build --locked --workspace
-	$(or $(CARGO_TARGET_DIR),target)/debug/refit-sandbox demo
+	$(BUILT)/debug/refit-sandbox demo $(SCENARIO)
 
 test: ## Run the unit and API-server tests
 	cargo test --locked --workspace

@@ -1,14 +1,17 @@
 //! Decides who runs the controllers for a command: an operator, or the command itself.
 
+use std::sync::Arc;
+
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
 use refit_api::names;
 use refit_runtime::live_holder;
-use refit_upgrade::Settings;
+use refit_upgrade::{Family, Settings};
 
 use crate::connection::Connection;
+use crate::families::Member;
 use crate::operator::Operator;
 
 /// Starts a command's name in the Lease. Unlike an operator, a command that dies does not come back.
@@ -44,7 +47,8 @@ impl Driver {
     pub fn operator(&self, connection: &Connection) -> Option<Operator> {
         let Self::ThisCommand { agent_image } = self else { return None };
         let settings = Settings { namespace: connection.namespace.clone(), agent_image: agent_image.clone() };
-        Some(Operator::new(&connection.client, settings, COMMAND))
+        let family = Arc::new(Family::new(&connection.client, settings));
+        Some(Operator::new(connection, vec![Member { lease: names::LEASE, family }], COMMAND))
     }
 
     /// The command that carries on from here.

@@ -93,8 +93,8 @@ impl Follower<'_> {
                             return Ok((upgrade.view.0.clone(), own.into_iter().cloned().collect()));
                         }
                     }
-                    Err(Unknown::Failed(reason)) => progress.show_outage(&reason),
                     Err(Unknown::NotYet) => {}
+                    Err(reason) => progress.show_outage(&reason.to_string()),
                 }
                 let _ = tokio::time::timeout(REDRAW, changed.notified()).await;
             }

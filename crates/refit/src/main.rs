@@ -4,6 +4,7 @@ mod args;
 mod commands;
 mod connection;
 mod driver;
+mod families;
 mod follow;
 mod install;
 mod operator;

@@ -2,63 +2,81 @@
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use futures::future::join_all;
 use kube::Client;
 use refit_api::names;
-use refit_runtime::{Election, Executor, Leadership, Metrics, probes};
+use refit_runtime::{Election, Executor, Leadership, Metrics, Unknown, probes};
 use refit_upgrade::{Family, Settings};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
-use crate::args::{BindAddress, Global, LogFormat, Run};
+use crate::args::{BindAddress, Controllers, Global, LogFormat, Run};
 use crate::connection::Connection;
+use crate::families::{self, Member};
 use crate::signals;
 
 pub struct Operator {
     client: Client,
-    family: Family,
-    election: Option<Election>,
+    namespace: String,
+    members: Vec<Member>,
+    /// This process's name in the Leases; `None` to act without them.
+    candidate: Option<String>,
     metrics: Metrics,
     dry_run: bool,
 }
 
 impl Operator {
-    /// `role` starts this process's name in the Lease.
-    pub fn new(client: &Client, settings: Settings, role: &str) -> Self {
+    /// `role` starts this process's name in the Leases.
+    pub fn new(connection: &Connection, members: Vec<Member>, role: &str) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| format!("pid-{}", std::process::id()));
         Self {
-            client: client.clone(),
-            election: Some(Election::new(
-                client,
-                &settings.namespace,
-                names::LEASE,
-                &format!("{role}/{host}"),
-            )),
-            family: Family::new(client, settings),
+            client: connection.client.clone(),
+            namespace: connection.namespace.clone(),
+            members,
+            candidate: Some(format!("{role}/{host}")),
             metrics: Metrics::default(),
             dry_run: false,
         }
     }
 
     pub async fn run(self, shutdown: CancellationToken) {
-        let leadership = self.election.as_ref().map_or_else(Leadership::unopposed, Election::leadership);
-        self.metrics.set_leading(leadership.is_held() && !self.dry_run);
-        let executor = Executor::new(self.client, leadership, self.metrics.clone()).dry_run(self.dry_run);
+        join_all(self.members.iter().map(|member| self.run_member(member, shutdown.clone()))).await;
+    }
+
+    async fn run_member(&self, Member { lease, family }: &Member, shutdown: CancellationToken) {
+        let election =
+            self.candidate.as_ref().map(|who| Election::new(&self.client, &self.namespace, lease, who));
+        let leadership = election.as_ref().map_or_else(Leadership::unopposed, Election::leadership);
+        self.metrics.set_leading(lease, leadership.is_held() && !self.dry_run);
+        let executor =
+            Executor::new(self.client.clone(), leadership, self.metrics.clone()).dry_run(self.dry_run);
         // The Lease goes back only after the last write.
         let finished = CancellationToken::new();
         let controllers = async {
-            Box::pin(self.family.run(executor.clone(), shutdown)).await;
+            Arc::clone(family).run(executor.clone(), shutdown).await;
             executor.flush_events().await;
             finished.cancel();
         };
         let election = async {
-            if let Some(election) = self.election {
-                election.run(self.metrics, finished.clone()).await;
+            if let Some(election) = election {
+                election.run(self.metrics.clone(), finished.clone()).await;
             }
         };
         tokio::join!(controllers, election);
+    }
+
+    fn readiness(&self) -> impl Fn() -> Result<(), String> + Clone + use<> {
+        let families: Vec<_> = self.members.iter().map(|member| Arc::clone(&member.family)).collect();
+        move || {
+            families.iter().try_for_each(|family| match family.readiness() {
+                Ok(()) | Err(Unknown::Absent(_)) => Ok(()),
+                Err(why) => Err(why.to_string()),
+            })
+        }
     }
 }
 
@@ -66,20 +84,22 @@ pub async fn run(global: &Global, args: &Run) -> Result<ExitCode> {
     start_logs(args.log_format, "info,kube_client=off,kube_runtime=off");
     let interrupted = signals::interrupted()?;
     let connection = Connection::open(global).await?;
-    let settings =
-        Settings { namespace: global.namespace.clone(), agent_image: Some(args.agent_image.clone()) };
-    let mut operator = Operator::new(&connection.client, settings, "operator");
+    let mut members = families::start(&connection, args).await?;
+    if args.controllers.contains(&Controllers::Upgrade) {
+        let agent_image = args.agent_image.clone().context("upgrading nodes needs --agent-image")?;
+        let settings = Settings { namespace: global.namespace.clone(), agent_image: Some(agent_image) };
+        let family = Arc::new(Family::new(&connection.client, settings));
+        members.push(Member { lease: names::LEASE, family });
+    }
+    let mut operator = Operator::new(&connection, members, "operator");
     operator.dry_run = args.dry_run;
-    operator.election = operator.election.filter(|_| args.leader_elect && !args.dry_run);
+    operator.candidate = operator.candidate.filter(|_| args.leader_elect && !args.dry_run);
 
     if let Some(listener) = listen(args.metrics_bind_address, "--metrics-bind-address").await? {
         tokio::spawn(probes::serve_metrics(listener, operator.metrics.clone()));
     }
     if let Some(listener) = listen(args.health_probe_bind_address, "--health-probe-bind-address").await? {
-        let family = operator.family.clone();
-        tokio::spawn(probes::serve_health(listener, move || {
-            family.readiness().map_err(|why| why.to_string())
-        }));
+        tokio::spawn(probes::serve_health(listener, operator.readiness()));
     }
 
     tracing::info!(version = env!("CARGO_PKG_VERSION"), cluster = connection.cluster, controllers = ?args.controllers, "starting");

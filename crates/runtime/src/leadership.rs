@@ -118,8 +118,9 @@ impl Election {
             }
             if leading != self.leadership.is_held() {
                 leading = !leading;
-                metrics.set_leading(leading);
+                metrics.set_leading(&self.name, leading);
                 tracing::info!(
+                    lease = self.name,
                     identity = self.identity,
                     "{}",
                     if leading { "leading" } else { "no longer leading" }

@@ -19,7 +19,7 @@ pub struct Metrics {
     pass_duration: Family<Labels<1>, Histogram>,
     writes: Family<Labels<3>, Counter>,
     watch_failures: Family<Labels<1>, Counter>,
-    leading: Gauge,
+    leading: Family<Labels<1>, Gauge>,
 }
 
 impl Default for Metrics {
@@ -27,7 +27,7 @@ impl Default for Metrics {
         let passes = Family::default();
         let pass_duration: Family<_, _> =
             Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 4.0, 9)));
-        let (writes, watch_failures, leading) = (Family::default(), Family::default(), Gauge::default());
+        let (writes, watch_failures, leading) = (Family::default(), Family::default(), Family::default());
 
         let mut registry = Registry::with_prefix("refit");
         registry.register("reconciles", "Passes, by controller and result", passes.clone());
@@ -39,14 +39,14 @@ impl Default for Metrics {
         );
         registry.register("api_writes", "Writes to Kubernetes, by kind, verb and result", writes.clone());
         registry.register("watch_failures", "Lists and watches that failed, by kind", watch_failures.clone());
-        registry.register("leader", "1 while this replica may write", leading.clone());
+        registry.register("leader", "1 while this replica may write, by Lease", leading.clone());
         Self { registry: Arc::new(registry), passes, pass_duration, writes, watch_failures, leading }
     }
 }
 
 impl Metrics {
-    pub fn set_leading(&self, leading: bool) {
-        self.leading.set(leading.into());
+    pub fn set_leading(&self, lease: &str, leading: bool) {
+        self.leading.get_or_create(&[("lease", lease.into())]).set(leading.into());
     }
 
     pub(crate) fn render(&self) -> String {

@@ -60,6 +60,20 @@ impl Writer {
         self.update(index, "patch", request).await
     }
 
+    /// Like [`Writer::patch`], for a status that others write too. `status` holds its fields.
+    pub async fn patch_status<T: View>(
+        &self,
+        index: &Index<T>,
+        id: &Identity,
+        status: Value,
+    ) -> Result<(), Error> {
+        let patch = json!({"metadata": {"resourceVersion": id.resource_version}, "status": status});
+        let requests = index.requests(&id.key.namespace);
+        let request =
+            requests.patch_subresource("status", &id.key.name, &patch_params(), &Patch::Merge(patch));
+        self.update(index, "status", request).await
+    }
+
     /// Replaces the whole status, which must be Refit's alone.
     pub async fn set_status<T: View>(
         &self,
@@ -110,7 +124,13 @@ impl Writer {
         Ok(answer.map(|header| header.metadata.resource_version))
     }
 
-    async fn update<T: View>(
+    /// Runs a write to something other than Kubernetes, under the same Lease.
+    pub async fn elsewhere<T>(&self, write: impl Future<Output = T>) -> Result<T, Error> {
+        self.leadership.during_term(write).await
+    }
+
+    /// Sends a write that changes or makes an object, which the key's next pass then sees.
+    pub async fn update<T: View>(
         &self,
         index: &Index<T>,
         verb: &'static str,

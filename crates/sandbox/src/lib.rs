@@ -15,9 +15,12 @@
 //! # }
 //! ```
 
+pub mod azure;
+
 mod assets;
 mod control_plane;
 mod fixtures;
+mod foreign;
 mod kubelets;
 mod process;
 mod promises;
@@ -27,6 +30,7 @@ mod watch;
 pub use assets::{Assets, DEFAULT_VERSION};
 pub use control_plane::{ApiRequest, ControlPlane, Controllers, Proxy, RequestLog, User, connect};
 pub use fixtures::{BarePod, SimulatedNode, Workload, create_namespace};
+pub use foreign::{ForeignKind, upstream};
 pub use kubelets::{Fault, KubeletOptions, Kubelets, SIMULATE, SIMULATED, simulate};
 pub use process::Process;
 pub use promises::{Promises, Terms};

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use kube::Client;
 use refit_api::{ClusterUpgrade, NodePhase, NodeUpdate};
 use refit_runtime::{Executor, Index, Queue, Scope, Unknown, Whole};
@@ -40,13 +41,7 @@ impl Family {
         }
     }
 
-    /// Whether every standing watch is fresh.
-    pub fn readiness(&self) -> Result<(), Unknown> {
-        self.upgrades.snapshot().and(self.updates.snapshot()).and(self.cluster.state()).map(drop)
-    }
-
-    /// Watches all the time, so that a standby is warm, and acts while leading.
-    pub async fn run(self, executor: Executor, shutdown: CancellationToken) {
+    async fn run_controllers(self, executor: Executor, shutdown: CancellationToken) {
         let Self { settings, upgrades, updates, cluster } = self;
         watch_workloads_on_demand(&cluster, &updates, &settings.namespace);
 
@@ -77,6 +72,17 @@ impl Family {
             never = updates.watch(metrics.clone()) => match never {},
             never = Box::pin(cluster.watch(&metrics, wake_all)) => match never {},
         }
+    }
+}
+
+impl refit_runtime::Family for Family {
+    fn readiness(&self) -> Result<(), Unknown> {
+        let own_kinds = self.upgrades.snapshot().and(self.updates.snapshot());
+        own_kinds.map_err(|why| Unknown::Failed(why.to_string())).and(self.cluster.state()).map(drop)
+    }
+
+    fn run(self: Arc<Self>, executor: Executor, shutdown: CancellationToken) -> BoxFuture<'static, ()> {
+        Box::pin(Self::clone(&self).run_controllers(executor, shutdown))
     }
 }
 

@@ -13,6 +13,8 @@ use refit_api::names;
 
 pub use goal::Goal;
 
+use crate::families::karpenter;
+
 /// Keeps Kubernetes nodes at their goal version, in place.
 #[derive(Parser)]
 #[command(name = "refit", version, max_term_width = 100)]
@@ -103,14 +105,13 @@ pub struct Agent {
 }
 
 #[derive(Args)]
-#[expect(clippy::struct_field_names, reason = "the fields name the flags")]
 pub struct Run {
     /// The controllers to run
     #[arg(long, value_delimiter = ',', default_value = "upgrade")]
-    pub controllers: Vec<Trigger>,
-    /// The image that holds refit-agent
+    pub controllers: Vec<Controllers>,
+    /// The image that holds refit-agent; needed to upgrade nodes
     #[arg(long, env = "REFIT_AGENT_IMAGE", value_name = "IMAGE", value_parser = image)]
-    pub agent_image: String,
+    pub agent_image: Option<String>,
     /// Log each write instead of making it, and take no Lease
     #[arg(long)]
     pub dry_run: bool,
@@ -127,11 +128,14 @@ pub struct Run {
     /// The form of log lines; $REFIT_LOG sets their level
     #[arg(long, default_value = "text", value_name = "FORMAT")]
     pub log_format: LogFormat,
+    #[command(flatten)]
+    pub karpenter: karpenter::Flags,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Trigger {
+pub enum Controllers {
     Upgrade,
+    Karpenter,
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -12,7 +12,7 @@ use super::list;
 use crate::args::{Global, Which};
 use crate::connection::Connection;
 use crate::driver::lease_holder;
-use crate::show;
+use crate::{families, show};
 
 pub async fn status(global: &Global, which: &Which) -> Result<ExitCode> {
     let connection = Connection::open(global).await?;
@@ -26,15 +26,18 @@ pub async fn status(global: &Global, which: &Which) -> Result<ExitCode> {
         updates.retain(|update| upgrade.owns(update));
     }
     let holder = lease_holder(&connection).await?;
+    let sections = if which.name.is_none() { families::sections(&connection).await } else { Vec::new() };
+    let warn = |error: anyhow::Error| show::warning(&format!("{error:#}"));
+    let sections = sections.into_iter().filter_map(|section| section.map_err(warn).ok());
     if let Some(format) = global.output {
-        show::data(
-            format,
-            &json!({"leaseHolder": holder, "clusterUpgrades": upgrades, "nodeUpdates": updates}),
-        )?;
+        let mut all = json!({"leaseHolder": holder, "clusterUpgrades": upgrades, "nodeUpdates": updates});
+        sections.for_each(|section| all[section.key] = section.data);
+        show::data(format, &all)?;
     } else {
         let nodes = Index::<Node>::of::<v1::Node>(&connection.client, Scope::default()).list().await;
         let nodes = nodes.map_err(|error| connection.failure("list nodes", &error))?;
         show::status(&connection.cluster, &nodes, &upgrades, &updates, holder.is_some());
+        sections.for_each(|section| show::line(format_args!("\n{}", section.text)));
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -73,7 +73,7 @@ fn coloured<T>(health: Health, text: T) -> StyledObject<T> {
 }
 
 /// Columns as kubectl draws them, wrapped to fit a terminal.
-fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header);
     if let Some((_, width)) = Term::stdout().size_checked().filter(|_| Term::stdout().is_term()) {

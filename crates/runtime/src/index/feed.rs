@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
-use futures::{Stream, StreamExt};
+use futures::{Stream, StreamExt, TryFutureExt};
 use kube::api::ListParams;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, ResourceExt};
@@ -31,6 +31,7 @@ const HEALTHY_AFTER: Duration = Duration::from_secs(10);
 impl<T: View> Index<T> {
     /// Lists once, for a caller that needs no watch.
     pub async fn list(&self) -> Result<Table<T>, kube::Error> {
+        self.0.versions.discover(self.client()).await?;
         let mut table = Table::default();
         let mut page = ListParams::default().limit(PAGE_SIZE);
         page.label_selector.clone_from(&self.0.scope.labels);
@@ -52,7 +53,11 @@ impl<T: View> Index<T> {
         let mut config = watcher::Config::default().page_size(PAGE_SIZE).timeout(WATCH_SECONDS);
         config.label_selector.clone_from(&self.0.scope.labels);
         config.field_selector.clone_from(&self.0.scope.fields);
-        self.follow(|| watcher::watcher(self.api(), config.clone()), &metrics).await
+        let open = async || {
+            self.0.versions.discover(self.client()).await.map_err(watcher::Error::InitialListFailed)?;
+            Ok::<_, watcher::Error>(watcher::watcher(self.api(), config.clone()))
+        };
+        self.follow(|| open().try_flatten_stream().boxed(), &metrics).await
     }
 
     /// Like [`Index::watch`], but holds no table and no connection while `wanted` is false.
@@ -91,11 +96,15 @@ impl<T: View> Index<T> {
             if self.snapshot().is_ok() && opened.elapsed() >= HEALTHY_AFTER {
                 delays = backoff.build();
             }
-            let (cause, longest) = explain(&error);
-            let reason = format!("cannot watch {}: {cause}", self.resource().plural);
-            metrics.watch_failed(&self.resource().kind);
-            if self.go_stale(Unknown::Failed(reason.clone())) {
-                tracing::warn!("{reason}");
+            let (reason, longest) = explain(&error, &self.resource().plural);
+            let absent = matches!(reason, Unknown::Absent(_));
+            if !absent {
+                metrics.watch_failed(&self.resource().kind);
+            }
+            match self.go_stale(reason.clone()) {
+                true if absent => tracing::info!("{reason}"),
+                true => tracing::warn!("{reason}"),
+                false => {}
             }
             tokio::time::sleep(delays.next().unwrap_or(longest).min(longest)).await;
         }
@@ -162,18 +171,19 @@ fn revision_of<T>(object: &Wire<T>) -> u64 {
     object.resource_version().map_or(0, |version| revision(&version))
 }
 
-/// The cause in words, and the longest wait that suits it.
-fn explain(error: &watcher::Error) -> (String, Duration) {
+/// What readers are told, and the longest wait that suits it.
+fn explain(error: &watcher::Error, plural: &str) -> (Unknown, Duration) {
     use watcher::Error::{InitialListFailed, NoResourceVersion, WatchError, WatchFailed, WatchStartFailed};
-    match error {
+    let (cause, longest) = match error {
         InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => match error {
             kube::Error::Api(status) if status.code == 404 => {
-                ("its CRD is not installed".into(), REFUSAL_RETRY)
+                return (Unknown::Absent(plural.to_owned()), REFUSAL_RETRY);
             }
             kube::Error::Api(status) if status.code == 403 => (describe(error), REFUSAL_RETRY),
             _ => (describe(error), OUTAGE_RETRY),
         },
         WatchError(status) => (status.message.clone(), OUTAGE_RETRY),
         NoResourceVersion => (error.to_string(), REFUSAL_RETRY),
-    }
+    };
+    (Unknown::Failed(format!("cannot watch {plural}: {cause}")), longest)
 }

@@ -2,6 +2,7 @@
 
 mod feed;
 mod table;
+mod versions;
 mod wire;
 
 #[cfg(test)]
@@ -15,6 +16,7 @@ use kube::{Client, Resource};
 use tokio::sync::watch;
 
 pub use table::{Identity, Key, Seen, Table, View, Whole};
+use versions::Versions;
 pub(crate) use wire::Header;
 
 /// Which objects of a kind an index holds.
@@ -42,6 +44,9 @@ pub enum Unknown {
     /// Usual at every start, and not worth a word in any status.
     #[error("the first list has not arrived yet")]
     NotYet,
+    /// The cluster does not serve the kind, whose plural this is.
+    #[error("cannot watch {0}: its CRD is not installed")]
+    Absent(String),
     #[error("{0}")]
     Failed(String),
 }
@@ -74,7 +79,7 @@ pub struct Index<T>(Arc<Shared<T>>);
 
 struct Shared<T> {
     client: Client,
-    resource: ApiResource,
+    versions: Versions,
     scope: Scope,
     state: watch::Sender<State<T>>,
     listeners: RwLock<Vec<Listener<T>>>,
@@ -93,10 +98,26 @@ impl<T: View> Index<T> {
     }
 
     pub fn new(client: &Client, resource: ApiResource, scope: Scope) -> Self {
+        Self::with_versions(client, Versions::fixed(resource), scope)
+    }
+
+    /// Reads and writes the first of `versions` that the cluster serves, found anew with each list.
+    pub fn discovering(
+        client: &Client,
+        group: &str,
+        kind: &str,
+        plural: &str,
+        versions: &[&str],
+        scope: Scope,
+    ) -> Self {
+        Self::with_versions(client, Versions::any_of(group, kind, plural, versions), scope)
+    }
+
+    fn with_versions(client: &Client, versions: Versions, scope: Scope) -> Self {
         let state = watch::Sender::new(State { table: Err(Unknown::NotYet), revision: 0 });
         Self(Arc::new(Shared {
             client: client.clone(),
-            resource,
+            versions,
             scope,
             state,
             listeners: RwLock::default(),
@@ -119,7 +140,7 @@ impl<T: View> Index<T> {
     }
 
     pub fn resource(&self) -> &ApiResource {
-        &self.0.resource
+        self.0.versions.current()
     }
 
     /// What an event about this object refers to.

@@ -357,7 +357,7 @@ impl<'a> Phases<'a> {
         match &self.cluster.workloads {
             Ok(workloads) => Continue(workloads),
             Err(Unknown::NotYet) => wait("reading the cluster's pods"),
-            Err(Unknown::Failed(reason)) => wait(format!("waiting: {reason}")),
+            Err(reason) => wait(format!("waiting: {reason}")),
         }
     }
 }

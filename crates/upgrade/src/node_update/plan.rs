@@ -22,7 +22,7 @@ pub fn plan(snapshot: &Snapshot<'_>, pass: Pass<'_>) -> Plan<Effect> {
     let stored = || update.status.clone().unwrap_or_default();
     let cluster = match snapshot.cluster {
         Ok(cluster) => cluster,
-        Err(Unknown::Failed(reason)) if !update.phase().is_final() => {
+        Err(reason @ Unknown::Failed(_)) if !update.phase().is_final() => {
             return Vec::from_iter(record(update, stored(), &format!("waiting: {reason}"), pass)).into();
         }
         Err(_) => return Plan::default(),

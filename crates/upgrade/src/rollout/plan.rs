@@ -43,7 +43,7 @@ pub fn plan(snapshot: &Snapshot<'_>, pass: Pass<'_>) -> Plan<Effect> {
             }
         }
         Err(Unknown::NotYet) => {}
-        Err(Unknown::Failed(reason)) => {
+        Err(reason) => {
             for upgrade in honoured {
                 let stored = upgrade.status.clone().unwrap_or_default();
                 if matches!(stored.phase, RolloutPhase::Waiting | RolloutPhase::Upgrading) {

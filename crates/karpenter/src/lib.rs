@@ -1,0 +1,1 @@
+//! Karpenter's node classes and claims on Azure.

@@ -1,0 +1,42 @@
+//! Each family's flags, its start, and its part of `refit status`.
+
+pub mod karpenter;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use refit_runtime::Family;
+use serde_json::Value;
+
+use crate::args::{Controllers, Run};
+use crate::connection::Connection;
+
+/// A family and the Lease that it needs. Each has its own, so that processes may divide them up.
+pub struct Member {
+    pub lease: &'static str,
+    pub family: Arc<dyn Family>,
+}
+
+/// What `refit status` says of one family.
+pub struct Section {
+    /// Its key in JSON and YAML.
+    pub key: &'static str,
+    pub data: Value,
+    /// Ready for a terminal.
+    pub text: String,
+}
+
+/// The families beside the upgrade triggers that `--controllers` names.
+pub async fn start(connection: &Connection, args: &Run) -> Result<Vec<Member>> {
+    let mut members = Vec::new();
+    if args.controllers.contains(&Controllers::Karpenter) {
+        let family = karpenter::start(connection, &args.karpenter).await?;
+        members.push(Member { lease: "refit-karpenter", family });
+    }
+    Ok(members)
+}
+
+/// A family whose kinds the cluster lacks has no section.
+pub async fn sections(connection: &Connection) -> Vec<Result<Section>> {
+    [karpenter::status(connection).await].into_iter().filter_map(Result::transpose).collect()
+}

@@ -1,0 +1,97 @@
+//! Other projects' kinds: small stand-ins, or the real definitions when `REFIT_UPSTREAM` names them.
+
+use std::path::PathBuf;
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
+use kube::{Api, Client};
+use serde_json::{Value, json};
+
+use crate::wait_until;
+
+/// The folder of other projects' schemas and recordings, if there is one.
+pub fn upstream() -> Option<PathBuf> {
+    let folder = env::var_os("REFIT_UPSTREAM").filter(|folder| !folder.is_empty())?;
+    // Cargo runs each test in its own crate, but people name the folder from the workspace.
+    Some(PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../..").join(folder))
+}
+
+/// One kind of another project, at the version that its release stores.
+#[derive(Clone, Copy, Debug)]
+pub struct ForeignKind {
+    /// Its folder below `$REFIT_UPSTREAM/crds`, such as `cluster-api-v1.14`.
+    pub release: &'static str,
+    pub group: &'static str,
+    pub version: &'static str,
+    pub kind: &'static str,
+    pub plural: &'static str,
+    pub namespaced: bool,
+}
+
+impl ForeignKind {
+    /// Installs the kinds, and returns once they are served.
+    pub async fn install(client: &Client, kinds: &[Self]) -> Result<()> {
+        let definitions = Api::<CustomResourceDefinition>::all(client.clone());
+        for kind in kinds {
+            let (name, definition) = (kind.name(), Patch::Apply(kind.definition()?));
+            let applied = definitions.patch(&name, &PatchParams::apply("sandbox"), &definition).await;
+            applied.with_context(|| format!("cannot install {name}"))?;
+        }
+        for kind in kinds {
+            let api = kind.api(client, "");
+            let lists = async || api.list_metadata(&ListParams::default()).await;
+            wait_until(&format!("{} are served", kind.plural), lists).await?;
+        }
+        Ok(())
+    }
+
+    /// An empty namespace means all, or none.
+    pub fn api(&self, client: &Client, namespace: &str) -> Api<DynamicObject> {
+        let kind = GroupVersionKind::gvk(self.group, self.version, self.kind);
+        let resource = ApiResource::from_gvk_with_plural(&kind, self.plural);
+        match namespace {
+            "" => Api::all_with(client.clone(), &resource),
+            _ => Api::namespaced_with(client.clone(), namespace, &resource),
+        }
+    }
+
+    pub fn api_version(&self) -> String {
+        format!("{}/{}", self.group, self.version)
+    }
+
+    fn name(&self) -> String {
+        format!("{}.{}", self.plural, self.group)
+    }
+
+    fn definition(&self) -> Result<Value> {
+        let Some(upstream) = upstream() else { return Ok(self.stand_in()) };
+        let folder = upstream.join("crds").join(self.release);
+        let names = [format!("{}_{}.yaml", self.group, self.plural), format!("{}.yaml", self.name())];
+        let text = names.iter().find_map(|name| fs::read_to_string(folder.join(name)).ok());
+        let text = text.with_context(|| format!("{} has no {}", folder.display(), names[0]))?;
+        serde_saphyr::from_str(&text).with_context(|| format!("cannot read the CRD {}", self.name()))
+    }
+
+    /// Keeps every field.
+    fn stand_in(&self) -> Value {
+        json!({
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {"name": self.name()},
+            "spec": {
+                "group": self.group,
+                "scope": if self.namespaced { "Namespaced" } else { "Cluster" },
+                "names": {"kind": self.kind, "plural": self.plural},
+                "versions": [{
+                    "name": self.version,
+                    "served": true,
+                    "storage": true,
+                    "subresources": {"status": {}},
+                    "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}},
+                }],
+            },
+        })
+    }
+}
