@@ -37,6 +37,13 @@ impl Executor {
         &self.leadership
     }
 
+    /// Queues an event that marks no effect.
+    pub fn publish(&self, notice: Notice) {
+        if !self.dry_run {
+            self.events.publish(notice);
+        }
+    }
+
     /// Waits a moment for events that are still queued.
     pub async fn flush_events(&self) {
         self.events.flush().await;

@@ -18,6 +18,7 @@
 pub mod azure;
 
 mod assets;
+mod cluster_api;
 mod control_plane;
 mod fixtures;
 mod foreign;
@@ -28,6 +29,7 @@ mod wait;
 mod watch;
 
 pub use assets::{Assets, DEFAULT_VERSION};
+pub use cluster_api::{ClusterApi, owned_by, store_kubeconfig};
 pub use control_plane::{ApiRequest, ControlPlane, Controllers, Proxy, RequestLog, User, connect};
 pub use fixtures::{BarePod, SimulatedNode, Workload, create_namespace};
 pub use foreign::{ForeignKind, upstream};

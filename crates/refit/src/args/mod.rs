@@ -112,6 +112,9 @@ pub struct Run {
     /// The image that holds refit-agent; needed to upgrade nodes
     #[arg(long, env = "REFIT_AGENT_IMAGE", value_name = "IMAGE", value_parser = image)]
     pub agent_image: Option<String>,
+    /// Run only the pools whose label cluster.x-k8s.io/watch-filter has this value
+    #[arg(long, value_name = "VALUE", value_parser = label_value)]
+    pub watch_filter: Option<String>,
     /// Log each write instead of making it, and take no Lease
     #[arg(long)]
     pub dry_run: bool,
@@ -135,6 +138,8 @@ pub struct Run {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Controllers {
     Upgrade,
+    AsoPools,
+    ScaleSetPools,
     Karpenter,
 }
 
@@ -160,6 +165,14 @@ fn namespace(text: &str) -> Result<String, &'static str> {
     let allowed = |b: u8| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-';
     let valid = (1..=63).contains(&text.len()) && text.bytes().all(allowed);
     valid.then(|| text.to_owned()).ok_or("a namespace has up to 63 lower-case letters, digits and dashes")
+}
+
+fn label_value(text: &str) -> Result<String, &'static str> {
+    let valid = (1..=63).contains(&text.len())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+    valid
+        .then(|| text.to_owned())
+        .ok_or("a label's value has up to 63 letters, digits, dots, dashes and underscores")
 }
 
 fn image(text: &str) -> Result<String, &'static str> {

@@ -2,6 +2,9 @@
 
 pub mod karpenter;
 
+mod aso_pools;
+mod scale_set_pools;
+
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -33,10 +36,22 @@ pub async fn start(connection: &Connection, args: &Run) -> Result<Vec<Member>> {
         let family = karpenter::start(connection, &args.karpenter).await?;
         members.push(Member { lease: "refit-karpenter", family });
     }
+    if args.controllers.contains(&Controllers::AsoPools) {
+        members.push(Member { lease: "refit-aso-pools", family: aso_pools::start(connection, args).await? });
+    }
+    if args.controllers.contains(&Controllers::ScaleSetPools) {
+        let family = scale_set_pools::start(connection, args).await?;
+        members.push(Member { lease: "refit-scale-set-pools", family });
+    }
     Ok(members)
 }
 
 /// A family whose kinds the cluster lacks has no section.
 pub async fn sections(connection: &Connection) -> Vec<Result<Section>> {
-    [karpenter::status(connection).await].into_iter().filter_map(Result::transpose).collect()
+    let all = tokio::join!(
+        aso_pools::status(connection),
+        scale_set_pools::status(connection),
+        karpenter::status(connection)
+    );
+    <[_; 3]>::from(all).into_iter().filter_map(Result::transpose).collect()
 }

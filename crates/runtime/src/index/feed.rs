@@ -25,6 +25,9 @@ const PAGE_SIZE: u32 = 200;
 const OUTAGE_RETRY: Duration = Duration::from_secs(3);
 const REFUSAL_RETRY: Duration = Duration::from_secs(30);
 
+/// Longer than any restart of an API server. From then on an outage is treated like a refusal.
+const LONG_OUTAGE: Duration = Duration::from_mins(3);
+
 /// A watch that lasted this long was healthy, and the backoff starts over.
 const HEALTHY_AFTER: Duration = Duration::from_secs(10);
 
@@ -57,6 +60,7 @@ impl<T: View> Index<T> {
             self.0.versions.discover(self.client()).await.map_err(watcher::Error::InitialListFailed)?;
             Ok::<_, watcher::Error>(watcher::watcher(self.api(), config.clone()))
         };
+        let _unwatched = Unwatched(&self);
         self.follow(|| open().try_flatten_stream().boxed(), &metrics).await
     }
 
@@ -67,7 +71,6 @@ impl<T: View> Index<T> {
                 never = self.clone().watch(metrics.clone()) => match never {},
                 _ = wanted.wait_for(|wanted| !*wanted) => {}
             }
-            self.go_stale(Unknown::NotYet);
         }
         std::future::pending().await
     }
@@ -89,12 +92,12 @@ impl<T: View> Index<T> {
             .with_min_delay(Duration::from_millis(100))
             .with_max_delay(REFUSAL_RETRY)
             .without_max_times();
-        let mut delays = backoff.build();
+        let (mut delays, mut failing_since) = (backoff.build(), Instant::now());
         loop {
             let opened = Instant::now();
             let error = self.consume(open()).await;
             if self.snapshot().is_ok() && opened.elapsed() >= HEALTHY_AFTER {
-                delays = backoff.build();
+                (delays, failing_since) = (backoff.build(), Instant::now());
             }
             let (reason, longest) = explain(&error, &self.resource().plural);
             let absent = matches!(reason, Unknown::Absent(_));
@@ -106,6 +109,7 @@ impl<T: View> Index<T> {
                 true => tracing::warn!("{reason}"),
                 false => {}
             }
+            let longest = if failing_since.elapsed() < LONG_OUTAGE { longest } else { REFUSAL_RETRY };
             tokio::time::sleep(delays.next().unwrap_or(longest).min(longest)).await;
         }
     }
@@ -164,6 +168,15 @@ impl<T: View> Index<T> {
             self.tell(&Change::Everything);
         }
         news
+    }
+}
+
+/// A table that no watch keeps current must not be read, nor waited for.
+struct Unwatched<'a, T: View>(&'a Index<T>);
+
+impl<T: View> Drop for Unwatched<'_, T> {
+    fn drop(&mut self) {
+        self.0.go_stale(Unknown::NotYet);
     }
 }
 

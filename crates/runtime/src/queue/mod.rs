@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{Controller, Error, Executor};
 
-const CONCURRENT_PASSES: usize = 16;
+const CONCURRENCY: usize = 16;
 const FIRST_RETRY: Duration = Duration::from_millis(20);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
@@ -52,6 +52,7 @@ impl<K> Waker<K> {
 
 pub struct Queue<K> {
     waker: Waker<K>,
+    concurrency: usize,
     requests: mpsc::UnboundedReceiver<ScheduleRequest<Work<K>>>,
 }
 
@@ -65,11 +66,16 @@ struct Failing {
 impl<K> Default for Queue<K> {
     fn default() -> Self {
         let (sender, requests) = mpsc::unbounded();
-        Self { waker: Waker(sender), requests }
+        Self { waker: Waker(sender), concurrency: CONCURRENCY, requests }
     }
 }
 
 impl<K: Clone + Eq + std::hash::Hash + std::fmt::Display + Send + Sync + Unpin + 'static> Queue<K> {
+    /// How many keys may be in a pass at once.
+    pub fn concurrency(self, concurrency: usize) -> Self {
+        Self { concurrency, ..self }
+    }
+
     pub fn waker(&self) -> Waker<K> {
         self.waker.clone()
     }
@@ -81,7 +87,7 @@ impl<K: Clone + Eq + std::hash::Hash + std::fmt::Display + Send + Sync + Unpin +
         executor: Executor,
         shutdown: CancellationToken,
     ) {
-        let Self { waker, requests } = self;
+        let Self { waker, concurrency, requests } = self;
         let controller = Arc::new(controller);
         let mut leadership = executor.leadership().clone();
         let mut due = pin!(scheduler(requests));
@@ -94,7 +100,7 @@ impl<K: Clone + Eq + std::hash::Hash + std::fmt::Display + Send + Sync + Unpin +
                 Work::All => true,
                 Work::One(key) => {
                     executor.leadership().is_held()
-                        && running.len() < CONCURRENT_PASSES
+                        && running.len() < concurrency
                         && !running.values().any(|busy| busy == key)
                 }
             };

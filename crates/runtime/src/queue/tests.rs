@@ -116,7 +116,7 @@ async fn concurrency_is_bounded() {
     let (controller, waker) = Scripted::start(Leadership::unopposed(), false);
     (0..40).for_each(|i| waker.wake(format!("slow{i}")));
     pass_time(500).await;
-    assert_eq!(controller.times("slow").len(), CONCURRENT_PASSES);
+    assert_eq!(controller.times("slow").len(), CONCURRENCY);
     pass_time(5000).await;
     assert_eq!(controller.times("slow").len(), 40);
 }

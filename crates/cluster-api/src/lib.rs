@@ -1,0 +1,14 @@
+//! Cluster API as Refit sees it: one view of each kind for v1beta1 and v1beta2 alike, and a
+//! connection to each workload cluster.
+
+pub mod kinds;
+pub mod names;
+
+mod connections;
+mod kubeconfig;
+mod machines;
+mod meta;
+
+pub use connections::{Connections, Observer, connect_once};
+pub use machines::{Cluster, Machine, MachineDeployment, MachineHealthCheck, MachineSet, Reference};
+pub use meta::{Meta, Owner};

@@ -1,0 +1,1 @@
+//! Pools that Azure Service Operator manages.

@@ -1,0 +1,4 @@
+//! CAPZ's machine pools, on the objects that users already have.
+
+pub mod aso;
+pub mod scale_sets;
