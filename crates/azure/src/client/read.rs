@@ -1,0 +1,110 @@
+//! Reads. Only Azure's own word makes a resource absent, and a listing is whole or an error.
+
+use std::collections::HashSet;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use url::Url;
+
+use super::{Call, Client, Reply};
+use crate::model::{CommunityImageVersion, NodeImageVersion, Resource, decode, malformed};
+use crate::pacing::Target;
+use crate::{Error, Reason, ResourceId};
+
+/// A throttled page is asked for again, so that a busy subscription does not cost the pages before it.
+const PAGE_ATTEMPTS: usize = 3;
+/// Far more than a subscription can hold, so only links that never end reach it.
+const MOST_PAGES: usize = 10_000;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Page<'a> {
+    #[serde(borrow)]
+    value: Vec<&'a RawValue>,
+    next_link: Option<String>,
+}
+
+impl Client {
+    /// `None` only if Azure says that it does not exist.
+    pub async fn get<R: Resource>(&self, id: &ResourceId) -> Result<Option<R>, Error> {
+        if id.kind() != Some(R::KIND) {
+            return Err(Error::Invalid(format!("{id} is not a {}", R::KIND.type_name())));
+        }
+        let url = self.cloud().url(id.as_str(), R::KIND.api_version());
+        match self.send(&Call { url, target: Target::One(R::KIND), about: id, write: None }).await {
+            Ok(reply) => decode(&reply.body).map(Some),
+            Err(error) if error.reason() == Reason::NotFound => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Everything of one kind under `parent`: a group's VMs, a VM's extensions, a pool's machines.
+    /// A missing parent is an error whose reason is [`Reason::NotFound`].
+    pub async fn list<R: Resource>(&self, parent: &ResourceId) -> Result<Vec<R>, Error> {
+        self.pages(parent, self.listing::<R>(parent)?).await
+    }
+
+    pub async fn community_image_versions(
+        &self,
+        subscription: &str,
+        location: &str,
+        gallery: &str,
+        image: &str,
+    ) -> Result<Vec<CommunityImageVersion>, Error> {
+        let region = region(subscription, "Microsoft.Compute", location)?;
+        let gallery = ResourceId::joined(&format!("{region}/communityGalleries"), gallery)?;
+        self.list(&ResourceId::joined(&format!("{gallery}/images"), image)?).await
+    }
+
+    /// The images in AKS's shared galleries.
+    pub async fn node_image_versions(
+        &self,
+        subscription: &str,
+        location: &str,
+    ) -> Result<Vec<NodeImageVersion>, Error> {
+        self.list(&region(subscription, "Microsoft.ContainerService", location)?).await
+    }
+
+    fn listing<R: Resource>(&self, parent: &ResourceId) -> Result<Url, Error> {
+        Ok(self.cloud().url(&parent.collection(R::KIND)?, R::KIND.api_version()))
+    }
+
+    async fn pages<R: Resource>(&self, parent: &ResourceId, url: Url) -> Result<Vec<R>, Error> {
+        let mut call = Call { url, target: Target::List(R::KIND), about: parent, write: None };
+        let (mut items, mut followed) = (Vec::new(), HashSet::new());
+        loop {
+            let reply = self.page(&call).await.map_err(|error| match error.reason() {
+                // It must not pass for a missing parent.
+                Reason::NotFound if !followed.is_empty() => {
+                    Error::Malformed(format!("a page is missing: {error}"))
+                }
+                _ => error,
+            })?;
+            let page: Page = serde_json::from_slice(&reply.body).map_err(|cause| malformed(&cause))?;
+            for item in page.value {
+                items.push(decode(item.get().as_bytes())?);
+            }
+            let Some(link) = page.next_link.filter(|link| !link.is_empty()) else { return Ok(items) };
+            call.url = self.cloud().link(&link)?;
+            if !followed.insert(link) || followed.len() > MOST_PAGES {
+                return Err(Error::Malformed("the pages of a listing never end".to_owned()));
+            }
+        }
+    }
+
+    async fn page(&self, call: &Call<'_>) -> Result<Reply, Error> {
+        for _ in 1..PAGE_ATTEMPTS {
+            match self.send(call).await {
+                // The pacer sits out a short pause, and fails at once in a long one.
+                Err(Error::Throttled { .. }) => {}
+                outcome => return outcome,
+            }
+        }
+        self.send(call).await
+    }
+}
+
+fn region(subscription: &str, provider: &str, location: &str) -> Result<ResourceId, Error> {
+    let subscription = ResourceId::of_subscription(subscription)?;
+    Ok(ResourceId::joined(&format!("{subscription}/providers/{provider}/locations"), location)?)
+}
