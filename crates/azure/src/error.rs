@@ -134,10 +134,12 @@ impl ApiError {
                 | "OverconstrainedAllocationRequest"
                 | "OverconstrainedZonalAllocationRequest",
             ) => Reason::Capacity,
-            (Some(409), _)
-            | (
+            (Some(409), _) if says(&["marked for deletion", "in progress", "concurrent"]) => Reason::Busy,
+            (
                 _,
-                "OperationPreempted"
+                "Conflict"
+                | "AnotherOperationInProgress"
+                | "OperationPreempted"
                 | "CanceledAndSupersededDueToAnotherOperation"
                 | "RetryableErrorDueToAnotherOperation"
                 | "NicReservedForAnotherVm",
@@ -183,6 +185,7 @@ mod tests {
             (Some(412), "PreconditionFailed", "", Reason::Outdated),
             (Some(409), "OperationNotAllowed", "exceeds Total Regional Cores quota", Reason::Quota),
             (Some(409), "OperationNotAllowed", "marked for deletion", Reason::Busy),
+            (Some(409), "PropertyChangeNotAllowed", "", Reason::Other),
             (Some(409), "SkuNotAvailable", "", Reason::Capacity),
             (None, "ZonalAllocationFailed", "", Reason::Capacity),
             (None, "OperationPreempted", "", Reason::Busy),

@@ -8,7 +8,6 @@ pub enum Kind {
     VirtualMachine,
     VmExtension,
     ScaleSet,
-    ScaleSetExtension,
     ScaleSetInstance,
     Disk,
     DiskEncryptionSet,
@@ -33,11 +32,10 @@ const NETWORK: &str = "2025-05-01";
 const AKS: &str = "2025-10-02-preview";
 
 /// Each kind's type and API version, in the order of [`Kind`].
-const KINDS: [(Kind, &str, &str); 18] = [
+const KINDS: [(Kind, &str, &str); 17] = [
     (Kind::VirtualMachine, "Microsoft.Compute/virtualMachines", COMPUTE),
     (Kind::VmExtension, "Microsoft.Compute/virtualMachines/extensions", COMPUTE),
     (Kind::ScaleSet, "Microsoft.Compute/virtualMachineScaleSets", COMPUTE),
-    (Kind::ScaleSetExtension, "Microsoft.Compute/virtualMachineScaleSets/extensions", COMPUTE),
     (Kind::ScaleSetInstance, "Microsoft.Compute/virtualMachineScaleSets/virtualMachines", COMPUTE),
     (Kind::Disk, "Microsoft.Compute/disks", DISKS),
     (Kind::DiskEncryptionSet, "Microsoft.Compute/diskEncryptionSets", DISKS),

@@ -3,7 +3,7 @@ use std::fmt;
 use refit_protocol::printable;
 use serde_json::{Value, json};
 
-use crate::model::{IdentityChange, Machine};
+use crate::model::{Identity, IdentityChange, Machine, RoleGrant, ScaleSetSpec, drop_nulls};
 use crate::secret::HIDDEN;
 use crate::{Error, Kind, Method, ResourceId, Secret, Tags};
 
@@ -27,6 +27,7 @@ pub struct Write {
 enum Route {
     Resource,
     Tags,
+    Action(&'static str),
 }
 
 impl Write {
@@ -53,13 +54,13 @@ impl Write {
         Self::new(Method::Patch, resource, Some(body))
     }
 
-    /// Sets some tags and leaves the rest, in one step inside Azure. This is the safe way for NICs and
-    /// disks, whose PATCH takes no `If-Match`.
+    /// Has Azure set some tags and leave the rest, which suits NICs and disks: their PATCH takes no
+    /// `If-Match`. It needs the permission `Microsoft.Resources/tags/write`.
     pub fn merge_tags(resource: &ResourceId, tags: &Tags) -> Self {
         Self::edit_tags(resource, "Merge", tags)
     }
 
-    /// Removes some tags and leaves the rest.
+    /// Has Azure remove the tags that have these names and values, and leave the rest.
     pub fn delete_tags(resource: &ResourceId, tags: &Tags) -> Self {
         Self::edit_tags(resource, "Delete", tags)
     }
@@ -76,6 +77,49 @@ impl Write {
         Self::new(Method::Put, &machine.id, Some(body)).if_match(machine.properties.etag.as_deref())
     }
 
+    /// Creates a scale set, or restates one. Members that exist keep the model that they were made from.
+    pub fn put_scale_set(scale_set: &ResourceId, spec: &ScaleSetSpec, identity: &Identity) -> Self {
+        let whole = Identity::default().change_to(identity);
+        Self { method: Method::Put, ..Self::update_scale_set(scale_set, spec, whole.as_ref()) }
+    }
+
+    /// Changes only what `change` sets, so a model can be changed without naming a capacity.
+    pub fn update_scale_set(
+        scale_set: &ResourceId,
+        change: &ScaleSetSpec,
+        identity: Option<&IdentityChange>,
+    ) -> Self {
+        let mut body = json!(change);
+        drop_nulls(&mut body);
+        if let Some(identity) = identity {
+            body["identity"] = json!(identity);
+        }
+        Self::new(Method::Patch, scale_set, Some(body))
+    }
+
+    /// Deletes members in one operation, and lowers the capacity to match. Each is given by its ID's name.
+    pub fn delete_members(scale_set: &ResourceId, names: &[&str]) -> Self {
+        Self::act_on_members(scale_set, "delete", names)
+    }
+
+    /// Brings members to the scale set's model, which can restart them.
+    pub fn upgrade_members(scale_set: &ResourceId, names: &[&str]) -> Self {
+        Self::act_on_members(scale_set, "manualupgrade", names)
+    }
+
+    fn act_on_members(scale_set: &ResourceId, action: &'static str, names: &[&str]) -> Self {
+        let body = json!({"instanceIds": names});
+        Self { route: Route::Action(action), ..Self::new(Method::Post, scale_set, Some(body)) }
+    }
+
+    /// Gives a role to a managed identity. `assignment` is a child of the scope, named by a GUID.
+    pub fn assign_role(assignment: &ResourceId, grant: &RoleGrant) -> Self {
+        let mut properties = json!(grant);
+        // Without the type, Azure looks the principal up, and a new one may not have reached it yet.
+        properties["principalType"] = "ServicePrincipal".into();
+        Self::new(Method::Put, assignment, Some(json!({"properties": properties})))
+    }
+
     /// Deleting what is already gone succeeds.
     pub fn delete(resource: &ResourceId) -> Self {
         Self::new(Method::Delete, resource, None)
@@ -90,6 +134,11 @@ impl Write {
     /// Only the PUT and PATCH of VMs, scale sets, instances and machines promise to check it.
     pub fn if_match(self, etag: Option<&str>) -> Self {
         Self { precondition: etag.map(|etag| ("If-Match", etag.to_owned())), ..self }
+    }
+
+    /// Fails as [`Outdated`](crate::Reason::Outdated) if the resource exists.
+    pub fn if_absent(self) -> Self {
+        Self { precondition: Some(("If-None-Match", "*".to_owned())), ..self }
     }
 
     pub fn method(&self) -> Method {
@@ -109,6 +158,7 @@ impl Write {
     pub(crate) fn path(&self) -> String {
         match self.route {
             Route::Resource => self.resource.to_string(),
+            Route::Action(action) => format!("{}/{action}", self.resource),
             Route::Tags => format!("{}/providers/Microsoft.Resources/tags/default", self.resource),
         }
     }

@@ -7,7 +7,10 @@ use serde_json::value::RawValue;
 use url::Url;
 
 use super::{Call, Client, Reply};
-use crate::model::{CommunityImageVersion, NodeImageVersion, Resource, decode, malformed};
+use crate::model::{
+    CommunityImageVersion, NodeImageVersion, Resource, ScaleSet, ScaleSetInstance, Sku, VirtualMachine,
+    decode, malformed,
+};
 use crate::pacing::Target;
 use crate::{Error, Reason, ResourceId};
 
@@ -44,6 +47,29 @@ impl Client {
         self.pages(parent, self.listing::<R>(parent)?).await
     }
 
+    /// The instances of a Uniform set or the VMs of a Flexible one, under IDs that can be read and deleted.
+    pub async fn members(&self, scale_set: &ScaleSet) -> Result<Vec<VirtualMachine>, Error> {
+        let id = &scale_set.id;
+        if !scale_set.is_flexible() {
+            let instances: Vec<ScaleSetInstance> = self.list(id).await?;
+            return Ok(instances.into_iter().map(|instance| instance.0).collect());
+        }
+        let group = ResourceId::of_group(id.subscription(), id.resource_group().unwrap_or_default())?;
+        let mut vms: Vec<VirtualMachine> =
+            self.list_where(&group, "'virtualMachineScaleSet/id'", id.as_str()).await?;
+        // Members get deleted, so a server that ignored the filter must not make every VM one.
+        vms.retain(|vm| vm.properties.virtual_machine_scale_set.as_ref().is_some_and(|set| set.id == *id));
+        Ok(vms)
+    }
+
+    /// The reply runs to megabytes and seldom changes, so keep it.
+    pub async fn vm_sizes(&self, subscription: &str, location: &str) -> Result<Vec<Sku>, Error> {
+        let subscription = ResourceId::of_subscription(subscription)?;
+        let mut skus: Vec<Sku> = self.list_where(&subscription, "location", location).await?;
+        skus.retain(|sku| sku.resource_type.eq_ignore_ascii_case("virtualMachines"));
+        Ok(skus)
+    }
+
     pub async fn community_image_versions(
         &self,
         subscription: &str,
@@ -63,6 +89,17 @@ impl Client {
         location: &str,
     ) -> Result<Vec<NodeImageVersion>, Error> {
         self.list(&region(subscription, "Microsoft.ContainerService", location)?).await
+    }
+
+    async fn list_where<R: Resource>(
+        &self,
+        parent: &ResourceId,
+        field: &str,
+        value: &str,
+    ) -> Result<Vec<R>, Error> {
+        let mut url = self.listing::<R>(parent)?;
+        url.query_pairs_mut().append_pair("$filter", &format!("{field} eq '{}'", value.replace('\'', "''")));
+        self.pages(parent, url).await
     }
 
     fn listing<R: Resource>(&self, parent: &ResourceId) -> Result<Url, Error> {

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::{Call, Client, Reply};
 use crate::model::{ProvisioningState, decode};
 use crate::pacing::Target;
+use crate::secret::quotable;
 use crate::{ApiError, Error, Method, Operation, Polling, Progress, Reason, Write};
 
 /// Without a `Retry-After`: the pace that Compute sustains for reads of one resource.
@@ -20,7 +21,12 @@ impl Client {
     /// Sends `write` and waits for its end. Calls for one resource take turns.
     pub async fn apply(&self, write: &Write) -> Result<(), Error> {
         let _turn = self.inner.connector.pacer.turn_to_write(write.resource()).await;
-        self.wait(self.begin(write).await?).await
+        self.wait(self.begin(write).await?).await.map_err(|mut error| {
+            if let Error::Api(error) = &mut error {
+                error.message = quotable(&error.message, &write.redacted().1);
+            }
+            error
+        })
     }
 
     /// Sends `write` and returns as soon as Azure has accepted it.
@@ -30,7 +36,9 @@ impl Client {
         if write.forced {
             url.query_pairs_mut().append_pair("forceDeletion", "true");
         }
-        let call = Call { url, target: Target::One(kind), about: write.resource(), write: Some(write) };
+        // ARM passes a change of tags on to the resource's provider, so its limits apply too.
+        let target = Target::One(write.resource().kind().unwrap_or(kind));
+        let call = Call { url, target, about: write.resource(), write: Some(write) };
         let reply = match self.send(&call).await {
             Err(error) if method == Method::Delete && error.reason() == Reason::NotFound => {
                 return Ok(Progress::Succeeded);
@@ -130,11 +138,15 @@ impl Client {
         };
         let mut refused = self.inner.refused_polls.lock().unwrap_or_else(PoisonError::into_inner);
         let count = refused.remove(&operation.resource).unwrap_or_default() + 1;
-        if outcome.is_none() && count < POLL_ATTEMPTS {
+        if let Some(outcome) = outcome {
+            Ok(outcome)
+        } else if count < POLL_ATTEMPTS {
             refused.insert(operation.resource.clone(), count);
-            return Err(error);
+            // A 404 here must not pass for a missing resource.
+            Err(Error::Malformed(format!("the operation cannot be read: {error}")))
+        } else {
+            Ok(Progress::Failed(Error::OperationLost(error.to_string())))
         }
-        Ok(outcome.unwrap_or_else(|| Progress::Failed(Error::OperationLost(error.to_string()))))
     }
 }
 

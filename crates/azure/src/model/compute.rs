@@ -1,6 +1,8 @@
 use serde::{Deserialize, Serialize};
 
-use super::{Identity, ImageReference, Plan, Provisioning, ProvisioningState, Reference, or_none};
+use super::{
+    Identity, ImageReference, Plan, Provisioning, ProvisioningState, Reference, ScaleSetSku, or_none,
+};
 use crate::{ResourceId, Tags};
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -14,11 +16,20 @@ pub struct VirtualMachine {
     #[serde(default)]
     pub zones: Vec<String>,
     pub plan: Option<Plan>,
+    /// Set on the instances of a Uniform scale set.
+    pub sku: Option<ScaleSetSku>,
     #[serde(default)]
     pub properties: VmProperties,
     /// A listing may give only their IDs.
     #[serde(default, rename = "resources")]
     pub extensions: Vec<VmExtension>,
+}
+
+impl VirtualMachine {
+    pub fn size(&self) -> Option<&str> {
+        let sku = || self.sku.as_ref()?.name.as_deref();
+        self.properties.hardware_profile.vm_size.as_deref().or_else(sku)
+    }
 }
 
 /// Of a VM, or of an instance of a Uniform scale set.

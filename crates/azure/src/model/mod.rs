@@ -7,6 +7,9 @@ mod compute;
 mod identity;
 mod images;
 mod network;
+mod roles;
+mod scale_set;
+mod sku;
 mod state;
 
 use serde::de::DeserializeOwned;
@@ -18,6 +21,9 @@ pub use self::compute::*;
 pub use self::identity::*;
 pub use self::images::*;
 pub use self::network::*;
+pub use self::roles::*;
+pub use self::scale_set::*;
+pub use self::sku::*;
 pub use self::state::*;
 use crate::secret::quotable;
 use crate::{Error, Kind, ResourceId};
@@ -37,6 +43,7 @@ macro_rules! resources {
 
 resources!(VirtualMachine, VmExtension, Disk, DiskEncryptionSet, CommunityImageVersion);
 resources!(NetworkInterface, Subnet, Machine, NodeImageVersion);
+resources!(ScaleSet, ScaleSetInstance, Sku, RoleAssignment);
 
 /// A link to another resource.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,7 +65,7 @@ pub(crate) fn malformed(cause: &serde_json::Error) -> Error {
     Error::Malformed(quotable(&cause.to_string(), &[]))
 }
 
-fn drop_nulls(value: &mut Value) {
+pub(crate) fn drop_nulls(value: &mut Value) {
     match value {
         Value::Object(fields) => fields.retain(|_, field| {
             drop_nulls(field);

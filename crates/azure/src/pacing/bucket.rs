@@ -9,16 +9,17 @@ use super::limits::Limit;
 pub(super) struct Level {
     limit: Limit,
     tokens: f64,
+    unanswered: u32,
     counted_at: Instant,
     paused_until: Instant,
 }
 
 impl Level {
     pub fn full(limit: Limit, now: Instant) -> Self {
-        Self { limit, tokens: limit.capacity.into(), counted_at: now, paused_until: now }
+        Self { limit, tokens: limit.capacity.into(), unanswered: 0, counted_at: now, paused_until: now }
     }
 
-    /// Tokens left unspent, because requests arrive in bunches and Azure may refill in steps.
+    /// Tokens left unspent, because Azure may refill in steps and others may spend too.
     fn reserve(&self) -> f64 {
         (f64::from(self.limit.capacity) / 20.0).max(self.per_second())
     }
@@ -29,7 +30,8 @@ impl Level {
 
     fn refill(&mut self, now: Instant) {
         let gained = now.duration_since(self.counted_at).as_secs_f64() * self.per_second();
-        self.tokens = (self.tokens + gained).min(self.limit.capacity.into());
+        // Azure may not have seen the unanswered requests yet, and a bucket that is still full gains nothing.
+        self.tokens = (self.tokens + gained).min(self.limit.capacity.saturating_sub(self.unanswered).into());
         self.counted_at = now;
     }
 
@@ -44,7 +46,14 @@ impl Level {
 
     pub fn take(&mut self, now: Instant) {
         self.refill(now);
-        self.tokens -= 1.0;
+        self.tokens = (self.tokens - 1.0).max(0.0);
+        self.unanswered += 1;
+    }
+
+    /// A request that took a token was answered, or given up.
+    pub fn settle(&mut self, now: Instant) {
+        self.refill(now);
+        self.unanswered -= 1;
     }
 
     /// Others spend from the same bucket, so Azure's count wins when it is lower.

@@ -44,9 +44,7 @@ pub(crate) enum Target {
 
 /// The limits of the provider behind ARM, where it publishes any.
 pub(super) fn provider(method: Method, target: Target) -> Option<Policy> {
-    use Kind::{
-        NetworkInterface, ScaleSet, ScaleSetExtension, ScaleSetInstance, Subnet, VirtualMachine, VmExtension,
-    };
+    use Kind::{NetworkInterface, ScaleSet, ScaleSetInstance, Subnet, VirtualMachine, VmExtension};
     use Method::{Delete, Get, Put};
     use Target::{List, One, Operation};
 
@@ -65,22 +63,19 @@ pub(super) fn provider(method: Method, target: Target) -> Option<Policy> {
         (Delete, One(VirtualMachine)) => compute("DeleteVM", Some(4), 500),
         (_, One(VirtualMachine | VmExtension)) => compute("UpdateVM", Some(4), 500),
 
-        (Get, One(ScaleSet | ScaleSetExtension) | List(ScaleSetExtension)) => {
-            compute("GetVMScaleSet", Some(12), 800)
-        }
+        (Get, One(ScaleSet)) => compute("GetVMScaleSet", Some(12), 800),
         (Get, List(ScaleSet | ScaleSetInstance)) => compute("HighCostGetVMScaleSet", None, 360),
         (Put, One(ScaleSet)) => compute("CreateVMScaleSet", Some(4), 125),
         (Delete, One(ScaleSet)) => compute("DeleteVMScaleSet", Some(4), 175),
-        (_, One(ScaleSet | ScaleSetExtension)) => compute("VMScaleSetActions", Some(4), 500),
+        (_, One(ScaleSet)) => compute("VMScaleSetActions", Some(4), 500),
 
         (Get, One(ScaleSetInstance)) => compute("GetVMScaleSetVM", Some(12), 2000),
         (Delete, One(ScaleSetInstance)) => compute("DeleteVMScaleSetVM", Some(4), 500),
         (_, One(ScaleSetInstance)) => compute("UpdateVMScaleSetVM", Some(4), 500),
 
-        (
-            _,
-            Operation(Some(VirtualMachine | VmExtension | ScaleSet | ScaleSetExtension | ScaleSetInstance)),
-        ) => compute("GetOperation", Some(15), 5000),
+        (_, Operation(Some(VirtualMachine | VmExtension | ScaleSet | ScaleSetInstance))) => {
+            compute("GetOperation", Some(15), 5000)
+        }
 
         (Get, One(NetworkInterface | Subnet) | List(NetworkInterface | Subnet)) => {
             network("NetworkReads", 10_000)

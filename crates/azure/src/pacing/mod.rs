@@ -91,7 +91,7 @@ struct State {
     swept_at: Instant,
 }
 
-/// Leave to send one request.
+/// Leave to send one request. Keep it until the reply.
 #[derive(Debug)]
 pub(crate) struct Ticket(Vec<Arc<Bucket>>);
 
@@ -112,10 +112,8 @@ impl Pacer {
                 tokio::time::sleep(wait).await;
             }
         }
-        if self.paced {
-            for bucket in &buckets {
-                bucket.level().take(Instant::now());
-            }
+        for bucket in &buckets {
+            bucket.level().take(Instant::now());
         }
         drop(places);
         Ok(Ticket(buckets))
@@ -181,10 +179,9 @@ impl Pacer {
     }
 }
 
-/// Compute counts and orders the requests for an extension as those of what it extends.
+/// Compute counts and orders the requests for an extension as those of its VM.
 fn owner(id: &ResourceId) -> ResourceId {
-    let extends = matches!(id.kind(), Some(Kind::VmExtension | Kind::ScaleSetExtension));
-    id.parent().filter(|_| extends).unwrap_or_else(|| id.clone())
+    id.parent().filter(|_| id.kind() == Some(Kind::VmExtension)).unwrap_or_else(|| id.clone())
 }
 
 impl Ticket {
@@ -212,3 +209,14 @@ impl Ticket {
         }
     }
 }
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        for bucket in &self.0 {
+            bucket.level().settle(Instant::now());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

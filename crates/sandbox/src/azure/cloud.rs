@@ -1,5 +1,7 @@
 //! The simulator's state, and the checks that every request to ARM passes.
 
+use std::time::Instant;
+
 use super::Options;
 use super::faults::{Effect, Faults, Hit};
 use super::message::{Outcome, Reply, Request};
@@ -41,7 +43,7 @@ impl Cloud {
         authorization: Option<&str>,
     ) -> Outcome<Vec<(String, String)>> {
         request.principal = Some(self.sign_in.principal(authorization)?);
-        if self.options.throttling { self.throttle.charge(request) } else { Ok(Vec::new()) }
+        if self.options.throttling { self.throttle.charge(request, Instant::now()) } else { Ok(Vec::new()) }
     }
 
     fn route(&mut self, request: &Request, fault: Option<&Hit>) -> Outcome {

@@ -171,14 +171,24 @@ impl Cloud {
                 (Some(_), None) => Reply::empty(200),
             });
         }
-        let mut body = json!({"name": name, "startTime": operation.started, "status": "InProgress"});
-        let Some((status, at)) = operation.end else {
-            if operation.kind == Type::Machine {
-                body["status"] = "UpdatingMachine: 0/1 nodes completed".into();
-            }
+        // AKS's statuses are free text.
+        let running = if operation.kind == Type::Machine {
+            "UpdatingMachine: 0/1 nodes completed"
+        } else {
+            "InProgress"
+        };
+        let mut body = json!({"status": operation.end.map_or(running, |(status, _)| status)});
+        // Network gives no name and no times.
+        let is_terse = operation.kind.provider() == "Microsoft.Network";
+        if !is_terse {
+            (body["name"], body["startTime"]) = (name.into(), json!(operation.started));
+        }
+        let Some((_, ended)) = operation.end else {
             return Ok(Reply::json(200, &body).header("retry-after", retry_after));
         };
-        (body["status"], body["endTime"]) = (status.into(), json!(at));
+        if !is_terse {
+            body["endTime"] = json!(ended);
+        }
         if let Some(error) = &operation.error {
             body["error"] = error.clone();
         }

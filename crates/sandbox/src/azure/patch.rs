@@ -130,3 +130,29 @@ fn merged_identity(store: &mut Store, current: &Value, change: &Value) -> Outcom
 fn key_like(map: &Map<String, Value>, name: &str) -> Option<String> {
     map.keys().find(|key| key.to_lowercase() == name.to_lowercase()).cloned()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_azure_would_refuse_is_refused() {
+        let id =
+            "/subscriptions/s/resourceGroups/g/providers/Microsoft.ManagedIdentity/userAssignedIdentities/a";
+        let identity = |kind, entries| json!({"identity": {"type": kind, "userAssignedIdentities": entries}});
+        let current = identity("UserAssigned", json!({id: {}}));
+        let too_many: Map<_, _> = (0..51).map(|number| (number.to_string(), json!(""))).collect();
+        for (change, code) in [
+            (json!({"tags": too_many}), "InvalidTagCount"),
+            (json!({"tags": {"a/b": ""}}), "InvalidTagNameCharacters"),
+            (json!({"tags": {"a": "x".repeat(257)}}), "InvalidTagValueLength"),
+            (json!({"tags": {"a": "", "A": ""}}), "DuplicateTagKey"),
+            (identity("UserAssigned", json!({id.to_uppercase(): null})), "InvalidParameter"),
+            (identity("None", json!({id: null})), "InvalidParameter"),
+            (identity("UserAssigned", json!({"/id/a": {}})), "LinkedInvalidPropertyId"),
+        ] {
+            let refusal = patched(&mut Store::default(), &current, &change).unwrap_err();
+            assert!(refusal.status == 400 && refusal.body.contains(code), "{change}: {refusal:?}");
+        }
+    }
+}

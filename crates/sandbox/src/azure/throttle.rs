@@ -24,7 +24,7 @@ pub(super) struct Throttle(HashMap<String, Bucket>);
 
 impl Throttle {
     /// Spends a request's tokens, and returns the headers that report what is left.
-    pub fn charge(&mut self, request: &Request) -> Outcome<Vec<(String, String)>> {
+    pub fn charge(&mut self, request: &Request, now: Instant) -> Outcome<Vec<(String, String)>> {
         let subscription = subscription(&request.path);
         let principal = request.principal.as_deref().unwrap_or_default();
         let (class, (capacity, refill)) = match request.method.as_str() {
@@ -33,6 +33,7 @@ impl Throttle {
             _ => ("writes", (200, 10)),
         };
         let (left, wait) = self.spend(
+            now,
             SECOND,
             &[
                 (format!("{class} {subscription} {principal}"), (capacity, refill)),
@@ -47,7 +48,7 @@ impl Throttle {
             Some(wait) => {
                 Some((Reply::error(429, "SubscriptionRequestsThrottled", "Too many requests."), wait))
             }
-            None => self.charge_provider(request, &mut headers).map(|wait| (provider_refusal(), wait)),
+            None => self.charge_provider(request, now, &mut headers).map(|wait| (provider_refusal(), wait)),
         };
         let Some((mut reply, wait)) = refusal else { return Ok(headers) };
         reply.headers.extend(headers);
@@ -57,19 +58,20 @@ impl Throttle {
     fn charge_provider(
         &mut self,
         request: &Request,
+        now: Instant,
         headers: &mut Vec<(String, String)>,
     ) -> Option<Duration> {
         let (path, subscription) = (&request.path, subscription(&request.path));
         if Type::at(path).is_some_and(|kind| kind.provider() == "Microsoft.Network") {
             let (class, allowed) = if request.is_write() { ("writes", 1000) } else { ("reads", 10_000) };
             return self
-                .spend(5 * MINUTE, &[(format!("network {class} {subscription}"), (allowed, allowed))])
+                .spend(now, 5 * MINUTE, &[(format!("network {class} {subscription}"), (allowed, allowed))])
                 .1;
         }
         let (policy, resource, each, all) = compute_policy(request)?;
         let mut buckets = vec![(format!("{policy}SubscriptionMaximum {subscription}"), all)];
         buckets.extend(each.map(|each| (format!("{policy}Resource {resource}"), each)));
-        let (left, wait) = self.spend(MINUTE, &buckets);
+        let (left, wait) = self.spend(now, MINUTE, &buckets);
         let entries = ["SubscriptionMaximum", "Resource"].iter().zip(left);
         let mut entries: Vec<_> =
             entries.map(|(suffix, left)| format!("Microsoft.Compute/{policy}{suffix};{left}")).collect();
@@ -82,8 +84,12 @@ impl Throttle {
     }
 
     /// Takes a token from every bucket, or from none. Returns what each has left, and any wait.
-    fn spend(&mut self, step: Duration, buckets: &[(String, Size)]) -> (Vec<u32>, Option<Duration>) {
-        let now = Instant::now();
+    fn spend(
+        &mut self,
+        now: Instant,
+        step: Duration,
+        buckets: &[(String, Size)],
+    ) -> (Vec<u32>, Option<Duration>) {
         let mut wait = None;
         for (key, (capacity, refill)) in buckets {
             let bucket =
@@ -142,4 +148,50 @@ fn compute_policy(request: &Request) -> Option<(&'static str, &str, Option<Size>
         _ => return None,
     };
     Some((policy, resource, each, all))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How many requests pass at one instant, each to a resource of its own, and the refusal that follows.
+    fn burst(
+        throttle: &mut Throttle,
+        now: Instant,
+        method: &str,
+        kind: Type,
+        principals: usize,
+    ) -> (usize, Reply) {
+        let refusal = |number: usize| {
+            let request = Request {
+                method: method.to_owned(),
+                path: format!("/subscriptions/s/resourceGroups/g/providers/{}/{number}", kind.name()),
+                principal: Some((number % principals).to_string()),
+                ..Request::default()
+            };
+            Some((number, throttle.charge(&request, now).err()?))
+        };
+        (0..5000).find_map(refusal).unwrap()
+    }
+
+    #[test]
+    fn each_bucket_holds_and_regains_what_is_documented() {
+        for (method, kind, principals, capacity, seconds, regained) in [
+            ("GET", Type::Vm, 1, 250, 1, 25),
+            ("PATCH", Type::Vm, 1, 200, 1, 10),
+            ("GET", Type::Disk, 20, 3750, 1, 375),
+            ("PATCH", Type::Vm, 20, 1500, 60, 500),
+            ("PUT", Type::ScaleSet, 20, 375, 60, 125),
+            ("PATCH", Type::Nic, 20, 1000, 300, 1000),
+        ] {
+            let (mut throttle, start) = (Throttle::default(), Instant::now());
+            let (passed, refusal) = burst(&mut throttle, start, method, kind, principals);
+            assert_eq!((passed, refusal.status), (capacity, 429), "{method} {kind:?}");
+            assert!(
+                refusal.headers.contains(&("retry-after".to_owned(), seconds.to_string())),
+                "{refusal:?}"
+            );
+            assert_eq!(burst(&mut throttle, start + SECOND * seconds, method, kind, principals).0, regained);
+        }
+    }
 }

@@ -11,6 +11,13 @@ use super::scale_sets;
 use super::store::{Resource, items};
 use super::types::Type;
 
+/// A PUT that names one of these restates all of it.
+const REPLACED_BY_PUT: [&str; 3] = [
+    "/identity/userAssignedIdentities",
+    "/properties/storageProfile/imageReference",
+    "/properties/virtualMachineProfile/storageProfile/imageReference",
+];
+
 impl Cloud {
     pub fn write(&mut self, request: &Request, kind: Type, fault: Option<&Hit>) -> Outcome {
         let id = request.path.as_str();
@@ -44,15 +51,16 @@ impl Cloud {
         let started = self.start((id, kind), work, fault);
 
         let resource = self.store.get_mut(id).ok_or_else(|| unsupported(request))?;
-        if let Some(old) = &old
-            && (kind == Type::Instance || kind == Type::ScaleSet && resource.body == old.body)
-        {
-            resource.version = old.version;
+        let is_unchanged = old.as_ref().is_some_and(|old| old.body == resource.body);
+        // As recorded: these writes do not move the etag.
+        if kind == Type::Instance || kind == Type::ScaleSet && is_unchanged {
+            resource.version -= 1;
         }
-        resource.set_state(if old.is_some() || kind.provider() == "Microsoft.Network" {
-            "Updating"
-        } else {
-            "Creating"
+        resource.set_state(match kind.provider() {
+            "Microsoft.Network" if is_unchanged => "Succeeded",
+            "Microsoft.Network" => "Updating",
+            _ if old.is_some() => "Updating",
+            _ => "Creating",
         });
         let resource = resource.clone();
         let (status, links) = match kind {
@@ -75,7 +83,11 @@ impl Cloud {
         }
         // Compute keeps what a PUT leaves out. The other providers drop it.
         let merges = is_patch || kind.provider() == "Microsoft.Compute";
-        let base = old.filter(|_| merges).map_or_else(|| json!({}), |old| old.body.clone());
+        let mut base = old.filter(|_| merges).map_or_else(|| json!({}), |old| old.body.clone());
+        for field in REPLACED_BY_PUT.iter().filter(|field| !is_patch && request.body.pointer(field).is_some())
+        {
+            base.pointer_mut(field).map(Value::take);
+        }
         let mut body = patched(&mut self.store, &base, &request.body)?;
         if !body["properties"].is_object() && !body["properties"].is_null() {
             return invalid("properties must be an object.");
@@ -228,7 +240,10 @@ impl Cloud {
 
 fn check_preconditions(request: &Request, old: Option<&Resource>) -> Outcome<()> {
     let etag = old.and_then(Resource::etag);
-    let matches = |wanted: &String| etag.as_ref().is_some_and(|etag| wanted == "*" || wanted == etag);
+    // Microsoft's Python SDK puts quotes around an etag that came without.
+    let matches = |wanted: &String| {
+        etag.as_ref().is_some_and(|etag| wanted == "*" || wanted.trim_matches('"') == etag.trim_matches('"'))
+    };
     if request.if_match.as_ref().is_none_or(matches) && !request.if_none_match.as_ref().is_some_and(matches) {
         return Ok(());
     }
