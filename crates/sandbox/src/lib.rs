@@ -16,6 +16,7 @@
 //! ```
 
 pub mod azure;
+pub mod karpenter;
 
 mod assets;
 mod cluster_api;

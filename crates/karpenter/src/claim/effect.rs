@@ -1,0 +1,47 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use refit_protocol::printable;
+use refit_runtime::Identity;
+use serde_json::json;
+
+use super::update::Update;
+
+/// `None` removes one.
+pub type Annotations = BTreeMap<&'static str, Option<String>>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Effect {
+    Annotate {
+        claim: Identity,
+        annotations: Annotations,
+    },
+    /// Ends when Azure's operation does.
+    Update {
+        claim: Identity,
+        update: Update,
+        /// Stored once the precondition is confirmed, so that Refit never takes credit for another's work.
+        intent: Annotations,
+    },
+}
+
+/// The annotation that turns the record `stored` into `wanted`, if they differ.
+pub fn record(name: &'static str, stored: &BTreeSet<String>, wanted: &BTreeSet<String>) -> Annotations {
+    let value = (!wanted.is_empty()).then(|| json!(wanted).to_string());
+    (stored != wanted).then_some((name, value)).into_iter().collect()
+}
+
+impl fmt::Display for Effect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Annotate { claim, annotations } => {
+                write!(f, "annotate NodeClaim {}", claim.key)?;
+                annotations.iter().try_for_each(|(name, value)| match value {
+                    Some(value) => write!(f, " {name}={}", printable(value)),
+                    None => write!(f, " {name}-"),
+                })
+            }
+            Self::Update { update, .. } => update.request(&update.seen).fmt(f),
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Decides one class's finalizer, hash and status.
+
+use jiff::Timestamp;
+use refit_runtime::{Seen, Table};
+use serde_json::{Map, Value, json};
+
+use super::difference::differences;
+use super::effect::Effect;
+use super::facts::Question;
+use super::hash;
+use super::status::{LONGEST_RETRY, Surroundings, status};
+use crate::Mode;
+use crate::agenda::{Agenda, Finding, later};
+use crate::kinds::{FINALIZER, NodeClaim, NodeClass, annotation};
+use crate::reporter::REMINDER;
+
+const NAMED_CLAIMS: usize = 5;
+
+pub struct Snapshot<'a> {
+    pub mode: Mode,
+    pub class: &'a Seen<NodeClass>,
+    pub claims: &'a Table<NodeClaim>,
+    pub around: Surroundings<'a>,
+}
+
+pub fn plan(snapshot: &Snapshot<'_>, now: Timestamp) -> (Vec<Effect>, Agenda<Question>) {
+    let mut agenda = Agenda::new(now, LONGEST_RETRY);
+    let effects = match snapshot.mode {
+        Mode::Own => own(snapshot, &mut agenda),
+        Mode::Beside => {
+            let wanted = status(snapshot.class, snapshot.around, &mut agenda);
+            for difference in wanted.iter().flat_map(|wanted| differences(snapshot.class, wanted)) {
+                agenda.problem("StatusDiffers", difference);
+            }
+            Vec::new()
+        }
+    };
+    (effects, agenda)
+}
+
+fn own(&Snapshot { class, claims, around, .. }: &Snapshot<'_>, agenda: &mut Agenda<Question>) -> Vec<Effect> {
+    let update = |metadata, status| Effect::Update { class: class.id.clone(), metadata, status };
+    let has_finalizer = class.finalizers.iter().any(|finalizer| finalizer == FINALIZER);
+    if class.deleting && !has_finalizer {
+        return Vec::new();
+    }
+    if class.deleting && !is_in_use(class, claims, agenda) {
+        let others: Vec<_> = class.finalizers.iter().filter(|finalizer| *finalizer != FINALIZER).collect();
+        return vec![update(Some(json!({"finalizers": others})), None)];
+    }
+    let Some(wanted) = status(class, around, agenda) else { return Vec::new() };
+
+    let mut metadata = Map::new();
+    if !has_finalizer {
+        let all: Vec<_> = class.finalizers.iter().map(String::as_str).chain([FINALIZER]).collect();
+        metadata.insert("finalizers".to_owned(), json!(all));
+    }
+    // The class moves to a new hash version last, since its old one is what says that claims remain.
+    let is_current = class.stamped_hash_version.as_deref() == Some(hash::VERSION);
+    let restamps = if is_current { Vec::new() } else { restamps(class, claims) };
+    if restamps.is_empty() && !(is_current && class.stamped_hash.as_ref() == Some(&class.spec_hash)) {
+        metadata.insert("annotations".to_owned(), stamp(Some(&class.spec_hash)));
+    }
+    let metadata = (!metadata.is_empty()).then_some(Value::Object(metadata));
+    let wanted = (wanted != class.status).then(|| Box::new(wanted));
+    let of_class = (metadata.is_some() || wanted.is_some()).then(|| update(metadata, wanted));
+    of_class.into_iter().chain(restamps).collect()
+}
+
+/// A claim that cannot be read might name this class.
+fn is_in_use(class: &Seen<NodeClass>, claims: &Table<NodeClaim>, agenda: &mut Agenda<Question>) -> bool {
+    let unreadable = claims.unreadable().keys().map(|key| key.name.as_str());
+    let users: Vec<_> = claims.group(class.name()).map(Seen::name).chain(unreadable).collect();
+    if users.is_empty() {
+        return false;
+    }
+    let (named, others) = users.split_at(users.len().min(NAMED_CLAIMS));
+    let more = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+    let text = format!("the class stays until its NodeClaims are gone: {}{more}", named.join(", "));
+    agenda.findings.push(Finding { reason: "WaitingOnNodeClaimTermination", text, is_problem: false });
+    agenda.wake_by(later(agenda.now, REMINDER));
+    true
+}
+
+/// A claim that has drifted keeps its old hash, and so stays drifted.
+fn restamps(class: &Seen<NodeClass>, claims: &Table<NodeClaim>) -> Vec<Effect> {
+    let behind =
+        claims.group(class.name()).filter(|claim| claim.class_hash_version.as_deref() != Some(hash::VERSION));
+    let restamp = |claim: &Seen<NodeClaim>| Effect::Restamp {
+        claim: claim.id.clone(),
+        metadata: json!({"annotations": stamp(Some(&*class.spec_hash).filter(|_| !claim.drift_judged))}),
+    };
+    behind.map(restamp).collect()
+}
+
+fn stamp(hash: Option<&str>) -> Value {
+    let mut annotations = json!({annotation::CLASS_HASH_VERSION: hash::VERSION});
+    if let Some(hash) = hash {
+        annotations[annotation::CLASS_HASH] = json!(hash);
+    }
+    annotations
+}

@@ -1,0 +1,52 @@
+//! Wires the two controllers to their watches.
+
+use std::sync::Arc;
+
+use futures::future::{BoxFuture, join};
+use refit_runtime::{Executor, Index, Unknown};
+use tokio_util::sync::CancellationToken;
+
+use crate::kinds::{self, NodeClaim, NodeClass};
+use crate::{Settings, claim, class};
+
+/// The Karpenter controllers and all that they observe. They idle while either kind is not served.
+pub struct Family {
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) azure: refit_azure::Client,
+    pub(crate) claims: Index<NodeClaim>,
+    pub(crate) classes: Index<NodeClass>,
+}
+
+impl Family {
+    pub fn new(cluster: &kube::Client, azure: refit_azure::Client, settings: Settings) -> Self {
+        Self {
+            settings: Arc::new(settings),
+            azure,
+            claims: kinds::claims(cluster),
+            classes: kinds::classes(cluster),
+        }
+    }
+}
+
+impl refit_runtime::Family for Family {
+    fn readiness(&self) -> Result<(), Unknown> {
+        self.claims.snapshot().and(self.classes.snapshot()).map(drop)
+    }
+
+    fn run(self: Arc<Self>, executor: Executor, shutdown: CancellationToken) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            let metrics = executor.metrics().clone();
+            let controllers = join(
+                claim::run(&self, executor.clone(), shutdown.clone()),
+                class::run(&self, executor, shutdown),
+            );
+            tokio::select! {
+                // The controllers must be listening before the first list arrives.
+                biased;
+                ((), ()) = Box::pin(controllers) => {}
+                never = self.claims.clone().watch(metrics.clone()) => match never {},
+                never = self.classes.clone().watch(metrics) => match never {},
+            }
+        })
+    }
+}
