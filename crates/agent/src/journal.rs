@@ -13,8 +13,8 @@ use crate::work::Work;
 /// Raised when an older agent would misread the file.
 const VERSION: u32 = 1;
 
-/// While `work` is set the journal is open, and only the host unit writes it.
-/// Otherwise whoever holds [`State::lock`] may.
+/// While `work` is set the journal is open, and once the host unit has begun that work only it
+/// writes the journal. Otherwise whoever holds [`State::lock`] may.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Journal {
@@ -78,6 +78,11 @@ impl Journal {
         }
     }
 
+    /// The open step, if the host unit has yet to begin it.
+    pub fn unstarted_step(&self) -> Option<Step> {
+        self.work.as_ref().filter(|work| work.starts == 0).map(|work| work.request.step)
+    }
+
     fn decode(text: &str) -> Result<Self> {
         #[derive(Deserialize)]
         struct Header {
@@ -134,6 +139,14 @@ pub mod tests {
         assert_eq!(journal.turn_of(&request("a", Step::Apply)), Turn::Open);
         assert_eq!(journal.turn_of(&request("b", Step::Apply)), Turn::NotStaged);
         assert_eq!(Journal::new("a").turn_of(&request("a", Step::Apply)), Turn::NotStaged);
+    }
+
+    #[test]
+    fn only_work_that_never_began_can_be_withdrawn() {
+        let begun = Journal::decode(STORED).unwrap();
+        assert_eq!(begun.unstarted_step(), None);
+        let opened = Journal { work: Some(Work::new(&request("a", Step::Apply))), ..begun };
+        assert_eq!(opened.unstarted_step(), Some(Step::Apply));
     }
 
     #[test]

@@ -56,5 +56,10 @@ fn main() -> ExitCode {
 fn log(line: impl std::fmt::Display) {
     use std::io::Write;
     let line = refit_protocol::printable(&excerpt::redacted(&line.to_string()));
-    writeln!(std::io::stderr(), "{line}").ok();
+    if cfg!(test) {
+        // The test harness captures only the macro's output.
+        eprintln!("{line}");
+    } else {
+        writeln!(std::io::stderr(), "{line}").ok();
+    }
 }

@@ -1,7 +1,7 @@
 //! Answers one request from its pod, which may be killed at any moment and started again.
 
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use refit_protocol::{Outcome, Report, Request, Step};
@@ -10,11 +10,12 @@ use crate::failure::Failure;
 use crate::journal::{Journal, Turn};
 use crate::stage::{self, Folder};
 use crate::state::State;
-use crate::work::Work;
+use crate::work::{self, Work};
 use crate::{log, unit};
 
 const POLL: Duration = Duration::from_millis(250);
 const UNIT_CHECK: Duration = Duration::from_secs(5);
+const LONGEST_UNIT_START: Duration = Duration::from_mins(1);
 const LONGEST_QUEUE: Duration = Duration::from_mins(10);
 
 pub fn answer(state: &State, request: &Request, image: Option<Folder>) -> Report {
@@ -28,10 +29,16 @@ pub fn answer(state: &State, request: &Request, image: Option<Folder>) -> Report
 fn take_turn(state: &State, request: &Request, image: Option<Folder>) -> Result<Report> {
     let untouched = |cause: &str| Ok(Report::new(Outcome::Untouched, cause));
     let arrived = Instant::now();
-    let mut next_unit_check = arrived;
+    let (mut unit_awaited_since, mut next_unit_check) = (arrived, arrived);
     loop {
         let lock = state.lock()?;
         let mut journal = Journal::load(state)?;
+        if let Some(step) = journal.unstarted_step()
+            && unit_awaited_since.elapsed() > LONGEST_UNIT_START
+        {
+            work::withdraw(state, journal, step, SystemTime::now() - LONGEST_UNIT_START)?;
+            continue;
+        }
         match journal.turn_of(request) {
             Turn::Repeat(report) => return Ok(report),
             Turn::Stage => return stage::run(state, request, image),
@@ -43,6 +50,7 @@ fn take_turn(state: &State, request: &Request, image: Option<Folder>) -> Result<
                 }
                 journal.work = Some(Work::new(request));
                 journal.save(state)?;
+                unit_awaited_since = Instant::now();
                 log(format_args!("the host goes on alone; see `journalctl -u {}`", unit::NAME));
             }
             Turn::Queue { behind } if arrived.elapsed() > LONGEST_QUEUE => {

@@ -142,10 +142,11 @@ pub fn remove(path: &Path) -> Result<()> {
     let removed = match fs::symlink_metadata(path) {
         Ok(found) if found.is_dir() => fs::remove_dir_all(path),
         Ok(_) => fs::remove_file(path),
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
         Err(error) => Err(error),
     };
-    removed.with_context(|| format!("cannot remove {}", path.display()))
+    removed.with_context(|| format!("cannot remove {}", path.display()))?;
+    sync_parent(path)
 }
 
 pub fn sync(path: &Path) -> Result<()> {

@@ -18,6 +18,8 @@ use crate::host::{command, files, systemd};
 pub const UNIT: &str = "kubelet.service";
 pub const KUBEADM_FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
 pub const KUBEADM_CONFIG: &str = "/var/lib/kubelet/config.yaml";
+/// All that `kubeadm upgrade` writes for the kubelet. The last is new in v1.34.
+pub const KUBEADM_FILES: [&str; 3] = [KUBEADM_CONFIG, KUBEADM_FLAGS, "/var/lib/kubelet/instance-config.yaml"];
 
 pub struct Kubelet {
     pub command_line: CommandLine,

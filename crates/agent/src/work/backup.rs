@@ -31,6 +31,10 @@ pub struct Backup {
     /// may be a mix of both, and a retry must not save that over the real old state.
     settled: bool,
     files: Vec<Saved>,
+    /// A restore removes these, but no other new file: kubeadm v1.34 moves the CRI socket from the
+    /// Node to `instance-config.yaml`, and cannot be run again without it.
+    #[serde(default)]
+    absent_checkpoints: Vec<PathBuf>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -78,8 +82,9 @@ impl Backup {
                 is_checkpoint: checkpoints.contains(named),
             });
         }
-        Self { folder: folder.to_owned(), kubelet_version: running.clone(), settled: false, files: saved }
-            .save()
+        let absent_checkpoints = checkpoints.iter().filter(|path| !path.exists()).cloned().collect();
+        let (folder, kubelet_version) = (folder.to_owned(), running.clone());
+        Self { folder, kubelet_version, settled: false, files: saved, absent_checkpoints }.save()
     }
 
     pub fn matches_host(&self) -> bool {
@@ -89,7 +94,8 @@ impl Backup {
     /// Puts back every file that it can, and returns the first error.
     pub fn restore(&self) -> Result<()> {
         let changed = self.files.iter().filter(|file| !files::has_sha256(&file.path, &file.sha256));
-        let results: Vec<_> = changed.map(|file| self.put_back(file)).collect();
+        let removed = self.absent_checkpoints.iter().map(|path| files::remove(path));
+        let results: Vec<_> = changed.map(|file| self.put_back(file)).chain(removed).collect();
         results.into_iter().collect()
     }
 
@@ -140,8 +146,8 @@ mod tests {
         fn back_up(&self, version: &str) -> Backup {
             let replaced = ["kubeadm", "kubelet", "absent"].map(|name| self.path(name));
             let folder = self.path("backup");
-            Backup::ensure(&folder, &version.parse().unwrap(), &replaced, &[self.path("checkpoint")])
-                .unwrap();
+            let checkpoints = ["checkpoint", "absent-checkpoint"].map(|name| self.path(name));
+            Backup::ensure(&folder, &version.parse().unwrap(), &replaced, &checkpoints).unwrap();
             Backup::load(&folder).unwrap()
         }
     }
@@ -158,6 +164,18 @@ mod tests {
         backup.restore().unwrap();
         assert_eq!([host.read("kubelet"), host.read("checkpoint")], ["old", "old"]);
         assert_eq!(files::mode(&host.path("kubelet")).unwrap(), 0o750);
+    }
+
+    #[test]
+    fn of_what_the_new_version_added_only_checkpoints_are_removed() {
+        let host = Host::new();
+        let backup = host.back_up("1.33.4");
+        let added = ["absent", "absent-checkpoint"];
+        for name in added {
+            host.write(name, "new");
+        }
+        backup.restore().unwrap();
+        assert_eq!(added.map(|name| host.path(name).exists()), [true, false]);
     }
 
     #[test]

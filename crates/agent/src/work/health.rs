@@ -13,6 +13,12 @@ pub const STEADY: Duration = Duration::from_secs(5);
 /// After an outage, a kubelet backs off for up to about this long before it reports again.
 const RECONNECT: Duration = Duration::from_mins(1);
 
+/// A shorter silence of the API server does not outweigh what it last said about the Node.
+const OUTAGE: Duration = Duration::from_secs(15);
+
+/// How long past the deadline an API server that comes and goes may put the verdict off.
+const LONGEST_DOUBT: Duration = Duration::from_mins(5);
+
 #[derive(Clone, Debug)]
 pub struct Observation {
     /// The process that answers the health check, or what is wrong instead.
@@ -60,11 +66,12 @@ pub struct Judge {
     /// The process that has been healthy without a break, and since when.
     healthy: Option<(u32, Duration)>,
     last_outage: Option<Duration>,
+    last_answer: Duration,
 }
 
 impl Judge {
     pub fn new(deadline: Duration) -> Self {
-        Self { deadline, first_process: None, healthy: None, last_outage: None }
+        Self { deadline, first_process: None, healthy: None, last_outage: None, last_answer: Duration::ZERO }
     }
 
     /// `None` while it is too early to say.
@@ -72,6 +79,8 @@ impl Judge {
         let is_late = now >= self.deadline;
         if seen.node == NodeView::Unknown {
             self.last_outage = Some(now);
+        } else {
+            self.last_answer = now;
         }
         let process = match seen.process {
             Ok(process) => process,
@@ -91,9 +100,11 @@ impl Judge {
         }
         let may_be_reconnecting =
             self.last_outage.is_some_and(|outage| now.saturating_sub(outage) < RECONNECT);
+        let is_cut_off = now.saturating_sub(self.last_answer) >= OUTAGE;
+        let is_overdue = now.saturating_sub(self.deadline) >= LONGEST_DOUBT;
         match seen.node {
             NodeView::Ready => Some(Verdict::Healthy),
-            NodeView::Unknown if is_late => Some(Verdict::Unconfirmed),
+            NodeView::Unknown if is_late && (is_cut_off || is_overdue) => Some(Verdict::Unconfirmed),
             NodeView::Unready(problem) if is_late && !may_be_reconnecting => {
                 Some(Verdict::Unhealthy(problem))
             }
@@ -177,6 +188,20 @@ mod tests {
             }
         }
         assert_eq!(judge(|_| Some(1), |_| NodeView::Unknown), (30, Verdict::Unconfirmed));
+    }
+
+    #[test]
+    fn one_lost_request_does_not_acquit_a_kubelet_whose_node_is_not_ready() {
+        for lost in 0..40 {
+            let node = |second| if second == lost { NodeView::Unknown } else { unready() };
+            assert_eq!(judge(|_| Some(1), node).1, Verdict::Unhealthy("old".into()), "lost at {lost}");
+        }
+    }
+
+    #[test]
+    fn an_api_server_that_comes_and_goes_cannot_put_the_verdict_off_for_ever() {
+        let node = |second| if second % 10 == 0 { NodeView::Unknown } else { unready() };
+        assert_eq!(judge(|_| Some(1), node), (330, Verdict::Unconfirmed));
     }
 
     #[test]

@@ -8,6 +8,7 @@ mod watch;
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use refit_protocol::{Binary, Outcome, Report, Request, Role, Step};
@@ -23,19 +24,20 @@ use crate::journal::Journal;
 use crate::kubelet::{self, Kubelet};
 use crate::stage::Check;
 use crate::state::State;
-use crate::{kubeadm, log, unit};
+use crate::{excerpt, kubeadm, log, unit};
 
 /// An error here means that the journal could not be kept; systemd then starts the unit again.
 pub fn run(state: &State) -> Result<()> {
-    let lock = state.lock()?;
+    // Held until the journal shows this start, so that no pod withdraws work that has begun.
+    let mut lock = Some(state.lock()?);
     let mut journal = Journal::load(state)?;
     let Some(mut work) = journal.work.clone() else { return unit::disable() };
-    drop(lock);
 
     work.starts = work.starts.saturating_add(1);
     let report = loop {
         journal.work = Some(work.clone());
         let saved = journal.save(state);
+        drop(lock.take());
         let job = Job { state, request: &work.request, staged: &journal.staged };
         let result = match saved {
             // A full disk may be the very reason for a restore, and must not prevent it.
@@ -57,7 +59,19 @@ pub fn run(state: &State) -> Result<()> {
             Next::Close(report) => break report,
         }
     };
+    let _lock = state.lock()?;
     close(state, journal, work.request.step, &report)
+}
+
+/// Closes work that the unit never began. Left open, it could begin at a later boot, on a node
+/// that is no longer drained. The caller holds the lock.
+pub fn withdraw(state: &State, journal: Journal, step: Step, since: SystemTime) -> Result<()> {
+    let cause = format!("systemd did not start {0}; see `journalctl -u {0}` on the node", unit::NAME);
+    let evidence = excerpt::last_lines(&systemd::log_since(unit::NAME, since).unwrap_or_default());
+    close(state, journal, step, &Failure::new(cause).with_log(evidence).report(Outcome::Untouched))?;
+    // Only to end systemd's retries: with the journal closed, the unit has nothing to do.
+    systemd::stop(unit::NAME).ok();
+    Ok(())
 }
 
 fn host_changed(state: &State, work: &Work) -> bool {
@@ -65,12 +79,12 @@ fn host_changed(state: &State, work: &Work) -> bool {
     !files_are_as_saved || manifests::changed_at() != work.manifests_changed_at
 }
 
+/// The caller holds the lock.
 fn close(state: &State, mut journal: Journal, step: Step, report: &Report) -> Result<()> {
     log(format_args!("{:?}: {}", report.outcome, report.message));
     let is_last_step = step == Step::Apply || report.outcome != Outcome::Done;
     let is_whole = is_last_step && report.outcome != Outcome::Broken;
 
-    let _lock = state.lock()?;
     if is_last_step {
         journal.staged.clear();
     }
@@ -100,18 +114,19 @@ impl Job<'_> {
     /// May return a note for the report.
     fn perform(&self, phase: &Phase) -> Result<Option<String>, Failure> {
         let Self { state, request, .. } = *self;
+        let deadline = phase.kubelet_deadline(request);
         match phase {
             Phase::BackUp => self.back_up()?,
             Phase::Snapshot => return Ok(Some(self.snapshot()?)),
             Phase::Kubeadm => self.kubeadm()?,
             Phase::Swap => self.swap()?,
-            Phase::Restart => return watch::restart_kubelet(state, request, &request.target),
+            Phase::Restart => return watch::restart_kubelet(state, request, &request.target, deadline),
             Phase::StaticPods => watch::static_pods(state, request)?,
             Phase::Restore(failure) => {
                 log(format_args!("{}; restoring {}", failure.cause, request.from));
                 let restored = self.restore();
                 // Whatever became of the files, the kubelet must not stay stopped.
-                let restarted = watch::restart_kubelet(state, request, &request.from);
+                let restarted = watch::restart_kubelet(state, request, &request.from, deadline);
                 restored?;
                 restarted?;
             }
@@ -128,7 +143,7 @@ impl Job<'_> {
         }
         let kubelet = Kubelet::inspect()?;
         let mut replaced: Vec<_> = kubelet.binaries()?.into_values().collect();
-        replaced.extend([kubelet::KUBEADM_CONFIG, kubelet::KUBEADM_FLAGS].map(Into::into));
+        replaced.extend(kubelet::KUBEADM_FILES.map(Into::into));
         // Formats change only with the minor version, and without a drain the old content would be stale.
         let crosses_minor = self.request.from.minors_behind(&self.request.target) > 0;
         let checkpoints: Vec<_> = backup::CHECKPOINTS

@@ -1,5 +1,7 @@
 //! The order of the host's work, and what follows from a failure at each point.
 
+use std::time::Duration;
+
 use refit_protocol::{Outcome, Report, Request, Role, Step};
 use serde::{Deserialize, Serialize};
 
@@ -8,6 +10,9 @@ use crate::host::manifests;
 
 /// A new kubelet that crashes the machine would otherwise get a fresh deadline at every boot.
 const MOST_STARTS: u32 = 4;
+
+/// A deadline that was too short for the new kubelet must not condemn the old one too.
+const SHORTEST_RESTORE_DEADLINE: Duration = Duration::from_mins(5);
 
 /// An open step. Each phase is stored before it runs, and is safe to run again.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +45,14 @@ pub enum Phase {
 pub enum Next {
     Run(Phase),
     Close(Report),
+}
+
+impl Phase {
+    /// How long a kubelet that this phase starts has to become healthy.
+    pub fn kubelet_deadline(&self, request: &Request) -> Duration {
+        let asked = Duration::from_secs(request.kubelet_timeout_seconds);
+        if matches!(self, Self::Restore(_)) { asked.max(SHORTEST_RESTORE_DEADLINE) } else { asked }
+    }
 }
 
 impl Work {
@@ -192,6 +205,16 @@ mod tests {
         let Next::Close(report) = work.after_failure(Failure::new("disk full"), false) else { panic!() };
         assert_eq!((report.outcome, report.log), (Outcome::Broken, failure().log));
         assert!(report.message.starts_with("it exits; going back to v1.33.4 failed too: disk full"));
+    }
+
+    #[test]
+    fn a_short_deadline_binds_only_the_new_kubelet() {
+        let deadlines = |kubelet_timeout_seconds| {
+            let request = Request { kubelet_timeout_seconds, ..request("a", Step::Apply) };
+            [Restart, Restore(failure())].map(|phase| phase.kubelet_deadline(&request).as_secs())
+        };
+        assert_eq!(deadlines(1), [1, 300]);
+        assert_eq!(deadlines(900), [900, 900]);
     }
 
     #[test]

@@ -24,6 +24,7 @@ pub fn restart_kubelet(
     state: &State,
     request: &Request,
     version: &Version,
+    deadline: Duration,
 ) -> Result<Option<String>, Failure> {
     log(format_args!("restarting the kubelet as {version}"));
     let restarted_at = SystemTime::now();
@@ -35,12 +36,12 @@ pub fn restart_kubelet(
     let kubectl = Kubectl::staged(state, kubelet.kubeconfig());
     let node_path = format!("/api/v1/nodes/{}", request.node);
 
-    let seconds = request.kubelet_timeout_seconds;
-    let (started, mut judge) = (Instant::now(), Judge::new(Duration::from_secs(seconds)));
+    let (started, mut judge) = (Instant::now(), Judge::new(deadline));
+    let mut first_process = None;
     loop {
         sleep(POLL);
         let node = kubectl.get(&node_path).map_or(NodeView::Unknown, |node| NodeView::of(&node, version));
-        let process = healthy_process(kubelet.health_address());
+        let process = healthy_process(kubelet.health_address(), &mut first_process);
         match judge.observe(started.elapsed(), Observation { process, node }) {
             None => {}
             Some(Verdict::Healthy) => return Ok(None),
@@ -48,6 +49,7 @@ pub fn restart_kubelet(
                 return Ok(Some("the API server could not be asked to confirm it".into()));
             }
             Some(Verdict::Unhealthy(problem)) => {
+                let seconds = deadline.as_secs();
                 let cause = format!("kubelet {version} was not healthy within {seconds}s: {problem}");
                 return Err(Failure::new(cause).with_log(kubelet_errors(restarted_at)));
             }
@@ -82,14 +84,21 @@ pub fn static_pods(state: &State, request: &Request) -> Result<(), Failure> {
     }
 }
 
-fn healthy_process(address: Option<SocketAddr>) -> Result<u32, String> {
+/// A crash loop gets one explanation, at whichever point of it the kubelet is seen.
+fn healthy_process(address: Option<SocketAddr>, first: &mut Option<u32>) -> Result<u32, String> {
+    const EXITS: &str = "it exits after starting";
     let process = systemd::main_process(UNIT).map_err(|error| format!("{error:#}"))?;
-    let process = process.ok_or("it exits after starting")?;
+    let process = process.ok_or(EXITS)?;
+    let has_restarted = *first.get_or_insert(process) != process;
     if let Some(address) = address {
         let client =
             http::client(http::settings().max_redirects(0).timeout_global(Some(Duration::from_secs(3))));
         let answer = client.get(format!("http://{address}/healthz")).call();
-        answer.map_err(|error| format!("its health check fails ({error})"))?;
+        match answer {
+            Err(ureq::Error::Io(_)) if has_restarted => return Err(EXITS.to_owned()),
+            Err(error) => return Err(format!("its health check fails ({error})")),
+            Ok(_) => {}
+        }
     }
     Ok(process)
 }
