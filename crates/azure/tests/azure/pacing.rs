@@ -8,8 +8,9 @@ use refit_sandbox::azure::{Effect, Options};
 
 use crate::world::{World, connect, retag, variables};
 
-/// Reads and patches each VM, 256 at a time, under the documented limits. Returns the requests' statuses.
-async fn add_an_identity(vms: usize, operation_time: Duration) -> Vec<u16> {
+/// Reads and patches each VM, 256 at a time, under the documented limits.
+/// Returns the requests' statuses, and how long they took.
+async fn add_an_identity(vms: usize, operation_time: Duration) -> (Vec<u16>, Duration) {
     let world = World::with(Options { throttling: true, operation_time, ..Options::default() }).await;
     let ids: Vec<_> = (0..vms).map(|number| world.add_vm(&format!("vm{number}"))).collect();
     let identity = world.identity("kubelet");
@@ -18,20 +19,20 @@ async fn add_an_identity(vms: usize, operation_time: Duration) -> Vec<u16> {
         let write = Write::update(id, None, vm.identity.change([&identity], []).as_ref());
         world.client.apply(&write.if_match(vm.etag.as_deref())).await.unwrap();
     };
+    let started = Instant::now();
     futures::stream::iter(&ids).for_each_concurrent(256, add).await;
-    let statuses = world.statuses();
+    let outcome = (world.statuses(), started.elapsed());
     let done =
         world.vms().await.unwrap().into_iter().filter(|vm| vm.identity.user_assigned.contains(&identity));
     assert_eq!(done.count(), vms);
-    statuses
+    outcome
 }
 
 #[tokio::test]
 #[ignore = "a benchmark that takes 90 s; run it with --ignored --nocapture"]
 async fn a_thousand_vms_get_an_identity_as_fast_as_the_limits_allow() {
-    let started = Instant::now();
-    let statuses = add_an_identity(1000, Duration::from_secs(5)).await;
-    let (took, throttled) = (started.elapsed(), statuses.iter().filter(|status| **status == 429).count());
+    let (statuses, took) = add_an_identity(1000, Duration::from_secs(5)).await;
+    let throttled = statuses.iter().filter(|status| **status == 429).count();
     println!(
         "{took:.1?} for {} requests, {throttled} throttled; the write bucket allows 80 s",
         statuses.len()
@@ -41,7 +42,7 @@ async fn a_thousand_vms_get_an_identity_as_fast_as_the_limits_allow() {
 
 #[tokio::test]
 async fn a_burst_larger_than_the_buckets_is_never_throttled() {
-    assert_eq!(add_an_identity(210, Duration::ZERO).await, [200; 630]);
+    assert_eq!(add_an_identity(210, Duration::ZERO).await.0, [200; 630]);
 }
 
 #[tokio::test]
