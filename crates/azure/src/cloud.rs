@@ -67,6 +67,11 @@ impl Cloud {
         }
     }
 
+    /// The same cloud, with tokens for another service than ARM.
+    pub fn with_audience(self, audience: &str) -> Self {
+        Self { audience: audience.trim_end_matches('/').to_owned(), ..self }
+    }
+
     pub fn resource_manager(&self) -> &Url {
         &self.resource_manager
     }

@@ -80,6 +80,11 @@ impl Client {
         &self.inner.cloud
     }
 
+    /// A token for the cloud's audience, and when it expires. It is renewed in its last five minutes.
+    pub async fn access_token(&self) -> Result<(Secret, jiff::Timestamp), Error> {
+        self.inner.tokens.get().await.map(|token| (token.bearer, token.expires))
+    }
+
     /// Any status but 2xx is an error. Only a refused token is retried, once.
     async fn send(&self, call: &Call<'_>) -> Result<Reply, Error> {
         match self.send_once(call).await {

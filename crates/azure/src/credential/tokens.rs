@@ -12,6 +12,7 @@ use azure_identity::{
     ClientSecretCredentialOptions, ManagedIdentityCredential, ManagedIdentityCredentialOptions,
     UserAssignedId, WorkloadIdentityCredential, WorkloadIdentityCredentialOptions,
 };
+use jiff::Timestamp;
 use url::Url;
 
 use super::certificate::Signer;
@@ -32,6 +33,7 @@ pub(crate) struct Tokens {
 
 pub(crate) struct Token {
     pub bearer: Secret,
+    pub expires: Timestamp,
     source: Source,
 }
 
@@ -48,7 +50,9 @@ impl Tokens {
             .await
             .map_err(|_| Error::SignIn(format!("no token came within {} s", DEADLINE.as_secs())))?
             .map_err(|error| Error::SignIn(describe(&error, &self.credential)))?;
-        Ok(Token { bearer: Secret::new(token.token.secret()), source })
+        let expires = Timestamp::from_second(token.expires_on.unix_timestamp())
+            .map_err(|_| Error::SignIn("the token's expiry is out of range".to_owned()))?;
+        Ok(Token { bearer: Secret::new(token.token.secret()), expires, source })
     }
 
     /// Forgets a token that ARM refused. A source cannot be told to, so it is replaced.

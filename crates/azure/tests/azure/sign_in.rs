@@ -76,6 +76,23 @@ async fn a_refused_token_is_replaced_once() {
 }
 
 #[tokio::test]
+async fn a_token_for_aks_is_handed_out_and_opens_nothing_in_arm() {
+    let world = World::new().await;
+    let variables = variables(&world.azure, &[]);
+    let cloud = world.client.cloud().clone().with_audience("6dae42f8-4368-4678-94ff-3960e28e3630");
+    let client = Connector::new(&variables)
+        .unwrap()
+        .connect(&cloud, &Credential::from_variables(&variables).unwrap())
+        .unwrap();
+
+    let asked = jiff::Timestamp::now().as_second();
+    let (token, expires) = client.access_token().await.unwrap();
+    assert!((asked..=jiff::Timestamp::now().as_second()).contains(&(expires.as_second() - 3599)));
+    assert_eq!(client.access_token().await, Ok((token, expires)));
+    assert_eq!(list(&world, &client).await.unwrap_err().reason(), Reason::Denied);
+}
+
+#[tokio::test]
 async fn a_wrong_secret_is_named_and_not_shown() {
     let world = World::new().await;
     let client = connect(&world.azure, &[("AZURE_CLIENT_SECRET", "hunter2")]).unwrap();

@@ -15,12 +15,15 @@ use super::message::{Outcome, Reply};
 use super::{CLIENT_ID, CLIENT_SECRET, FEDERATED_TOKEN, TENANT};
 
 const LIFETIME_SECONDS: i64 = 3599;
+/// The audience of the tokens that AKS's API servers take.
+const AKS: &str = "6dae42f8-4368-4678-94ff-3960e28e3630";
 const JWT_BEARER: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
 
 pub(super) type Form = BTreeMap<String, String>;
 
 struct Grant {
     principal: String,
+    is_for_aks: bool,
     expires: i64,
 }
 
@@ -54,6 +57,11 @@ impl SignIn {
             return Err(Reply::error(401, "AuthenticationFailed", "The request has no bearer token."));
         };
         match self.grants.get(token) {
+            Some(grant) if grant.is_for_aks => Err(Reply::error(
+                401,
+                "InvalidAuthenticationTokenAudience",
+                "The token is for another service.",
+            )),
             Some(grant) if grant.expires > Timestamp::now().as_second() => Ok(grant.principal.clone()),
             Some(_) => Err(Reply::error(401, "ExpiredAuthenticationToken", "The token has expired.")),
             None => Err(Reply::error(401, "InvalidAuthenticationToken", "The token is unknown.")),
@@ -63,12 +71,13 @@ impl SignIn {
     pub fn token(&mut self, origin: &str, tenant: &str, form: &Form) -> Reply {
         let field = |name: &str| form.get(name).map_or("", String::as_str);
         let (client_id, assertion) = (field("client_id"), field("client_assertion"));
+        let audience = field("scope").strip_suffix("/.default").unwrap_or_default();
         let (status, error, code, problem) = if tenant != TENANT {
             (400, "invalid_request", 90_002, "No such tenant.")
         } else if field("grant_type") != "client_credentials" || client_id.is_empty() {
             (400, "invalid_request", 900_144, "A client_id and the grant client_credentials are needed.")
-        } else if field("scope") != format!("{origin}/.default") {
-            (400, "invalid_scope", 70_011, "The scope is not this Resource Manager's.")
+        } else if ![origin, AKS].contains(&audience) {
+            (400, "invalid_scope", 70_011, "The scope is neither this Resource Manager's nor AKS's.")
         } else if assertion.is_empty() && field("client_secret") != CLIENT_SECRET {
             (401, "invalid_client", 7_000_215, "The client secret is wrong.")
         } else if !assertion.is_empty()
@@ -77,7 +86,7 @@ impl SignIn {
         {
             (401, "invalid_client", 700_027, "The client assertion is not valid.")
         } else {
-            let token = self.grant(client_id);
+            let token = self.grant(client_id, audience);
             let body = json!({"token_type": "Bearer", "expires_in": LIFETIME_SECONDS, "access_token": token});
             return Reply::json(200, &body);
         };
@@ -86,20 +95,24 @@ impl SignIn {
     }
 
     pub fn managed_identity_token(&mut self, origin: &str, query: &Form, has_metadata_header: bool) -> Reply {
-        if !has_metadata_header || query.get("resource").is_none_or(|resource| resource != origin) {
+        let audience = query.get("resource").map_or("", String::as_str);
+        if !has_metadata_header || ![origin, AKS].contains(&audience) {
             let problem = "The Metadata header or the resource is wrong.";
             return Reply::json(400, &json!({"error": "invalid_request", "error_description": problem}));
         }
-        let token = self.grant(query.get("client_id").map_or(CLIENT_ID, String::as_str));
+        let token = self.grant(query.get("client_id").map_or(CLIENT_ID, String::as_str), audience);
         let expires_on = (Timestamp::now().as_second() + LIFETIME_SECONDS).to_string();
-        let body = json!({"access_token": token, "expires_on": expires_on, "resource": origin, "token_type": "Bearer"});
+        let body = json!({"access_token": token, "expires_on": expires_on, "resource": audience, "token_type": "Bearer"});
         Reply::json(200, &body)
     }
 
-    fn grant(&mut self, principal: &str) -> String {
+    fn grant(&mut self, principal: &str, audience: &str) -> String {
         let token = format!("sandbox-access-token-{}", self.grants.len());
         let expires = Timestamp::now().as_second() + LIFETIME_SECONDS;
-        self.grants.insert(token.clone(), Grant { principal: principal.to_owned(), expires });
+        self.grants.insert(
+            token.clone(),
+            Grant { principal: principal.to_owned(), is_for_aks: audience == AKS, expires },
+        );
         token
     }
 
