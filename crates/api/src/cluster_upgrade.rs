@@ -144,7 +144,7 @@ impl ClusterUpgrade {
     }
 
     pub fn owns(&self, update: &NodeUpdate) -> bool {
-        update.owner_references().iter().any(|owner| Some(&owner.uid) == self.metadata.uid.as_ref())
+        self.metadata.uid.as_ref().is_some_and(|uid| update.is_owned_by(uid))
     }
 
     /// Whether Refit has begun to roll out the version that the spec names now.

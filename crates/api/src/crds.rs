@@ -1,7 +1,7 @@
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{CustomResourceExt, ResourceExt};
 
-use crate::{ClusterUpgrade, NodeUpdate};
+use crate::{ClusterUpgrade, NodeUpdate, UpgradePolicy};
 
 /// Raised with every change to a schema, so that an old `refit` never installs over a newer one's.
 pub const SCHEMA_REVISION: u32 = 1;
@@ -10,7 +10,7 @@ const REVISION_ANNOTATION: &str = "refit.dev/schema-revision";
 
 /// The definitions of all of Refit's kinds.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    let mut crds = vec![ClusterUpgrade::crd(), NodeUpdate::crd()];
+    let mut crds = vec![ClusterUpgrade::crd(), NodeUpdate::crd(), UpgradePolicy::crd()];
     for crd in &mut crds {
         crd.annotations_mut().insert(REVISION_ANNOTATION.to_owned(), SCHEMA_REVISION.to_string());
     }

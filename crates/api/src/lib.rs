@@ -13,11 +13,16 @@ mod max_unavailable;
 mod node_update;
 mod procedure;
 mod schema;
+mod trigger;
+mod upgrade_policy;
 
 pub use cluster_upgrade::{ClusterUpgrade, ClusterUpgradeSpec, ClusterUpgradeStatus, NodeNote, RolloutPhase};
 pub use crds::{SCHEMA_REVISION, crds, schema_revision_of};
 pub use max_unavailable::{InvalidMaxUnavailable, MaxUnavailable};
 pub use node_update::{
-    Blocker, BlockerReason, NodePhase, NodeRole, NodeUpdate, NodeUpdateSpec, NodeUpdateStatus, PhaseEntry,
+    Blocker, BlockerReason, ClusterRef, ControlPlaneChanges, Finding, NodePhase, NodeRole, NodeUpdate,
+    NodeUpdateSpec, NodeUpdateStatus, PhaseEntry,
 };
 pub use procedure::{DrainMode, DrainPolicy, KubeadmOptions, Procedure, Timeouts};
+pub use trigger::Trigger;
+pub use upgrade_policy::{UpgradePolicy, UpgradePolicySpec};

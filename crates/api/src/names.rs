@@ -23,6 +23,22 @@ pub const CORDONED_BY: &str = "refit.dev/cordoned-by";
 /// On a NodeUpdate, for as long as it has a cordon or a pod to remove.
 pub const FINALIZER: &str = "refit.dev/release-node";
 
+/// Label on a NodeUpdate: the trigger that made it.
+pub const TRIGGER: &str = "refit.dev/trigger";
+
+/// On a held NodeUpdate: what keeps it from starting, other than its place in line.
+pub const HELD_BECAUSE: &str = "refit.dev/held-because";
+
+/// On another project's object, whose status is not Refit's to write: what is wrong and what to do.
+/// A text that starts with "waiting" may pass by itself.
+pub const PROBLEM: &str = "refit.dev/problem";
+
+/// Label on an UpgradePolicy that holds the flags of one `refit upgrade`.
+pub const COMMAND_FLAGS: &str = "refit.dev/command-flags";
+
+/// Label on the agents' namespace, which must allow privileged pods.
+pub const POD_SECURITY: &str = "pod-security.kubernetes.io/enforce";
+
 /// Label on an agent pod: the UID of its NodeUpdate.
 pub const AGENT_FOR: &str = "refit.dev/node-update";
 

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::conditions::{self, Health};
-use crate::{Procedure, names, schema};
+use crate::{Procedure, Trigger, names, schema};
 
 /// One node and the version that it should reach. Only `hold` can change.
 #[derive(CustomResource, KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -22,6 +22,7 @@ use crate::{Procedure, names, schema};
     shortname = "nup",
     category = "refit",
     printcolumn = r#"{"name": "Node", "type": "string", "jsonPath": ".spec.nodeName", "priority": 1}"#,
+    printcolumn = r#"{"name": "Cluster", "type": "string", "jsonPath": ".spec.clusterRef.name", "priority": 1}"#,
     printcolumn = r#"{"name": "From", "type": "string", "jsonPath": ".status.fromVersion"}"#,
     printcolumn = r#"{"name": "To", "type": "string", "jsonPath": ".spec.version"}"#,
     printcolumn = r#"{"name": "Phase", "type": "string", "jsonPath": ".status.phase"}"#,
@@ -35,11 +36,17 @@ use crate::{Procedure, names, schema};
         .message("the version cannot change; delete this NodeUpdate and create another"),
     validation = Rule::new("self.procedure == oldSelf.procedure")
         .message("the procedure cannot change; delete this NodeUpdate and create another"),
+    validation = Rule::new("self.?clusterRef == oldSelf.?clusterRef && self.?controlPlane == oldSelf.?controlPlane")
+        .message("clusterRef and controlPlane cannot change; delete this NodeUpdate and create another"),
     validation = Rule::new("oldSelf.hold || !self.hold")
         .message("a started update cannot be held again; delete it to stop it at the next safe point")
 )]
 #[serde(rename_all = "camelCase")]
 pub struct NodeUpdateSpec {
+    /// The Cluster API cluster that the Node is in. Without it, the Node is in this cluster, and the
+    /// NodeUpdate counts only in Refit's own namespace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster_ref: Option<ClusterRef>,
     /// The name of the Node.
     #[schemars(length(min = 1, max = 253))]
     pub node_name: String,
@@ -56,6 +63,47 @@ pub struct NodeUpdateSpec {
     /// How the node is upgraded.
     #[serde(default)]
     pub procedure: Procedure,
+    /// What changes on a control plane besides Kubernetes itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub control_plane: Option<ControlPlaneChanges>,
+}
+
+impl NodeUpdateSpec {
+    pub fn new(node_name: &str, node_uid: &str, version: Version) -> Self {
+        Self {
+            cluster_ref: None,
+            node_name: node_name.to_owned(),
+            node_uid: node_uid.to_owned(),
+            version,
+            hold: false,
+            procedure: Procedure::default(),
+            control_plane: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ClusterRef {
+    /// A Cluster in this namespace, which Refit reaches through the Secret NAME-kubeconfig.
+    #[schemars(schema_with = "schema::object_name")]
+    pub name: String,
+    /// The Node's Machine.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::object_name")]
+    pub machine: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ControlPlaneChanges {
+    /// The image tag of the local etcd, which Refit enters in the ConfigMap kubeadm-config.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::image_tag")]
+    pub etcd_image_tag: Option<String>,
+    /// The new content of the host's /etc/kubernetes/manifests/kube-vip.yaml.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32768))]
+    pub kube_vip_manifest: Option<String>,
 }
 
 /// How far the node has come.
@@ -82,6 +130,9 @@ pub struct NodeUpdateStatus {
     /// The first 20 pods that keep the node from being drained.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub blockers: Vec<Blocker>,
+    /// The preflight checks that failed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub findings: Vec<Finding>,
     /// Why the host restored its old version.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
@@ -168,6 +219,20 @@ pub struct PhaseEntry {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Finding {
+    /// The name that ignorePreflightErrors takes.
+    pub check: String,
+    /// What is wrong, and what to do.
+    pub message: String,
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "[{}] {}", self.check, self.message)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Blocker {
     /// The pod, as NAMESPACE/NAME.
     pub pod: String,
@@ -245,6 +310,31 @@ impl NodeUpdate {
 
     pub fn message(&self) -> &str {
         self.status.as_ref().map_or("", NodeUpdateStatus::message)
+    }
+
+    /// The name of its Cluster, unless its Node is in this one.
+    pub fn cluster(&self) -> Option<&str> {
+        self.spec.cluster_ref.as_ref().map(|cluster| &*cluster.name)
+    }
+
+    /// `None` for one that a person made.
+    pub fn trigger(&self) -> Option<Trigger> {
+        let label = self.labels().get(names::TRIGGER)?;
+        Trigger::ALL.into_iter().find(|trigger| trigger.name() == label)
+    }
+
+    pub fn is_owned_by(&self, uid: &str) -> bool {
+        self.owner_references().iter().any(|owner| owner.uid == uid)
+    }
+
+    pub fn held_because(&self) -> Option<&str> {
+        self.annotations().get(names::HELD_BECAUSE).filter(|_| self.spec.hold).map(String::as_str)
+    }
+
+    /// Whether it ended badly. A worker that cannot be drained is unharmed, and halts no other.
+    pub fn halts_others(&self) -> bool {
+        self.phase().health() == Health::Stalled
+            && (self.phase() != NodePhase::Blocked || self.is_control_plane())
     }
 
     pub fn is_control_plane(&self) -> bool {

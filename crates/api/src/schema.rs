@@ -49,6 +49,14 @@ pub fn duration(_: &mut SchemaGenerator) -> Schema {
     )
 }
 
+pub fn object_name(_: &mut SchemaGenerator) -> Schema {
+    text(253, &[("^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$", "must be the name of an object in this namespace")])
+}
+
+pub fn image_tag(_: &mut SchemaGenerator) -> Schema {
+    text(128, &[("^[A-Za-z0-9_][A-Za-z0-9_.-]*$", "must be an image tag")])
+}
+
 pub fn folder(_: &mut SchemaGenerator) -> Schema {
     text(1024, &[(r"^/\P{Cc}*$", "must be an absolute path on the node")])
 }

@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow, bail};
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Api, Client, Config};
-use refit_api::ClusterUpgrade;
+use refit_api::{ClusterUpgrade, names};
 use refit_protocol::Version;
 use refit_runtime::describe;
 use refit_upgrade::words;
@@ -14,7 +14,12 @@ pub struct Connection {
     pub client: Client,
     /// The context and its server, so that a person can tell which cluster this is.
     pub cluster: String,
+    /// Refit's own.
     pub namespace: String,
+    /// From `-n`.
+    pub asked_namespace: Option<String>,
+    /// From `-n`, or else from the context, as kubectl would choose.
+    pub chosen_namespace: String,
 }
 
 impl Connection {
@@ -30,9 +35,17 @@ impl Connection {
         let url = &config.cluster_url;
         let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
         let cluster = format!("{context} ({}{port})", url.host().unwrap_or_default());
+        let chosen_namespace = global.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
         let client = refit_runtime::client::connect(config)
             .map_err(|error| anyhow!("cannot use the context {context}: {}", describe(&error)))?;
-        Ok(Self { client, cluster, namespace: global.namespace.clone() })
+        let namespace = global.namespace.clone().unwrap_or_else(|| names::DEFAULT_NAMESPACE.into());
+        Ok(Self { client, cluster, namespace, asked_namespace: global.namespace.clone(), chosen_namespace })
+    }
+
+    /// For a command about Cluster API's objects, where `-n` names their namespace and not Refit's.
+    pub async fn for_machines(global: &Global) -> Result<Self> {
+        let own = std::env::var("REFIT_NAMESPACE").unwrap_or_else(|_| names::DEFAULT_NAMESPACE.into());
+        Ok(Self { namespace: own, ..Self::open(global).await? })
     }
 
     pub async fn server_version(&self) -> Result<Version> {

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
-use refit_api::names;
+use refit_api::{Trigger, names};
 use refit_runtime::live_holder;
 use refit_upgrade::{Family, Settings};
 
@@ -21,19 +21,39 @@ pub enum Driver {
     /// The holder of the Lease.
     Other(String),
     ThisCommand {
+        trigger: Trigger,
         agent_image: Option<String>,
     },
 }
 
+/// How a process starts its name in the Lease, so that a command can tell whether it will be served.
+pub fn role(kind: &str, triggers: &[Trigger]) -> String {
+    format!("{kind}({})", triggers.iter().map(|trigger| trigger.name()).collect::<Vec<_>>().join(","))
+}
+
+fn runs(holder: &str, trigger: Trigger) -> bool {
+    holder.split(['(', ')']).nth(1).is_some_and(|list| list.split(',').any(|name| name == trigger.name()))
+}
+
 impl Driver {
     /// `needs_agent` is false for a command that starts no node.
-    pub async fn find(connection: &Connection, agent_image: Option<&str>, needs_agent: bool) -> Result<Self> {
+    pub async fn find(
+        connection: &Connection,
+        trigger: Trigger,
+        agent_image: Option<&str>,
+        needs_agent: bool,
+    ) -> Result<Self> {
         let can_drive = agent_image.is_some() || !needs_agent;
-        match lease_holder(connection).await? {
-            // Another command may be dead already, so one that can drive stands by for its Lease.
-            Some(holder) if !(can_drive && holder.starts_with(COMMAND)) => Ok(Self::Other(holder)),
-            _ if can_drive => Ok(Self::ThisCommand { agent_image: agent_image.map(str::to_owned) }),
-            _ => bail!(
+        // Another command may be dead already, so one that can drive stands by for its Lease.
+        match lease_holder(connection).await?.filter(|holder| !(can_drive && holder.starts_with(COMMAND))) {
+            Some(holder) if runs(&holder, trigger) => Ok(Self::Other(holder)),
+            Some(holder) => bail!(
+                "{holder} holds Refit's Lease and would ignore this; add {trigger} to its --controllers"
+            ),
+            None if can_drive => {
+                Ok(Self::ThisCommand { trigger, agent_image: agent_image.map(str::to_owned) })
+            }
+            None => bail!(
                 "no Refit operator runs in this cluster, so this command needs an image for the agent.\n\
                  Build one in Refit's source folder and push it where your nodes can pull it:\n\n  \
                  make image IMAGE=registry.example.com/refit:{version}\n  \
@@ -45,17 +65,25 @@ impl Driver {
     }
 
     pub fn operator(&self, connection: &Connection) -> Option<Operator> {
-        let Self::ThisCommand { agent_image } = self else { return None };
-        let settings = Settings { namespace: connection.namespace.clone(), agent_image: agent_image.clone() };
+        let Self::ThisCommand { trigger, agent_image } = self else { return None };
+        let settings = Settings {
+            namespace: connection.namespace.clone(),
+            agent_image: agent_image.clone(),
+            triggers: vec![*trigger],
+        };
         let family = Arc::new(Family::new(&connection.client, settings));
-        Some(Operator::new(connection, vec![Member { lease: names::LEASE, family }], COMMAND))
+        Some(Operator::new(
+            connection,
+            vec![Member { lease: names::LEASE, family }],
+            &role(COMMAND, &[*trigger]),
+        ))
     }
 
     /// The command that carries on from here.
     pub fn resume_command(&self) -> String {
         match self {
             Self::Other(_) => "refit resume".into(),
-            Self::ThisCommand { agent_image } => {
+            Self::ThisCommand { agent_image, .. } => {
                 format!("refit resume --agent-image {}", agent_image.as_deref().unwrap_or("IMAGE"))
             }
         }

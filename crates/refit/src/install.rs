@@ -11,11 +11,11 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::api::{ObjectMeta, PostParams};
 use kube::runtime::wait::{await_condition, conditions};
 use kube::{Api, ResourceExt};
+use refit_api::names::POD_SECURITY;
 use refit_api::{SCHEMA_REVISION, schema_revision_of};
 
 use crate::connection::Connection;
 
-const POD_SECURITY: &str = "pod-security.kubernetes.io/enforce";
 const ESTABLISH_TIMEOUT: Duration = Duration::from_mins(1);
 
 /// Verb, API group, resource, and whether Refit's own namespace is enough.

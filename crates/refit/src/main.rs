@@ -25,13 +25,19 @@ async fn main() -> ExitCode {
         operator::start_logs(args::LogFormat::Text, "off");
     }
     let outcome = match command {
-        Command::Plan(goal) => commands::plan(&global, &goal).await,
-        Command::Upgrade(upgrade) => commands::upgrade(&global, &upgrade).await,
+        Command::Plan(goal) => match &goal.machine_deployment {
+            Some(name) => commands::deployment::plan(&global, &goal, name).await,
+            None => commands::plan(&global, &goal).await,
+        },
+        Command::Upgrade(upgrade) => match &upgrade.goal.machine_deployment {
+            Some(name) => commands::deployment::upgrade(&global, &upgrade, name).await,
+            None => commands::upgrade(&global, &upgrade).await,
+        },
         Command::Status(which) => commands::status(&global, &which).await,
         Command::Pause(which) => commands::pause(&global, &which).await,
         Command::Resume(control) => commands::resume(&global, &control).await,
         Command::Abort(control) => commands::abort(&global, &control).await,
-        Command::Crds => commands::crds(&global),
+        Command::Crds { eks_anywhere } => commands::crds(&global, eks_anywhere),
         Command::Run(run) => operator::run(&global, &run).await,
     };
     outcome.unwrap_or_else(|error| {

@@ -7,17 +7,15 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use futures::future::join_all;
 use kube::Client;
-use refit_api::names;
 use refit_runtime::{Election, Executor, Leadership, Metrics, Unknown, probes};
-use refit_upgrade::{Family, Settings};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
-use crate::args::{BindAddress, Controllers, Global, LogFormat, Run};
+use crate::args::{BindAddress, Global, LogFormat, Run};
 use crate::connection::Connection;
 use crate::families::{self, Member};
-use crate::signals;
+use crate::{driver, signals};
 
 pub struct Operator {
     client: Client,
@@ -84,15 +82,11 @@ pub async fn run(global: &Global, args: &Run) -> Result<ExitCode> {
     start_logs(args.log_format, "info,kube_client=off,kube_runtime=off");
     let interrupted = signals::interrupted()?;
     let connection = Connection::open(global).await?;
-    let mut members = families::start(&connection, args).await?;
-    if args.controllers.contains(&Controllers::Upgrade) {
-        let agent_image = args.agent_image.clone().context("upgrading nodes needs --agent-image")?;
-        let settings = Settings { namespace: global.namespace.clone(), agent_image: Some(agent_image) };
-        let family = Arc::new(Family::new(&connection.client, settings));
-        members.push(Member { lease: names::LEASE, family });
-    }
-    let mut operator = Operator::new(&connection, members, "operator");
-    operator.dry_run = args.dry_run;
+    let metrics = Metrics::default();
+    let members = families::start(&connection, args, &metrics).await?;
+    let role = driver::role("operator", &args.triggers());
+    let mut operator =
+        Operator { metrics, dry_run: args.dry_run, ..Operator::new(&connection, members, &role) };
     operator.candidate = operator.candidate.filter(|_| args.leader_elect && !args.dry_run);
 
     if let Some(listener) = listen(args.metrics_bind_address, "--metrics-bind-address").await? {
@@ -114,7 +108,7 @@ pub async fn run(global: &Global, args: &Run) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn listen(BindAddress(address): BindAddress, flag: &str) -> Result<Option<TcpListener>> {
+pub async fn listen(BindAddress(address): BindAddress, flag: &str) -> Result<Option<TcpListener>> {
     let Some(address) = address else { return Ok(None) };
     let listener =
         TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} ({flag})"))?;

@@ -23,7 +23,7 @@ pub use error::{Error, describe};
 pub use events::Notice;
 pub use executor::Executor;
 pub use family::Family;
-pub use index::{Change, Identity, Index, Key, Scope, Seen, Table, Unknown, View, Whole};
+pub use index::{Change, Existence, Identity, Index, Key, Scope, Seen, Table, Unknown, View, Whole};
 pub use leadership::{Election, Leadership, live_holder};
 pub use metrics::Metrics;
 pub use queue::{Queue, Waker};

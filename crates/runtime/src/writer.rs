@@ -32,6 +32,11 @@ impl Writer {
         Self { leadership, metrics, unseen: Mutex::default() }
     }
 
+    /// For a write that is safe from any replica, outside any pass.
+    pub fn without_lease(metrics: Metrics) -> Self {
+        Self::new(Leadership::unopposed(), metrics)
+    }
+
     /// The object must have a name, so that a repeat fails instead of making a twin.
     pub async fn create<T: View>(
         &self,

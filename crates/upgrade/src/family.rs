@@ -1,97 +1,152 @@
 //! Wires the upgrade controllers to their watches.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
-use futures::future::BoxFuture;
+use futures::FutureExt;
+use futures::future::{BoxFuture, join_all, select_all};
 use kube::Client;
-use refit_api::{ClusterUpgrade, NodePhase, NodeUpdate};
-use refit_runtime::{Executor, Index, Queue, Scope, Unknown, Whole};
+use refit_api::{ClusterUpgrade, NodeUpdate, Trigger};
+use refit_runtime::{Executor, Index, Key, Metrics, Queue, Scope, Unknown, Whole};
 use tokio_util::sync::CancellationToken;
 
-use crate::SeenUpdate;
 use crate::cluster::Cluster;
-use crate::node_update::NodeUpdates;
+use crate::eks_anywhere::ChainPlanner;
+use crate::hooks::Extension;
+use crate::managed::{Machines, Managed, Management, Wakers};
+use crate::node_update::{NodeUpdates, Triggers};
 use crate::rollout::Rollouts;
+use crate::sites::{Site, Sites};
+
+/// A pass may wait half a minute for a cluster that has just gone silent, and must not keep others waiting.
+const NODE_PASSES: usize = 256;
 
 /// What only the operator's flags may decide.
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// The one namespace whose objects are honoured, and where agent pods run.
+    /// Where agent pods run, and the one namespace in which objects about this cluster are honoured.
     pub namespace: String,
     /// Without one, Refit can release nodes but cannot start a step.
     pub agent_image: Option<String>,
+    pub triggers: Vec<Trigger>,
 }
 
 /// The upgrade controllers and all that they observe.
-#[derive(Clone)]
 pub struct Family {
-    settings: Settings,
+    agent_image: Option<String>,
     upgrades: Index<Whole<ClusterUpgrade>>,
     updates: Index<Whole<NodeUpdate>>,
-    cluster: Arc<Cluster>,
+    sites: Sites,
+}
+
+/// What runs: controllers, which end at shutdown, and watches, which never do.
+#[derive(Default)]
+struct Tasks {
+    controllers: Vec<BoxFuture<'static, ()>>,
+    watches: Vec<BoxFuture<'static, Infallible>>,
 }
 
 impl Family {
-    pub fn new(client: &Client, settings: Settings) -> Self {
-        Self {
-            upgrades: Index::of::<ClusterUpgrade>(client, Scope::default()),
-            updates: Index::of::<NodeUpdate>(client, Scope::default()),
-            cluster: Arc::new(Cluster::new(client, &settings.namespace)),
-            settings,
-        }
+    pub fn new(client: &Client, Settings { namespace, agent_image, triggers }: Settings) -> Self {
+        let updates = Index::of::<NodeUpdate>(client, Scope::default());
+        let [local, hooks, chain] = Trigger::ALL.map(|trigger| triggers.contains(&trigger));
+        let sites = Sites {
+            local: local.then(|| Arc::new(Cluster::new(client, &namespace))),
+            management: (hooks || chain)
+                .then(|| Arc::new(Management::new(client, updates.clone(), hooks, chain))),
+            namespace,
+        };
+        Self { agent_image, upgrades: Index::of::<ClusterUpgrade>(client, Scope::default()), updates, sites }
     }
 
-    async fn run_controllers(self, executor: Executor, shutdown: CancellationToken) {
-        let Self { settings, upgrades, updates, cluster } = self;
-        watch_workloads_on_demand(&cluster, &updates, &settings.namespace);
+    /// What answers Cluster API's hooks, if that trigger runs.
+    pub fn extension(&self, metrics: Metrics, dry_run: bool) -> Option<Extension> {
+        let management = self.sites.management.clone().filter(|management| management.hooks)?;
+        Some(Extension { management, metrics, dry_run })
+    }
 
-        let (rollout_queue, node_queue) = (Queue::default(), Queue::default());
-        let (wake_rollouts, wake_nodes) = (rollout_queue.waker(), node_queue.waker());
-        let rollouts = Rollouts {
-            upgrades: upgrades.clone(),
-            updates: updates.clone(),
-            cluster: Arc::clone(&cluster),
-            namespace: settings.namespace.clone(),
+    fn start(&self, executor: &Executor, shutdown: &CancellationToken) -> Tasks {
+        let (mut tasks, metrics) = (Tasks::default(), executor.metrics());
+        let queue = Queue::default().concurrency(NODE_PASSES);
+        let triggers = Triggers::new(queue.waker(), &self.updates, &self.sites);
+        let node_updates = NodeUpdates {
+            updates: self.updates.clone(),
+            sites: self.sites.clone(),
+            agent_image: self.agent_image.clone(),
         };
-        let node_updates = NodeUpdates { updates: updates.clone(), cluster: Arc::clone(&cluster), settings };
-        rollouts.wake_on_changes(&wake_rollouts);
-        node_updates.wake_on_changes(wake_nodes.clone());
+        tasks.controllers.push(queue.run(node_updates, executor.clone(), shutdown.clone()).boxed());
+        tasks.watches.push(self.updates.clone().watch(metrics.clone()).boxed());
 
-        let metrics = executor.metrics().clone();
-        let controllers = futures::future::join(
-            rollout_queue.run(rollouts, executor.clone(), shutdown.clone()),
-            node_queue.run(node_updates, executor, shutdown),
-        );
-        let wake_all = || {
-            wake_rollouts.wake_all();
-            wake_nodes.wake_all();
-        };
-        tokio::select! {
-            ((), ()) = controllers => {}
-            never = upgrades.watch(metrics.clone()) => match never {},
-            never = updates.watch(metrics.clone()) => match never {},
-            never = Box::pin(cluster.watch(&metrics, wake_all)) => match never {},
+        if let Some(cluster) = &self.sites.local {
+            let queue = Queue::default();
+            let rollouts = Rollouts {
+                upgrades: self.upgrades.clone(),
+                updates: self.updates.clone(),
+                cluster: Arc::clone(cluster),
+                namespace: self.sites.namespace.clone(),
+            };
+            rollouts.wake_on_changes(&queue.waker());
+            triggers.attach(self.sites.local_site(), cluster);
+            tasks.controllers.push(queue.run(rollouts, executor.clone(), shutdown.clone()).boxed());
+            tasks.watches.push(self.upgrades.clone().watch(metrics.clone()).boxed());
+            tasks.watches.push(refit_cluster_api::Observer::watch(Arc::clone(cluster), metrics.clone()));
         }
+
+        if let Some(management) = self.sites.management.clone() {
+            let (machines, chain) = (Queue::default(), Queue::default());
+            let wakers = Wakers::new(&management, machines.waker(), chain.waker());
+            tasks.controllers.extend([
+                machines
+                    .run(Managed::<Machines>::new(&management), executor.clone(), shutdown.clone())
+                    .boxed(),
+                chain
+                    .run(Managed::<ChainPlanner>::new(&management), executor.clone(), shutdown.clone())
+                    .boxed(),
+            ]);
+            let (namespace, listeners) =
+                (self.sites.namespace.clone(), (Arc::clone(&triggers), wakers.clone()));
+            let open = move |key: &Key, client: Client| {
+                let cluster = Arc::new(Cluster::new(&client, &namespace));
+                listeners.0.attach(Site::workload(key), &cluster);
+                listeners.1.attach(key, &cluster);
+                cluster
+            };
+            let changed = move |key: &Key| {
+                triggers.site_changed(&Site::workload(key));
+                wakers.cluster_changed(key);
+            };
+            tasks
+                .watches
+                .push(Arc::clone(&management.connections).run(open, changed, metrics.clone()).boxed());
+            let metrics = metrics.clone();
+            tasks.watches.push(async move { management.watch(&metrics).await }.boxed());
+        }
+        tasks
     }
 }
 
 impl refit_runtime::Family for Family {
+    /// Workload clusters have no say: one that is away must not take the hooks from the others.
     fn readiness(&self) -> Result<(), Unknown> {
-        let own_kinds = self.upgrades.snapshot().and(self.updates.snapshot());
-        own_kinds.map_err(|why| Unknown::Failed(why.to_string())).and(self.cluster.state()).map(drop)
+        let required = |why: Unknown| Unknown::Failed(why.to_string());
+        self.updates.snapshot().map_err(required)?;
+        if let Some(cluster) = &self.sites.local {
+            self.upgrades.snapshot().map_err(required)?;
+            cluster.state()?;
+        }
+        self.sites.management.iter().try_for_each(|management| {
+            let state = management.state()?;
+            if management.chain.is_some() { state.chain.map(drop) } else { Ok(()) }
+        })
     }
 
     fn run(self: Arc<Self>, executor: Executor, shutdown: CancellationToken) -> BoxFuture<'static, ()> {
-        Box::pin(Self::clone(&self).run_controllers(executor, shutdown))
+        Box::pin(async move {
+            let Tasks { controllers, watches } = self.start(&executor, &shutdown);
+            tokio::select! {
+                _ = join_all(controllers) => {}
+                (never, ..) = select_all(watches) => match never {},
+            }
+        })
     }
-}
-
-fn watch_workloads_on_demand(cluster: &Arc<Cluster>, updates: &Index<Whole<NodeUpdate>>, namespace: &str) {
-    let needs_pods = |update: &SeenUpdate| !update.phase().is_final() || update.phase() == NodePhase::Blocked;
-    let (cluster, index, namespace) = (Arc::clone(cluster), updates.clone(), namespace.to_owned());
-    updates.on_change(move |_| {
-        if let Ok(updates) = index.snapshot() {
-            cluster.want_workloads(updates.in_namespace(&namespace).any(needs_pods));
-        }
-    });
 }

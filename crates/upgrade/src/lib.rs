@@ -1,23 +1,29 @@
 //! In-place upgrades.
 //!
-//! A trigger, such as [`rollout`] for ClusterUpgrades, decides *when* a node may
-//! go down and says so with a NodeUpdate. [`node_update`] then takes that node
-//! through staging, drain, apply and verification.
+//! A trigger decides *when* a node may go down, and says so with a NodeUpdate: `rollout` for a
+//! ClusterUpgrade, and [`hooks`] or [`eks_anywhere`] through `managed` for Cluster API's machines.
+//! `node_update` then takes that node through staging, drain, apply and verification.
 
 pub mod cluster;
+pub mod eks_anywhere;
+pub mod hooks;
+pub mod json;
 pub mod preview;
 pub mod words;
 
 mod drain;
 mod family;
+mod managed;
 mod node_update;
 mod rollout;
+mod sites;
 mod skew;
 
 #[cfg(test)]
 mod fixtures;
 
 pub use family::{Family, Settings};
+pub use managed::choose_policy;
 pub use rollout::Refusal;
 
 use refit_api::{ClusterUpgrade, NodeUpdate};

@@ -2,7 +2,7 @@
 
 use refit_api::{ClusterUpgradeSpec, NodeNote};
 use refit_protocol::{Source, Version};
-use refit_runtime::Seen;
+use refit_runtime::{Key, Seen};
 use serde::Serialize;
 
 use crate::cluster::{ClusterState, Node};
@@ -42,7 +42,21 @@ pub struct PlannedNode {
 impl Preview {
     /// `begun` says that this upgrade is already under way.
     pub fn of(spec: &ClusterUpgradeSpec, cluster: &ClusterState, begun: bool) -> Result<Self, Refusal> {
-        let survey = Survey::take(spec, cluster, begun)?;
+        Ok(Self::from_survey(&Survey::take(spec, cluster, begun)?, spec, cluster))
+    }
+
+    /// For the named nodes, in that order.
+    pub fn of_nodes(
+        spec: &ClusterUpgradeSpec,
+        cluster: &ClusterState,
+        names: &[&str],
+    ) -> Result<Self, Refusal> {
+        let selected = names.iter().filter_map(|name| cluster.nodes.get(&Key::unscoped(*name))).collect();
+        let others = cluster.nodes.iter().filter(|node| !names.contains(&node.name())).collect();
+        Ok(Self::from_survey(&Survey::of(spec, cluster, selected, others, false)?, spec, cluster))
+    }
+
+    fn from_survey(survey: &Survey<'_>, spec: &ClusterUpgradeSpec, cluster: &ClusterState) -> Self {
         let mut preview = Self {
             version: spec.version.clone(),
             server_version: cluster.server.clone(),
@@ -83,7 +97,7 @@ impl Preview {
                 unready.map(|node| note(node, "is not Ready; repair it or remove it from the cluster")),
             );
         }
-        Ok(preview)
+        preview
     }
 
     fn add(&mut self, node: &Seen<Node>, wave: usize, spec: &ClusterUpgradeSpec, cluster: &ClusterState) {

@@ -5,6 +5,11 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// "20m", "1m 30s".
+pub fn length(duration: impl Into<std::time::Duration>) -> String {
+    format!("{:#}", jiff::SignedDuration::try_from(duration.into()).unwrap_or(jiff::SignedDuration::MAX))
+}
+
 /// "a, b and c", or "a, b, c and 7 more".
 pub fn some_of<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String {
     const SHOWN: usize = 3;

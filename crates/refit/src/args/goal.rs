@@ -22,6 +22,9 @@ pub struct Goal {
     /// Upgrade only the nodes with these labels, written as for kubectl
     #[arg(short = 'l', long, value_parser = selector::parse)]
     selector: Option<LabelSelector>,
+    /// Upgrade the machines of this Cluster API MachineDeployment instead of this cluster's nodes
+    #[arg(long, value_name = "NAME", conflicts_with = "selector")]
+    pub machine_deployment: Option<String>,
     /// How many workers may be down at once, such as 3 or 10%; those already down count
     #[arg(long, default_value_t, value_name = "N")]
     max_unavailable: MaxUnavailable,

@@ -9,11 +9,11 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
-use refit_api::names;
+use refit_api::Trigger;
 
 pub use goal::Goal;
 
-use crate::families::karpenter;
+use crate::families::{karpenter, upgrade};
 
 /// Keeps Kubernetes nodes at their goal version, in place.
 #[derive(Parser)]
@@ -34,9 +34,9 @@ pub struct Global {
     /// The kubeconfig context to use
     #[arg(long, global = true, value_name = "NAME")]
     pub context: Option<String>,
-    /// Refit's own namespace
-    #[arg(short, long, global = true, default_value = names::DEFAULT_NAMESPACE, value_parser = namespace)]
-    pub namespace: String,
+    /// Refit's own namespace [default: refit-system], or with --machine-deployment that object's
+    #[arg(short, long, global = true, value_parser = namespace)]
+    pub namespace: Option<String>,
     /// Print the result for a program to read
     #[arg(short, long, global = true, value_name = "FORMAT")]
     pub output: Option<Format>,
@@ -63,7 +63,11 @@ pub enum Command {
     /// Let nodes that are being changed finish, give up drains, and start nothing new
     Abort(Control),
     /// Print Refit's CustomResourceDefinitions
-    Crds,
+    Crds {
+        /// Print compatible definitions of EKS Anywhere's three upgrade kinds instead
+        #[arg(long)]
+        eks_anywhere: bool,
+    },
     /// Run the operator
     Run(Run),
 }
@@ -105,9 +109,10 @@ pub struct Agent {
 }
 
 #[derive(Args)]
+#[expect(clippy::struct_field_names, reason = "the fields name the flags")]
 pub struct Run {
     /// The controllers to run
-    #[arg(long, value_delimiter = ',', default_value = "upgrade")]
+    #[arg(long, value_delimiter = ',', default_value = "upgrade,cluster-api")]
     pub controllers: Vec<Controllers>,
     /// The image that holds refit-agent; needed to upgrade nodes
     #[arg(long, env = "REFIT_AGENT_IMAGE", value_name = "IMAGE", value_parser = image)]
@@ -132,12 +137,24 @@ pub struct Run {
     #[arg(long, default_value = "text", value_name = "FORMAT")]
     pub log_format: LogFormat,
     #[command(flatten)]
+    pub hooks: upgrade::Flags,
+    #[command(flatten)]
     pub karpenter: karpenter::Flags,
+}
+
+impl Run {
+    pub fn triggers(&self) -> Vec<Trigger> {
+        let names = [Controllers::Upgrade, Controllers::ClusterApi, Controllers::EksAnywhere];
+        let pairs = Trigger::ALL.into_iter().zip(names);
+        pairs.filter(|(_, name)| self.controllers.contains(name)).map(|(trigger, _)| trigger).collect()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Controllers {
     Upgrade,
+    ClusterApi,
+    EksAnywhere,
     AsoPools,
     ScaleSetPools,
     Karpenter,
@@ -152,7 +169,7 @@ pub enum LogFormat {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct BindAddress(pub Option<SocketAddr>);
 
-fn bind_address(text: &str) -> Result<BindAddress, &'static str> {
+pub fn bind_address(text: &str) -> Result<BindAddress, &'static str> {
     let address = match text {
         "0" => return Ok(BindAddress(None)),
         _ if text.starts_with(':') => format!("0.0.0.0{text}").parse(),

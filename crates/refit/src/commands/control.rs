@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
-use refit_api::{ClusterUpgrade, RolloutPhase, names};
+use refit_api::{ClusterUpgrade, RolloutPhase, Trigger, names};
 use refit_upgrade::words;
 use serde_json::{Value, json};
 
@@ -45,7 +45,8 @@ async fn steer(
     let connection = Connection::open(global).await?;
     let name = choose(&connection, &args.which).await?;
     let needs_agent = hoped_for != RolloutPhase::Aborted && !args.no_wait;
-    let driver = Driver::find(&connection, args.agent.agent_image.as_deref(), needs_agent).await?;
+    let driver =
+        Driver::find(&connection, Trigger::Upgrade, args.agent.agent_image.as_deref(), needs_agent).await?;
     let stored = annotate(&connection, &name, annotations).await?;
     if args.no_wait {
         return show::stored(global.output, &stored, "updated; `refit status` follows it");

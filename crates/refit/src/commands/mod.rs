@@ -1,5 +1,7 @@
 //! The commands other than `run`. Each is a thin client of Refit's objects.
 
+pub mod deployment;
+
 mod control;
 mod status;
 mod upgrade;
@@ -7,8 +9,9 @@ mod upgrade;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use refit_api::ClusterUpgrade;
+use refit_api::{ClusterUpgrade, NodeUpdate, UpgradePolicy};
 use refit_runtime::{Index, Scope, Table, Whole};
+use serde::de::DeserializeOwned;
 use serde_json::json;
 
 pub use control::{abort, pause, resume};
@@ -19,8 +22,12 @@ use crate::args::{Format, Global};
 use crate::connection::Connection;
 use crate::show;
 
-pub fn crds(global: &Global) -> Result<ExitCode> {
-    let crds = refit_api::crds();
+pub fn crds(global: &Global, eks_anywhere: bool) -> Result<ExitCode> {
+    let crds: Vec<_> = if eks_anywhere {
+        refit_upgrade::eks_anywhere::crds().into()
+    } else {
+        refit_api::crds().iter().map(|crd| json!(crd)).collect()
+    };
     match global.output {
         Some(Format::Json) => {
             show::data(Format::Json, &json!({"apiVersion": "v1", "kind": "List", "items": crds}))?
@@ -33,17 +40,31 @@ pub fn crds(global: &Global) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Every readable object of one of Refit's kinds in its namespace; none if the CRD is not installed.
-async fn list<K>(connection: &Connection) -> Result<Vec<K>>
-where
-    K: kube::Resource<DynamicType = ()> + Clone,
-    Whole<K>: refit_runtime::View,
+/// One of Refit's own kinds.
+pub trait OwnKind:
+    kube::Resource<DynamicType = ()> + Clone + DeserializeOwned + PartialEq + Send + Sync + 'static
 {
-    let index = Index::<Whole<K>>::of::<K>(&connection.client, Scope::namespace(&connection.namespace));
-    let table = match index.list().await {
-        Err(kube::Error::Api(status)) if status.code == 404 => Table::default(),
-        listed => listed.map_err(|error| connection.failure(&format!("list {}", K::plural(&())), &error))?,
-    };
+}
+
+impl OwnKind for ClusterUpgrade {}
+impl OwnKind for NodeUpdate {}
+impl OwnKind for UpgradePolicy {}
+
+/// Empty if the CRD is not installed.
+async fn table_of<K: OwnKind>(connection: &Connection, scope: Scope) -> Result<Table<Whole<K>>> {
+    match Index::of::<K>(&connection.client, scope).list().await {
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(Table::default()),
+        listed => listed.map_err(|error| connection.failure(&format!("list {}", K::plural(&())), &error)),
+    }
+}
+
+/// The readable objects in Refit's own namespace.
+async fn list<K: OwnKind>(connection: &Connection) -> Result<Vec<K>> {
+    list_in(connection, Scope::namespace(&connection.namespace)).await
+}
+
+pub async fn list_in<K: OwnKind>(connection: &Connection, scope: Scope) -> Result<Vec<K>> {
+    let table = table_of::<K>(connection, scope).await?;
     for (key, reason) in table.unreadable() {
         show::warning(&format!(
             "{} {key} cannot be read, and may be from a newer Refit: {reason}",

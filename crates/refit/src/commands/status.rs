@@ -18,6 +18,7 @@ pub async fn status(global: &Global, which: &Which) -> Result<ExitCode> {
     let connection = Connection::open(global).await?;
     let mut upgrades = list::<ClusterUpgrade>(&connection).await?;
     let mut updates = list::<NodeUpdate>(&connection).await?;
+    updates.retain(|update| update.cluster().is_none());
     if let Some(name) = &which.name {
         upgrades.retain(|upgrade| upgrade.name_any() == *name);
         let Some(upgrade) = upgrades.first() else {

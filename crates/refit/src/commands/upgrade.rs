@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use kube::api::{ListParams, PostParams};
 use kube::{Api, ResourceExt};
-use refit_api::{ClusterUpgrade, ClusterUpgradeSpec, RolloutPhase, names};
+use refit_api::{ClusterUpgrade, ClusterUpgradeSpec, RolloutPhase, Trigger, names};
 use refit_upgrade::cluster::Cluster;
 use refit_upgrade::preview::Preview;
 
@@ -40,13 +40,15 @@ pub async fn upgrade(global: &Global, args: &Upgrade) -> Result<ExitCode> {
         return Ok(ExitCode::from(u8::from(!preview.blockers.is_empty())));
     }
 
-    let driver = Driver::find(&connection, args.goal.agent.agent_image.as_deref(), !args.no_wait).await?;
+    let driver =
+        Driver::find(&connection, Trigger::Upgrade, args.goal.agent.agent_image.as_deref(), !args.no_wait)
+            .await?;
     let alone = matches!(driver, Driver::ThisCommand { .. });
     if alone && !args.no_wait {
         install::check_rights(&connection).await?;
         refuse_second_namespace(&connection).await?;
     }
-    if !args.yes && !show::confirm(&preview).await? {
+    if !args.yes && !show::confirm(&preview.version, !preview.blockers.is_empty()).await? {
         bail!("not confirmed, so nothing was changed; --yes skips the question");
     }
     if alone {

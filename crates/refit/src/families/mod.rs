@@ -1,6 +1,7 @@
 //! Each family's flags, its start, and its part of `refit status`.
 
 pub mod karpenter;
+pub mod upgrade;
 
 mod aso_pools;
 mod scale_set_pools;
@@ -8,7 +9,8 @@ mod scale_set_pools;
 use std::sync::Arc;
 
 use anyhow::Result;
-use refit_runtime::Family;
+use refit_api::names;
+use refit_runtime::{Family, Metrics};
 use serde_json::Value;
 
 use crate::args::{Controllers, Run};
@@ -29,9 +31,12 @@ pub struct Section {
     pub text: String,
 }
 
-/// The families beside the upgrade triggers that `--controllers` names.
-pub async fn start(connection: &Connection, args: &Run) -> Result<Vec<Member>> {
+/// The families that `--controllers` names.
+pub async fn start(connection: &Connection, args: &Run, metrics: &Metrics) -> Result<Vec<Member>> {
     let mut members = Vec::new();
+    if let Some(family) = upgrade::start(connection, args, metrics).await? {
+        members.push(Member { lease: names::LEASE, family });
+    }
     if args.controllers.contains(&Controllers::Karpenter) {
         let family = karpenter::start(connection, &args.karpenter).await?;
         members.push(Member { lease: "refit-karpenter", family });
@@ -49,9 +54,10 @@ pub async fn start(connection: &Connection, args: &Run) -> Result<Vec<Member>> {
 /// A family whose kinds the cluster lacks has no section.
 pub async fn sections(connection: &Connection) -> Vec<Result<Section>> {
     let all = tokio::join!(
+        upgrade::status(connection),
         aso_pools::status(connection),
         scale_set_pools::status(connection),
         karpenter::status(connection)
     );
-    <[_; 3]>::from(all).into_iter().filter_map(Result::transpose).collect()
+    <[_; 4]>::from(all).into_iter().filter_map(Result::transpose).collect()
 }

@@ -21,10 +21,10 @@ use refit_api::{ClusterUpgrade, NodeUpdate};
 use refit_protocol::printable;
 use serde::Serialize;
 
-pub use outcome::{interruption, outcome};
+pub use outcome::{deployment_interruption, deployment_outcome, interruption, outcome};
 pub use plan::{confirm, plan};
-pub use progress::Progress;
-pub use status::status;
+pub use progress::{Overview, Progress};
+pub use status::{nodes_at_work, status};
 
 use crate::args::Format;
 

@@ -1,9 +1,11 @@
 //! A command's last words.
 
 use console::style;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use refit_api::conditions::Health;
 use refit_api::{ClusterUpgrade, NodeUpdate, RolloutPhase};
-use refit_protocol::printable;
+use refit_protocol::{Version, printable};
+use refit_runtime::Key;
 use refit_upgrade::words::{count, some_of};
 
 use super::{aside, coloured, line};
@@ -12,10 +14,11 @@ use crate::driver::Driver;
 pub fn outcome(upgrade: &ClusterUpgrade, updates: &[NodeUpdate], driver: &Driver, cordoned: &[String]) {
     let status = upgrade.status.clone().unwrap_or_default();
     let phase = coloured(status.phase.health(), format!("{:?}:", status.phase));
+    let selects = upgrade.spec.node_selector != LabelSelector::default();
     let tally = format!(
         "{} of {} at {}",
         status.upgraded,
-        count(status.nodes as usize, "node"),
+        count(status.nodes as usize, if selects { "selected node" } else { "node" }),
         upgrade.spec.version
     );
     let problems = problems(updates);
@@ -42,6 +45,42 @@ pub fn outcome(upgrade: &ClusterUpgrade, updates: &[NodeUpdate], driver: &Driver
     }
 }
 
+pub fn deployment_outcome(
+    key: &Key,
+    version: &Version,
+    problem: Option<&str>,
+    paused: bool,
+    updates: &[NodeUpdate],
+) {
+    let Some(problem) = problem else {
+        let pause = if paused { " Its rollouts are paused, as they were before." } else { "" };
+        let succeeded = coloured(Health::Ready, "Succeeded:");
+        return line(format_args!("\n{succeeded} the machines of {key} run {version}.{pause}"));
+    };
+    let details = Some(problems(updates)).filter(|details| !details.is_empty());
+    line(format_args!(
+        "\n{} {}",
+        coloured(Health::Stalled, "Halted:"),
+        details.unwrap_or_else(|| printable(problem))
+    ));
+    line("\nFix the cause and run the same command again. To replace a machine instead, delete its Machine.");
+    if paused {
+        line(format_args!("{key} stays paused meanwhile: unpaused, Cluster API would replace its machines."));
+    }
+}
+
+pub fn deployment_interruption(driver: &Driver, key: &Key, underway: &[String]) {
+    let nodes = match underway {
+        [] => "No node was being worked on.".to_owned(),
+        nodes => format!("These may be cordoned: {}", printable(&nodes.join(", "))),
+    };
+    let next = match driver {
+        Driver::Other(_) => format!("The upgrade of {key} goes on without this command."),
+        Driver::ThisCommand { .. } => format!("{key} stays paused. Run the same command to go on."),
+    };
+    aside(format_args!("\nInterrupted. {nodes}\n{next}"));
+}
+
 /// Each distinct problem once, with the nodes that have it and the host's own words.
 pub fn problems(updates: &[NodeUpdate]) -> String {
     let mut groups: Vec<(&NodeUpdate, Vec<&str>)> = Vec::new();
@@ -55,9 +94,10 @@ pub fn problems(updates: &[NodeUpdate]) -> String {
     for (update, nodes) in groups {
         lines.push(format!("{}: {}", style(printable(&some_of(nodes))).bold(), printable(update.message())));
         let Some(status) = &update.status else { continue };
-        lines.extend(
-            status.blockers.iter().skip(1).map(|blocker| format!("    {}", printable(&blocker.to_string()))),
-        );
+        // The message has the first of each.
+        let blockers = status.blockers.iter().skip(1).map(ToString::to_string);
+        let findings = status.findings.iter().skip(1).map(ToString::to_string);
+        lines.extend(blockers.chain(findings).map(|text| format!("    {}", printable(&text))));
         lines.extend(status.host_log.iter().map(|text| format!("    {}", style(printable(text)).dim())));
     }
     lines.join("\n")

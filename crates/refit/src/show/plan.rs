@@ -3,7 +3,7 @@ use std::io::Write;
 use anyhow::Result;
 use console::{StyledObject, style};
 use refit_api::NodeNote;
-use refit_protocol::printable;
+use refit_protocol::{Version, printable};
 use refit_upgrade::preview::{PlannedNode, Preview};
 use refit_upgrade::words::count;
 
@@ -69,9 +69,9 @@ fn rest(all: usize, listed: usize) -> String {
     }
 }
 
-pub async fn confirm(preview: &Preview) -> Result<bool> {
-    let despite = if preview.blockers.is_empty() { "" } else { " as far as the blockers allow" };
-    let _ = write!(std::io::stderr(), "\nUpgrade to {}{despite}? [y/N] ", preview.version);
+pub async fn confirm(version: &Version, blocked: bool) -> Result<bool> {
+    let despite = if blocked { " as far as the blockers allow" } else { "" };
+    let _ = write!(std::io::stderr(), "\nUpgrade to {version}{despite}? [y/N] ");
     let answer = tokio::task::spawn_blocking(|| std::io::stdin().lines().next()).await?.transpose()?;
     if answer.is_none() {
         aside("");

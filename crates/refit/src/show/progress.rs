@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use console::{Term, style, truncate_str};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use jiff::SignedDuration;
-use refit_api::{ClusterUpgrade, NodePhase, NodeUpdate, RolloutPhase};
+use refit_api::{NodePhase, NodeUpdate, RolloutPhase};
 use refit_protocol::printable;
 
 use super::{aside, coloured, line, span, time_in_phase};
@@ -15,13 +15,24 @@ use super::{aside, coloured, line, span, time_in_phase};
 /// Plain lines repeat a node that stays in one phase no more often than this.
 const REMINDER: Duration = Duration::from_secs(15);
 const LIVE_ROWS: usize = 12;
-const BAR_WIDTH: u32 = 24;
+const BAR_WIDTH: usize = 24;
 
 pub struct Progress {
     live: Option<ProgressBar>,
     beside_data: bool,
     started: Instant,
     told: RefCell<Told>,
+}
+
+/// An upgrade as a whole.
+pub struct Overview {
+    pub phase: RolloutPhase,
+    pub message: String,
+    pub upgraded: usize,
+    pub nodes: usize,
+    pub underway: Vec<String>,
+    /// What the NodeUpdates say is then about the attempt before.
+    pub retrying: bool,
 }
 
 /// What has been printed already.
@@ -58,13 +69,12 @@ impl Progress {
         self.print(&printable(text));
     }
 
-    pub fn show(&self, upgrade: &ClusterUpgrade, updates: &[&NodeUpdate]) {
+    pub fn show(&self, overview: &Overview, updates: &[&NodeUpdate]) {
         let told = &mut *self.told.borrow_mut();
         if std::mem::take(&mut told.outage) {
             self.say("the API server is back");
         }
-        let status = upgrade.status.clone().unwrap_or_default();
-        told.underway.clone_from(&status.in_progress);
+        told.underway.clone_from(&overview.underway);
 
         let width = updates.iter().map(|update| update.spec.node_name.len()).max().unwrap_or(0);
         let first_look = told.nodes.is_none();
@@ -88,18 +98,18 @@ impl Progress {
                 NodePhase::Staged => self.live.is_none() && !update.spec.hold,
                 _ => self.live.is_none() && (staying || phase != NodePhase::Verifying),
             };
-            if worth_a_line {
+            if worth_a_line && !overview.retrying {
                 self.print(&node_line(update, width));
             }
         }
 
-        let waiting = matches!(status.phase, RolloutPhase::Waiting | RolloutPhase::Paused)
-            && upgrade.pending_retry().is_none();
+        let waiting =
+            matches!(overview.phase, RolloutPhase::Waiting | RolloutPhase::Paused) && !overview.retrying;
         if let Some(live) = &self.live {
-            live.set_message(block(upgrade, updates, width));
-        } else if waiting && told.rollout != status.message() {
-            status.message().clone_into(&mut told.rollout);
-            self.say(&format!("{:?}: {}", status.phase, status.message()));
+            live.set_message(block(overview, updates, width));
+        } else if waiting && told.rollout != overview.message {
+            told.rollout.clone_from(&overview.message);
+            self.say(&format!("{:?}: {}", overview.phase, overview.message));
         }
     }
 
@@ -140,7 +150,7 @@ fn node_line(update: &NodeUpdate, width: usize) -> String {
 }
 
 /// The bar, then a row for each node at work.
-fn block(upgrade: &ClusterUpgrade, updates: &[&NodeUpdate], width: usize) -> String {
+fn block(overview: &Overview, updates: &[&NodeUpdate], width: usize) -> String {
     let at_work = |update: &&&NodeUpdate| {
         !update.phase().is_final() && (update.is_disruptive() || update.phase() == NodePhase::Staging)
     };
@@ -151,15 +161,10 @@ fn block(upgrade: &ClusterUpgrade, updates: &[&NodeUpdate], width: usize) -> Str
         format!("{}  {}", style(format!("{lasted:>6}")).dim(), node_line(update, width))
     };
 
-    let status = upgrade.status.clone().unwrap_or_default();
-    let filled = (status.upgraded.min(status.nodes).saturating_mul(BAR_WIDTH) / status.nodes.max(1)) as usize;
-    let bar = format!(
-        "{}{}",
-        style("━".repeat(filled)).green(),
-        style("─".repeat(BAR_WIDTH as usize - filled)).dim()
-    );
-    let phase = coloured(status.phase.health(), format!("{:?}", status.phase));
-    let summary = format!("{bar}  {phase}  {}", printable(status.message()));
+    let filled = overview.upgraded.min(overview.nodes) * BAR_WIDTH / overview.nodes.max(1);
+    let bar = format!("{}{}", style("━".repeat(filled)).green(), style("─".repeat(BAR_WIDTH - filled)).dim());
+    let phase = coloured(overview.phase.health(), format!("{:?}", overview.phase));
+    let summary = format!("{bar}  {phase}  {}", printable(&overview.message));
 
     let columns = usize::from(Term::stdout().size().1);
     let rows = [String::new(), summary].into_iter().chain(at_work.iter().take(LIVE_ROWS).map(row));

@@ -31,22 +31,23 @@ pub fn status(
         line(format_args!("\n{title}: {phase}\n{}", printable(message)));
     }
 
-    let at_work = |update: &&NodeUpdate| {
-        !(update.phase().is_final() || (update.spec.hold && update.phase() == NodePhase::Staged))
-    };
-    let rows: Vec<_> = updates.iter().filter(at_work).map(row).collect();
-    if !rows.is_empty() {
-        line(format_args!("\n{}", table(["NODE", "PHASE", "FOR", "STATUS"], rows)));
-    }
-    let problems = problems(updates);
-    if !problems.is_empty() {
-        line(format_args!("\n{problems}"));
+    for part in nodes_at_work(updates) {
+        line(format_args!("\n{part}"));
     }
     if !running && upgrades.iter().any(|upgrade| upgrade.phase().health() == Health::Reconciling) {
         line(
             "\nNo Refit holds the Lease, so this may be out of date. `refit resume --agent-image IMAGE` goes on.",
         );
     }
+}
+
+/// A table of the nodes that are being worked on, and the problems of those that have stopped.
+pub fn nodes_at_work(updates: &[NodeUpdate]) -> Vec<String> {
+    let in_line =
+        |it: &NodeUpdate| it.spec.hold && it.phase() == NodePhase::Staged && it.held_because().is_none();
+    let rows: Vec<_> = updates.iter().filter(|it| !it.phase().is_final() && !in_line(it)).map(row).collect();
+    let table = (!rows.is_empty()).then(|| table(["NODE", "PHASE", "FOR", "STATUS"], rows));
+    table.into_iter().chain(Some(problems(updates)).filter(|text| !text.is_empty())).collect()
 }
 
 /// "2 at v1.33.4, 1 at v1.34.3; 1 node cordoned".

@@ -11,7 +11,7 @@ use kube::api::ListParams;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, ResourceExt};
 use tokio::sync::watch;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use super::wire::Wire;
 use super::{Change, Index, Table, Unknown, View, revision};
@@ -27,6 +27,9 @@ const REFUSAL_RETRY: Duration = Duration::from_secs(30);
 
 /// Longer than any restart of an API server. From then on an outage is treated like a refusal.
 const LONG_OUTAGE: Duration = Duration::from_mins(3);
+
+/// Spares a new list when work comes in bursts, such as one machine after another.
+const LINGER: Duration = Duration::from_secs(15);
 
 /// A watch that lasted this long was healthy, and the backoff starts over.
 const HEALTHY_AFTER: Duration = Duration::from_secs(10);
@@ -67,9 +70,16 @@ impl<T: View> Index<T> {
     /// Like [`Index::watch`], but holds no table and no connection while `wanted` is false.
     pub async fn watch_while(self, mut wanted: watch::Receiver<bool>, metrics: Metrics) -> Infallible {
         while wanted.wait_for(|wanted| *wanted).await.is_ok() {
+            let unwanted = async {
+                while wanted.wait_for(|wanted| !*wanted).await.is_ok()
+                    && timeout(LINGER, wanted.wait_for(|wanted| *wanted))
+                        .await
+                        .is_ok_and(|again| again.is_ok())
+                {}
+            };
             tokio::select! {
                 never = self.clone().watch(metrics.clone()) => match never {},
-                _ = wanted.wait_for(|wanted| !*wanted) => {}
+                () = unwanted => {}
             }
         }
         std::future::pending().await

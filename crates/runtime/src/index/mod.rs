@@ -15,7 +15,7 @@ use kube::core::{ApiResource, DynamicObject};
 use kube::{Client, Resource};
 use tokio::sync::watch;
 
-pub use table::{Identity, Key, Seen, Table, View, Whole};
+pub use table::{Existence, Identity, Key, Seen, Table, View, Whole};
 use versions::Versions;
 pub(crate) use wire::Header;
 

@@ -15,6 +15,12 @@ pub trait View: DeserializeOwned + PartialEq + Send + Sync + 'static {
     }
 }
 
+/// The view of a kind of which Refit reads nothing.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Existence {}
+
+impl View for Existence {}
+
 /// The view of a kind of which Refit reads everything but the managed fields.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Whole<K>(pub K);
@@ -47,6 +53,11 @@ pub struct Key {
 impl Key {
     pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
         Self { namespace: namespace.into(), name: name.into() }
+    }
+
+    /// Another name in the same namespace.
+    pub fn beside(&self, name: impl Into<String>) -> Self {
+        Self::new(&self.namespace, name)
     }
 
     pub fn unscoped(name: impl Into<String>) -> Self {
@@ -112,6 +123,12 @@ impl<T: View> Table<T> {
     pub fn in_namespace<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a Seen<T>> {
         let onwards = self.objects.range(Key::new(namespace, "")..);
         onwards.take_while(move |(key, _)| key.namespace == namespace).map(|(_, seen)| seen.as_ref())
+    }
+
+    /// The objects of one namespace, or of all.
+    pub fn within<'a>(&'a self, namespace: Option<&'a str>) -> impl Iterator<Item = &'a Seen<T>> {
+        let all = namespace.is_none().then(|| self.iter()).into_iter().flatten();
+        all.chain(namespace.into_iter().flat_map(|namespace| self.in_namespace(namespace)))
     }
 
     pub fn group<'a>(&'a self, group: &str) -> impl Iterator<Item = &'a Seen<T>> + use<'a, T> {

@@ -5,26 +5,31 @@ mod budget;
 mod node;
 mod pod;
 mod server_version;
+mod writes;
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use jiff::Timestamp;
 use k8s_openapi::api::{apps, core, policy};
 use kube::Client;
-use refit_api::{NodeUpdate, names};
+use refit_api::{NodePhase, NodeUpdate, names};
+use refit_cluster_api::Observer;
 use refit_protocol::Version;
-use refit_runtime::{Index, Key, Metrics, Scope, Seen, Table, Unknown};
+use refit_runtime::{Existence, Index, Key, Metrics, Scope, Seen, Table, Unknown, Whole};
 use serde::Deserialize;
 use tokio::sync::watch;
 
 pub use agent_pod::{AgentPod, AgentState};
 pub use budget::Budget;
 pub use node::Node;
-pub use pod::{DaemonSet, Owner, Pod, PodState};
+pub use pod::{Owner, Pod, PodState};
 pub use server_version::ServerVersion;
 
-use crate::drain::Evictions;
+use crate::SeenUpdate;
+use crate::drain::{Drain, Evictions};
 
 /// The indexes of one cluster.
 pub struct Cluster {
@@ -32,10 +37,11 @@ pub struct Cluster {
     pub agents: Index<AgentPod>,
     pub pods: Index<Pod>,
     pub budgets: Index<Budget>,
-    pub daemon_sets: Index<DaemonSet>,
+    pub daemon_sets: Index<Existence>,
     pub(crate) evictions: Evictions,
     agent_namespace: String,
     server_version: ServerVersion,
+    wants_agents: watch::Sender<bool>,
     wants_workloads: watch::Sender<bool>,
 }
 
@@ -44,8 +50,8 @@ pub struct Cluster {
 pub struct ClusterState {
     pub server: Version,
     pub nodes: Arc<Table<Node>>,
-    pub agents: Arc<Table<AgentPod>>,
-    /// Watched only while a node is being updated.
+    /// These two are watched only while a node is being updated.
+    pub agents: Result<Arc<Table<AgentPod>>, Unknown>,
     pub workloads: Result<Workloads, Unknown>,
 }
 
@@ -56,13 +62,36 @@ impl ClusterState {
             .get(&Key::unscoped(&update.spec.node_name))
             .filter(|node| node.id.uid == update.spec.node_uid)
     }
+
+    /// The nodes that NodeUpdates have taken, whoever made them. `is_here` knows those that name this
+    /// cluster. One that reaches it under another name counts once Refit has found its Node's UID.
+    pub(crate) fn busy<'a>(
+        &self,
+        updates: &'a Table<Whole<NodeUpdate>>,
+        is_here: impl Fn(&SeenUpdate) -> bool,
+    ) -> BTreeSet<&'a str> {
+        let found_here =
+            |update: &SeenUpdate| update.phase() != NodePhase::Pending && self.node_of(update).is_some();
+        let busy =
+            updates.iter().filter(|update| update.is_disruptive() && (is_here(update) || found_here(update)));
+        busy.map(|update| &*update.spec.node_name).collect()
+    }
+
+    /// Whether a worker's drain was blocked, and what blocked it has gone.
+    pub(crate) fn has_unblocked(&self, update: &NodeUpdate) -> bool {
+        let (Ok(workloads), Some(status)) = (&self.workloads, &update.status) else { return false };
+        let drain = Drain::of(&update.spec.node_name, workloads, &update.spec.procedure.drain, None);
+        status.phase == NodePhase::Blocked
+            && !update.is_control_plane()
+            && drain.is_clear_of(&status.blockers)
+    }
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Workloads {
     pub pods: Arc<Table<Pod>>,
     pub budgets: Arc<Table<Budget>>,
-    pub daemon_sets: Arc<Table<DaemonSet>>,
+    pub daemon_sets: Arc<Table<Existence>>,
     pub agent_namespace: String,
 }
 
@@ -86,6 +115,7 @@ impl Cluster {
             evictions: Evictions::default(),
             agent_namespace: agent_namespace.to_owned(),
             server_version: ServerVersion::default(),
+            wants_agents: watch::Sender::new(false),
             wants_workloads: watch::Sender::new(false),
         };
         // A new API server breaks the watch, or comes with a change to its Node.
@@ -98,14 +128,10 @@ impl Cluster {
         cluster
     }
 
-    pub fn agent_namespace(&self) -> &str {
-        &self.agent_namespace
-    }
-
     pub fn state(&self) -> Result<ClusterState, Unknown> {
         Ok(ClusterState {
             nodes: self.nodes.snapshot()?,
-            agents: self.agents.snapshot()?,
+            agents: self.agents.snapshot(),
             server: self.server_version.get()?,
             workloads: self.workloads(),
         })
@@ -134,24 +160,44 @@ impl Cluster {
             daemon_sets: daemon_sets.into(),
             agent_namespace: self.agent_namespace.clone(),
         };
-        Ok(ClusterState { server, nodes: nodes.into(), agents: Arc::default(), workloads: Ok(workloads) })
+        Ok(ClusterState {
+            server,
+            nodes: nodes.into(),
+            agents: Err(Unknown::NotYet),
+            workloads: Ok(workloads),
+        })
     }
 
-    /// Pods outnumber everything else, so they are held only while a drain may need them.
-    pub(crate) fn want_workloads(&self, wanted: bool) {
-        self.wants_workloads.send_if_modified(|was| std::mem::replace(was, wanted) != wanted);
-    }
-
-    pub(crate) async fn watch(&self, metrics: &Metrics, on_server_change: impl Fn()) -> Infallible {
-        let wanted = || self.wants_workloads.subscribe();
-        tokio::select! {
-            never = self.server_version.follow(self.nodes.client(), on_server_change) => never,
-            never = self.nodes.clone().watch(metrics.clone()) => never,
-            never = self.agents.clone().watch(metrics.clone()) => never,
-            never = self.pods.clone().watch_while(wanted(), metrics.clone()) => never,
-            never = self.budgets.clone().watch_while(wanted(), metrics.clone()) => never,
-            never = self.daemon_sets.clone().watch_while(wanted(), metrics.clone()) => never,
+    /// Pods outnumber everything else, so they are watched only while an update needs them.
+    pub(crate) fn want(&self, agents: bool, workloads: bool) {
+        for (wanted, now) in [(&self.wants_agents, agents), (&self.wants_workloads, workloads)] {
+            wanted.send_if_modified(|was| std::mem::replace(was, now) != now);
         }
+    }
+
+    pub(crate) fn on_server_change(&self, listener: impl Fn() + Send + Sync + 'static) {
+        self.server_version.on_change(listener);
+    }
+
+    /// After a failed write: if the server is gone, passes learn so before its watches time out.
+    pub(crate) fn doubt(&self) {
+        self.server_version.doubt();
+    }
+}
+
+impl Observer for Cluster {
+    fn watch(self: Arc<Self>, metrics: Metrics) -> BoxFuture<'static, Infallible> {
+        Box::pin(async move {
+            let wanted = || self.wants_workloads.subscribe();
+            tokio::select! {
+                never = self.server_version.follow(self.nodes.client()) => never,
+                never = self.nodes.clone().watch(metrics.clone()) => never,
+                never = self.agents.clone().watch_while(self.wants_agents.subscribe(), metrics.clone()) => never,
+                never = self.pods.clone().watch_while(wanted(), metrics.clone()) => never,
+                never = self.budgets.clone().watch_while(wanted(), metrics.clone()) => never,
+                never = self.daemon_sets.clone().watch_while(wanted(), metrics.clone()) => never,
+            }
+        })
     }
 }
 

@@ -46,12 +46,6 @@ impl View for Pod {
     }
 }
 
-/// Only its existence matters.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-pub struct DaemonSet {}
-
-impl View for DaemonSet {}
-
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Wire {

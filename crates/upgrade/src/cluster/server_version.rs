@@ -1,5 +1,5 @@
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use kube::Client;
@@ -8,18 +8,26 @@ use refit_runtime::{Unknown, describe};
 use tokio::sync::{Notify, watch};
 
 const REFRESH: Duration = Duration::from_mins(5);
-const RETRY: Duration = Duration::from_secs(2);
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
+
+type Listeners = Vec<Box<dyn Fn() + Send + Sync>>;
 
 /// The API server's version. No watch tells of it, so it is read again on any hint of a change.
 #[derive(Clone)]
 pub struct ServerVersion {
     known: watch::Sender<Result<Version, Unknown>>,
     doubt: Arc<Notify>,
+    listeners: Arc<Mutex<Listeners>>,
 }
 
 impl Default for ServerVersion {
     fn default() -> Self {
-        Self { known: watch::Sender::new(Err(Unknown::NotYet)), doubt: Arc::default() }
+        Self {
+            known: watch::Sender::new(Err(Unknown::NotYet)),
+            doubt: Arc::default(),
+            listeners: Arc::default(),
+        }
     }
 }
 
@@ -37,14 +45,24 @@ impl ServerVersion {
         self.doubt.notify_one();
     }
 
-    pub async fn follow(&self, client: &Client, on_change: impl Fn()) -> Infallible {
+    pub fn on_change(&self, listener: impl Fn() + Send + Sync + 'static) {
+        self.listeners().push(Box::new(listener));
+    }
+
+    fn listeners(&self) -> MutexGuard<'_, Listeners> {
+        self.listeners.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub async fn follow(&self, client: &Client) -> Infallible {
+        let mut retry = FIRST_RETRY;
         loop {
             let read = Self::read(client).await;
             let read = read
                 .map_err(|cause| Unknown::Failed(format!("cannot read the API server's version: {cause}")));
-            let pause = if read.is_ok() { REFRESH } else { RETRY };
+            let pause = if read.is_ok() { REFRESH } else { retry };
+            retry = if read.is_ok() { FIRST_RETRY } else { (2 * retry).min(LONGEST_RETRY) };
             if self.known.send_replace(read.clone()) != read {
-                on_change();
+                self.listeners().iter().for_each(|listener| listener());
             }
             let _ = tokio::time::timeout(pause, self.doubt.notified()).await;
         }

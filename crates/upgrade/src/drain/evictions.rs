@@ -7,7 +7,7 @@ use futures::future::join_all;
 use jiff::Timestamp;
 use kube::core::Status;
 use refit_protocol::{printable, shortened};
-use refit_runtime::{Error, Identity, Index, Writer};
+use refit_runtime::{Change, Error, Identity, Index, Writer};
 use serde_json::json;
 
 use crate::cluster::Pod;
@@ -41,6 +41,15 @@ pub struct Evictions(Mutex<Answers>);
 impl Evictions {
     pub fn answers(&self) -> MutexGuard<'_, Answers> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Drops the answers about pods that are gone, or may be.
+    pub fn forget(&self, change: &Change<'_, Pod>) {
+        match change {
+            Change::Object { old: Some(old), new: None } => drop(self.answers().remove(&old.id.uid)),
+            Change::Object { .. } => {}
+            Change::Everything => self.answers().clear(),
+        }
     }
 
     /// A refusal is an answer, not a failure. There is no falling back to a delete.

@@ -91,7 +91,11 @@ pub fn pod(update: &SeenUpdate, name: String, request: &Request, image: &str) ->
         metadata: ObjectMeta {
             name: Some(name),
             labels: Some(labels.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()),
-            owner_references: update.controller_owner_ref(&()).map(|owner| vec![owner]),
+            // Another cluster would collect a pod whose owner it cannot find.
+            owner_references: update
+                .controller_owner_ref(&())
+                .filter(|_| update.cluster().is_none())
+                .map(|it| vec![it]),
             ..ObjectMeta::default()
         },
         spec: Some(PodSpec {

@@ -28,6 +28,7 @@ pub enum Effect {
         node: Identity,
     },
     Evict(Vec<Eviction>),
+    SetEtcdTag(String),
     StartAgent(Box<Pod>),
     RemoveAgent(Identity),
 }
@@ -48,6 +49,7 @@ impl fmt::Display for Effect {
                     words::some_of(evictions.iter().map(|eviction| eviction.pod.key.to_string()))
                 )
             }
+            Self::SetEtcdTag(tag) => write!(f, "enter the etcd tag {tag} in kubeadm-config"),
             Self::StartAgent(pod) => write!(f, "create the agent pod {}", pod.name_any()),
             Self::RemoveAgent(pod) => write!(f, "delete the agent pod {}", pod.key.name),
         }

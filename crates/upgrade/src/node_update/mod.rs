@@ -9,6 +9,7 @@ mod triggers;
 #[cfg(test)]
 mod tests;
 
+use std::fmt;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ObjectReference;
@@ -19,58 +20,95 @@ use serde_json::json;
 
 pub use effect::Effect;
 pub use plan::{Snapshot, plan};
+pub use triggers::Triggers;
 
-use crate::Settings;
 use crate::cluster::Cluster;
+use crate::drain::Answers;
+use crate::managed;
+use crate::sites::{Site, Sites};
 
 pub struct NodeUpdates {
     pub updates: Index<Whole<NodeUpdate>>,
-    pub cluster: Arc<Cluster>,
-    pub settings: Settings,
+    pub sites: Sites,
+    pub agent_image: Option<String>,
+}
+
+/// An effect, and the connection whose snapshot it was planned on.
+pub struct Sited {
+    effect: Effect,
+    cluster: Option<Arc<Cluster>>,
+}
+
+impl fmt::Display for Sited {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.effect.fmt(f)
+    }
 }
 
 impl Controller for NodeUpdates {
     const NAME: &'static str = "node-update";
     type Key = Key;
-    type Effect = Effect;
+    type Effect = Sited;
 
     fn keys(&self) -> Vec<Key> {
         let updates = self.updates.snapshot();
         updates.iter().flat_map(|updates| updates.iter()).map(|update| update.id.key.clone()).collect()
     }
 
-    fn plan(&self, key: &Key, pass: Pass<'_>) -> Plan<Effect> {
+    fn plan(&self, key: &Key, pass: Pass<'_>) -> Plan<Sited> {
         let Ok(updates) = self.updates.snapshot() else { return Plan::default() };
         let Some(update) = updates.get(key) else { return Plan::default() };
-        if key.namespace != self.settings.namespace {
-            return plan::disown(update, &self.settings.namespace, pass);
-        }
-        let (cluster, answers) = (self.cluster.state(), self.cluster.evictions.answers());
-        let agent_image = self.settings.agent_image.as_deref();
-        plan(&Snapshot { update, cluster: cluster.as_ref(), answers: &answers, agent_image }, pass)
+        let site = Site::of(update);
+        let (cluster, Ok(standing)) = (self.sites.cluster(&site), self.sites.standing(&site)) else {
+            return Plan::default();
+        };
+        let Plan { effects, wake_at } = if let Some(reason) = self.sites.ignores(&site) {
+            plan::disown(update, &reason, pass)
+        } else {
+            let state = cluster.as_ref().map_err(Clone::clone).and_then(|cluster| {
+                cluster.state().map_err(|why| match &site.cluster {
+                    Some(name) => managed::about(name, why),
+                    None => why,
+                })
+            });
+            let (answers, none) =
+                (cluster.as_ref().map(|cluster| cluster.evictions.answers()), Answers::new());
+            let (answers, agent_image) = (answers.as_deref().unwrap_or(&none), self.agent_image.as_deref());
+            plan(&Snapshot { update, standing, cluster: state.as_ref(), answers, agent_image }, pass)
+        };
+        let effects = effects.into_iter().map(|effect| Sited { effect, cluster: cluster.clone().ok() });
+        Plan { effects: effects.collect(), wake_at }
     }
 
-    async fn perform(&self, effect: &Effect, writer: &Writer) -> Result<(), Error> {
-        let cluster = &self.cluster;
+    async fn perform(&self, Sited { effect, cluster }: &Sited, writer: &Writer) -> Result<(), Error> {
+        let reached =
+            || cluster.as_deref().ok_or_else(|| Error::Failed("its cluster is out of reach".into()));
         let cordon = |by: Option<&String>| json!({"metadata": {"annotations": {names::CORDONED_BY: by}}, "spec": {"unschedulable": by.map(|_| true)}});
-        match effect {
+        let outcome = match effect {
             Effect::SetStatus { update, status, .. } => {
-                writer.set_status(&self.updates, update, status).await
+                return writer.set_status(&self.updates, update, status).await;
             }
             Effect::SetFinalizers { update, finalizers } => {
-                writer.patch(&self.updates, update, json!({"metadata": {"finalizers": finalizers}})).await
+                return writer
+                    .patch(&self.updates, update, json!({"metadata": {"finalizers": finalizers}}))
+                    .await;
             }
             Effect::Cordon { node, update_uid } => {
-                writer.patch(&cluster.nodes, node, cordon(Some(update_uid))).await
+                writer.patch(&reached()?.nodes, node, cordon(Some(update_uid))).await
             }
-            Effect::Uncordon { node } => writer.patch(&cluster.nodes, node, cordon(None)).await,
-            Effect::Evict(evictions) => cluster.evictions.send(evictions, &cluster.pods, writer).await,
-            Effect::StartAgent(pod) => writer.create(&cluster.agents, cluster.agent_namespace(), pod).await,
-            Effect::RemoveAgent(pod) => writer.delete(&cluster.agents, pod).await,
+            Effect::Uncordon { node } => writer.patch(&reached()?.nodes, node, cordon(None)).await,
+            Effect::Evict(evictions) => reached()?.evictions.send(evictions, &reached()?.pods, writer).await,
+            Effect::SetEtcdTag(tag) => reached()?.set_etcd_tag(tag, writer).await,
+            Effect::StartAgent(pod) => reached()?.start_agent(pod, writer).await,
+            Effect::RemoveAgent(pod) => writer.delete(&reached()?.agents, pod).await,
+        };
+        if let Err(Error::Failed(_)) = outcome {
+            reached()?.doubt();
         }
+        outcome
     }
 
-    fn notice(&self, effect: &Effect) -> Option<Notice> {
+    fn notice(&self, Sited { effect, .. }: &Sited) -> Option<Notice> {
         let Effect::SetStatus { update, status, new_phase: true } = effect else { return None };
         let (regarding, reason) = (self.updates.reference(update), format!("{:?}", status.phase));
         match status.phase {

@@ -11,14 +11,15 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::core::Duration as GoDuration;
-use refit_api::{Blocker, NodePhase, NodeRole, NodeUpdateStatus, PhaseEntry, conditions, names};
-use refit_protocol::{Outcome, Report, Step, Version};
+use refit_api::{Blocker, Finding, NodePhase, NodeRole, NodeUpdateStatus, PhaseEntry, conditions, names};
+use refit_protocol::{Outcome, Report, Step, Version, printable};
 use refit_runtime::{Seen, Unknown};
 
-use super::plan::{Snapshot, remove_agents};
+use super::plan::{Snapshot, agents_of, remove_agents};
 use super::{Effect, agent};
 use crate::cluster::{AgentState, ClusterState, Node, Owner, PodState, Workloads};
 use crate::drain::Drain;
+use crate::managed::Standing;
 use crate::skew::{Skew, Violation};
 use crate::{SeenUpdate, words};
 
@@ -99,11 +100,12 @@ impl<'a> Phases<'a> {
     }
 
     fn begin(&mut self, node: &Seen<Node>) -> Flow {
-        let name = names::node_update(None, node.name());
+        let name = names::node_update(self.update.cluster(), node.name());
         if self.update.name() != name {
             return self
                 .end(NodePhase::Failed, format!("this node's NodeUpdate must be named {name}, as its lock"));
         }
+        self.heed_pause()?;
         if node.is_control_plane() {
             self.status.role = NodeRole::ControlPlane;
         }
@@ -123,8 +125,10 @@ impl<'a> Phases<'a> {
     fn start(&mut self, node: &Seen<Node>) -> Flow {
         if self.update.spec.hold {
             let effects = remove_agents(self.update, self.cluster).collect();
-            return Break(Wait { message: "waiting for its turn".into(), effects, wake_at: None });
+            let message = self.update.held_because().map_or_else(|| "waiting for its turn".into(), printable);
+            return Break(Wait { message, effects, wake_at: None });
         }
+        self.heed_pause()?;
         if let Some(violation) = self.check_version(node)? {
             return wait(format!("waiting: {violation}"));
         }
@@ -156,12 +160,13 @@ impl<'a> Phases<'a> {
     }
 
     fn drain(&mut self, node: &Seen<Node>) -> Flow {
-        if !node.cordoned {
-            let cordon = Effect::Cordon { node: node.id.clone(), update_uid: self.update.id.uid.clone() };
-            return Break(Wait { message: "cordoning".into(), effects: vec![cordon], wake_at: None });
-        }
         let policy = &self.update.spec.procedure.drain;
         let drain = Drain::of(node.name(), self.workloads()?, policy, Some(self.entered()));
+        let left = format!("{} to evict", words::count(drain.pods_left(), "pod"));
+        if !node.cordoned {
+            let cordon = Effect::Cordon { node: node.id.clone(), update_uid: self.update.id.uid.clone() };
+            return Break(Wait { message: left, effects: vec![cordon], wake_at: None });
+        }
         if drain.pods_left() == 0 {
             return Continue(NodePhase::Applying);
         }
@@ -172,7 +177,6 @@ impl<'a> Phases<'a> {
         if self.now >= deadline {
             self.give_up_over(progress.waiting.clone())?;
         }
-        let left = format!("{} left", words::count(drain.pods_left(), "pod"));
         Break(Wait {
             message: match progress.waiting.first() {
                 Some(blocker) if progress.evict.is_empty() => format!("{left}; {blocker}"),
@@ -220,7 +224,15 @@ impl<'a> Phases<'a> {
         let from = self.origin()?;
         self.await_ready(node, &from)?;
         let failure = self.status.failure.clone().unwrap_or_default();
-        self.end(NodePhase::Restored, format!("Ready at {from} again: {failure}"))
+        self.end(NodePhase::Restored, failure)
+    }
+
+    fn heed_pause(&self) -> Flow<()> {
+        if self.snapshot.standing == Standing::Paused {
+            wait("waiting: its Cluster is paused")
+        } else {
+            Continue(())
+        }
     }
 
     /// Ends the update if it is needless or impossible. Returns a violation that time may cure.
@@ -243,14 +255,18 @@ impl<'a> Phases<'a> {
     /// Continues once the agent has reported on `step`.
     fn run_agent(&mut self, step: Step, doing: &str) -> Flow<Report> {
         let name = agent::pod_name(self.update, step, self.status.agent_restarts);
-        let Some(pod) = self.cluster.agents.group(&self.update.id.uid).find(|pod| pod.name() == name) else {
+        let Some(pod) = agents_of(self.update, self.cluster).find(|pod| pod.name() == name) else {
             let Some(image) = self.snapshot.agent_image else {
                 return wait("waiting for a Refit that was given --agent-image");
             };
             let from = self.origin()?;
             let request = agent::request(self.update, &self.status, &from, step);
             let start = Effect::StartAgent(Box::new(agent::pod(self.update, name, &request, image)));
-            return Break(Wait { message: doing.into(), effects: vec![start], wake_at: None });
+            let tag =
+                self.update.spec.control_plane.as_ref().and_then(|changes| changes.etcd_image_tag.clone());
+            let tag = tag.filter(|_| step == Step::ControlPlane).map(Effect::SetEtcdTag);
+            let effects = tag.into_iter().chain([start]).collect();
+            return Break(Wait { message: doing.into(), effects, wake_at: None });
         };
         // Once a pod may have run, only the host can say that it is unharmed.
         let unknown = if step == Step::Stage { Outcome::Untouched } else { Outcome::Broken };
@@ -270,7 +286,10 @@ impl<'a> Phases<'a> {
             }
             AgentState::Underway(complaint) if self.now >= deadline => {
                 let cause = complaint.as_deref().unwrap_or("check that the host and its kubelet are running");
-                Continue(Report::new(unknown, format!("the agent did not report within {timeout}: {cause}")))
+                Continue(Report::new(
+                    unknown,
+                    format!("the agent did not report within {}: {cause}", words::length(timeout)),
+                ))
             }
             AgentState::Underway(complaint) => Break(Wait {
                 message: complaint
@@ -293,7 +312,10 @@ impl<'a> Phases<'a> {
         let timeout = self.update.spec.procedure.timeouts.step;
         let deadline = after(self.entered(), timeout);
         if self.now >= deadline {
-            return self.fail(&Report::new(Outcome::Broken, format!("waited {timeout} in vain for {what}")));
+            return self.fail(&Report::new(
+                Outcome::Broken,
+                format!("waited {} in vain for {what}", words::length(timeout)),
+            ));
         }
         Break(Wait { message: format!("waiting for {what}"), effects: Vec::new(), wake_at: Some(deadline) })
     }
@@ -310,8 +332,12 @@ impl<'a> Phases<'a> {
 
     fn fail<T>(&mut self, report: &Report) -> Flow<T> {
         let findings =
-            report.findings.iter().map(|finding| format!(" [{}] {}", finding.check, finding.message));
-        let mut message = report.message.clone() + &findings.collect::<String>();
+            report.findings.iter().map(|it| Finding { check: it.check.clone(), message: it.message.clone() });
+        self.status.findings = findings.collect();
+        let mut message = match &*self.status.findings {
+            [] => report.message.clone(),
+            findings => format!("{}; {}", words::first_of(findings), report.message),
+        };
         if !report.log.is_empty() {
             self.status.host_log.clone_from(&report.log);
         }

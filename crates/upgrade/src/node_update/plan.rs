@@ -1,17 +1,19 @@
 //! The life of a NodeUpdate: take the finalizer, run the phases, let go.
 
 use refit_api::conditions::Summary;
-use refit_api::{NodeUpdateStatus, names};
+use refit_api::{NodePhase, NodeUpdateStatus, names};
 use refit_runtime::{Pass, Plan, Seen, Unknown};
 
 use super::Effect;
 use super::phases::{Phases, Wait};
 use crate::SeenUpdate;
-use crate::cluster::{ClusterState, Node};
+use crate::cluster::{AgentPod, ClusterState, Node};
 use crate::drain::Answers;
+use crate::managed::Standing;
 
 pub struct Snapshot<'a> {
     pub update: &'a SeenUpdate,
+    pub standing: Standing,
     pub cluster: Result<&'a ClusterState, &'a Unknown>,
     pub answers: &'a Answers,
     pub agent_image: Option<&'a str>,
@@ -20,12 +22,10 @@ pub struct Snapshot<'a> {
 pub fn plan(snapshot: &Snapshot<'_>, pass: Pass<'_>) -> Plan<Effect> {
     let update = snapshot.update;
     let stored = || update.status.clone().unwrap_or_default();
-    let cluster = match snapshot.cluster {
-        Ok(cluster) => cluster,
-        Err(reason @ Unknown::Failed(_)) if !update.phase().is_final() => {
-            return Vec::from_iter(record(update, stored(), &format!("waiting: {reason}"), pass)).into();
-        }
-        Err(_) => return Plan::default(),
+    let known = snapshot.cluster.and_then(|cluster| cluster.agents.as_ref().map(|_| cluster));
+    let cluster = match known {
+        Ok(cluster) if snapshot.standing != Standing::Gone => cluster,
+        _ => return Vec::from_iter(without_cluster(snapshot, known.err(), pass)).into(),
     };
 
     if update.phase().is_final() {
@@ -49,9 +49,30 @@ pub fn plan(snapshot: &Snapshot<'_>, pass: Pass<'_>) -> Plan<Effect> {
     Plan { effects: record(update, status, &message, pass).into_iter().chain(effects).collect(), wake_at }
 }
 
-/// For a NodeUpdate outside Refit's namespace. Another Refit may own it, so a status is never overwritten.
-pub fn disown(update: &SeenUpdate, namespace: &str, pass: Pass<'_>) -> Plan<Effect> {
-    let message = format!("ignored: Refit honours a NodeUpdate only in the namespace {namespace}");
+/// A NodeUpdate that cannot have left anything in its cluster, or whose cluster is gone, needs no answer from it.
+fn without_cluster(snapshot: &Snapshot<'_>, why: Option<&Unknown>, pass: Pass<'_>) -> Option<Effect> {
+    let (update, gone) = (snapshot.update, snapshot.standing == Standing::Gone);
+    let mut status = update.status.clone().unwrap_or_default();
+    let why = why.filter(|&why| *why != Unknown::NotYet);
+    let harmless = update.spec.hold || update.phase() == NodePhase::Pending;
+    if update.metadata.deletion_timestamp.is_some() && (gone || (harmless && why.is_some())) {
+        return update.has_finalizer().then(|| set_finalizer(update, false));
+    }
+    if update.phase().is_final() {
+        return (gone && update.has_finalizer()).then(|| set_finalizer(update, false));
+    }
+    // A new Cluster may be seen after its first NodeUpdate.
+    if gone && status.phase != NodePhase::Pending {
+        status.phase = NodePhase::Cancelled;
+        return record(update, status, "its Cluster is gone", pass);
+    }
+    let why = if gone { "its Cluster does not exist".to_owned() } else { why?.to_string() };
+    record(update, status, &format!("waiting: {why}"), pass)
+}
+
+/// Another Refit may own the NodeUpdate, so a status is never overwritten.
+pub fn disown(update: &SeenUpdate, reason: &str, pass: Pass<'_>) -> Plan<Effect> {
+    let message = format!("ignored: {reason}");
     let status = NodeUpdateStatus::default();
     Vec::from_iter(record(update, status, &message, pass).filter(|_| update.status.is_none())).into()
 }
@@ -74,8 +95,14 @@ pub fn remove_agents<'a>(
     update: &SeenUpdate,
     cluster: &'a ClusterState,
 ) -> impl Iterator<Item = Effect> + use<'a> {
-    let pods = cluster.agents.group(&update.id.uid).filter(|pod| !pod.terminating);
-    pods.map(|pod| Effect::RemoveAgent(pod.id.clone()))
+    agents_of(update, cluster).filter(|pod| !pod.terminating).map(|pod| Effect::RemoveAgent(pod.id.clone()))
+}
+
+pub fn agents_of<'a>(
+    update: &SeenUpdate,
+    cluster: &'a ClusterState,
+) -> impl Iterator<Item = &'a Seen<AgentPod>> + use<'a> {
+    cluster.agents.as_ref().map(|agents| agents.group(&update.id.uid)).into_iter().flatten()
 }
 
 fn set_finalizer(update: &SeenUpdate, held: bool) -> Effect {

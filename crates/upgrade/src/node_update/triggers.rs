@@ -1,130 +1,143 @@
-//! Which events wake which NodeUpdates.
+//! Which events wake which NodeUpdates, and which watches they need.
 
-use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use refit_api::{NodePhase, names};
-use refit_runtime::{Change, Key, Seen, Waker};
+use refit_api::{NodePhase, NodeUpdate};
+use refit_runtime::{Change, Index, Key, Waker, Whole};
 
-use super::NodeUpdates;
 use crate::SeenUpdate;
-use crate::cluster::{Budget, Cluster};
+use crate::cluster::Cluster;
+use crate::sites::{Site, Sites};
 
-struct Triggers {
+pub struct Triggers {
     waker: Waker<Key>,
-    cluster: Weak<Cluster>,
-    namespace: String,
-    /// The nodes whose updates have been let go, and so read pods and budgets.
-    started: Mutex<BTreeSet<String>>,
-}
-
-impl NodeUpdates {
-    pub fn wake_on_changes(&self, waker: Waker<Key>) {
-        let triggers = Arc::new(Triggers {
-            waker,
-            cluster: Arc::downgrade(&self.cluster),
-            namespace: self.settings.namespace.clone(),
-            started: Mutex::default(),
-        });
-
-        let (on, updates) = (Arc::clone(&triggers), self.updates.clone());
-        self.updates.on_change(move |change| {
-            if let Change::Object { old, new } = change {
-                on.update_changed(*old, *new);
-            } else if let Ok(updates) = updates.snapshot() {
-                on.started().clear();
-                updates.iter().for_each(|update| on.update_changed(None, Some(update)));
-            }
-        });
-
-        let on = Arc::clone(&triggers);
-        self.cluster.nodes.on_change(move |change| match change.object() {
-            Some(node) if !node.is_control_plane() => on.wake_node(node.name()),
-            _ => on.waker.wake_all(),
-        });
-
-        let on = Arc::clone(&triggers);
-        self.cluster.agents.on_change(move |change| {
-            match change.object().and_then(|pod| pod.node.as_ref()) {
-                Some(node) => on.wake_node(node),
-                None => on.waker.wake_all(),
-            }
-        });
-
-        let on = Arc::clone(&triggers);
-        self.cluster.pods.on_change(move |change| {
-            on.forget_evictions(change);
-            match change.object() {
-                Some(pod) => pod
-                    .node
-                    .iter()
-                    .filter(|node| on.started().contains(*node))
-                    .for_each(|node| on.wake_node(node)),
-                None => on.wake_started(|_| true),
-            }
-        });
-
-        let on = Arc::clone(&triggers);
-        self.cluster.budgets.on_change(move |change| match change {
-            Change::Object { old, new } => {
-                on.wake_started(|node| {
-                    [old, new].into_iter().flatten().any(|budget| on.guards_pod_on(budget, node))
-                });
-            }
-            Change::Everything => on.wake_started(|_| true),
-        });
-
-        self.cluster.daemon_sets.on_change(move |_| triggers.wake_started(|_| true));
-    }
+    updates: Index<Whole<NodeUpdate>>,
+    sites: Sites,
+    /// The updates that have been let go, and so read pods and budgets, each with its node.
+    started: Mutex<BTreeMap<Key, (Site, String)>>,
 }
 
 impl Triggers {
-    fn started(&self) -> MutexGuard<'_, BTreeSet<String>> {
-        self.started.lock().unwrap_or_else(PoisonError::into_inner)
+    pub fn new(waker: Waker<Key>, updates: &Index<Whole<NodeUpdate>>, sites: &Sites) -> Arc<Self> {
+        let triggers = Arc::new(Self {
+            waker,
+            updates: updates.clone(),
+            sites: sites.clone(),
+            started: Mutex::default(),
+        });
+        let on = Arc::clone(&triggers);
+        updates.on_change(move |change| {
+            if let Change::Object { old, new } = change {
+                on.update_changed(*old, *new);
+            } else if let Ok(updates) = on.updates.snapshot() {
+                // An update that went while the watch was away may have been the last to need its cluster's pods.
+                let before = std::mem::take(&mut *on.started());
+                for (site, _) in before.values() {
+                    on.adjust_watches(site);
+                }
+                updates.iter().for_each(|update| on.update_changed(None, Some(update)));
+            }
+        });
+        if let Some(management) = &sites.management {
+            let on = Arc::clone(&triggers);
+            management.clusters.on_change(move |change| match change.object() {
+                Some(cluster) => on.site_changed(&Site::workload(&cluster.id.key)),
+                None => on.waker.wake_all(),
+            });
+        }
+        triggers
+    }
+
+    /// Listens to one cluster.
+    pub fn attach(self: &Arc<Self>, site: Site, cluster: &Arc<Cluster>) {
+        let site = Arc::new(site);
+        let context = || (Arc::clone(self), Arc::clone(&site), Arc::downgrade(cluster));
+
+        let (on, site, _) = context();
+        cluster.on_server_change(move || on.site_changed(&site));
+
+        let (on, site, _) = context();
+        cluster.nodes.on_change(move |change| match change.object() {
+            Some(node) if !node.is_control_plane() => on.waker.wake(site.update_key(node.name())),
+            _ => on.site_changed(&site),
+        });
+
+        let (on, site, _) = context();
+        cluster.agents.on_change(move |change| match change.object().and_then(|pod| pod.node.as_ref()) {
+            Some(node) => on.waker.wake(site.update_key(node)),
+            None => on.site_changed(&site),
+        });
+
+        let (on, site, weak) = context();
+        cluster.pods.on_change(move |change| {
+            weak.upgrade().iter().for_each(|cluster| cluster.evictions.forget(change));
+            on.wake_started(&site, |node| {
+                change.object().is_none_or(|pod| pod.node.as_deref() == Some(node))
+            });
+        });
+
+        let (on, site, weak) = context();
+        cluster.budgets.on_change(move |change| {
+            let (Change::Object { old, new }, Some(Ok(pods))) =
+                (change, weak.upgrade().map(|it| it.pods.snapshot()))
+            else {
+                return on.wake_started(&site, |_| true);
+            };
+            on.wake_started(&site, |node| {
+                [old, new].into_iter().flatten().any(|budget| {
+                    pods.group(node)
+                        .any(|pod| pod.id.key.namespace == budget.id.key.namespace && budget.covers(pod))
+                })
+            });
+        });
+
+        let (on, site, _) = context();
+        cluster.daemon_sets.on_change(move |_| on.wake_started(&site, |_| true));
+    }
+
+    pub fn site_changed(&self, site: &Site) {
+        self.adjust_watches(site);
+        let Ok(updates) = self.updates.snapshot() else { return };
+        let held = updates.in_namespace(&site.namespace).filter(|update| site.holds(update));
+        held.for_each(|update| self.waker.wake(update.id.key.clone()));
     }
 
     fn update_changed(&self, old: Option<&SeenUpdate>, new: Option<&SeenUpdate>) {
         let Some(update) = new.or(old) else { return };
-        self.waker.wake(update.id.key.clone());
-        if update.id.key != self.key_of(&update.spec.node_name) {
-            return;
+        let (key, site) = (update.id.key.clone(), Site::of(update));
+        if old.map(needs) != new.map(needs) {
+            self.adjust_watches(&site);
         }
-        if new.is_some_and(|update| {
-            !update.spec.hold && !update.phase().is_final() && update.phase() != NodePhase::Applying
-        }) {
-            self.started().insert(update.spec.node_name.clone());
+        self.waker.wake(key.clone());
+        if new.is_some_and(|it| !it.spec.hold && !it.phase().is_final() && it.phase() != NodePhase::Applying)
+        {
+            self.started().insert(key, (site, update.spec.node_name.clone()));
         } else {
-            self.started().remove(&update.spec.node_name);
+            self.started().remove(&key);
         }
     }
 
-    fn key_of(&self, node: &str) -> Key {
-        Key::new(&self.namespace, names::node_update(None, node))
+    /// At rest, a cluster costs one watch, of its Nodes.
+    fn adjust_watches(&self, site: &Site) {
+        let (Ok(cluster), Ok(updates)) = (self.sites.cluster(site), self.updates.snapshot()) else { return };
+        let all = || updates.in_namespace(&site.namespace).filter(|update| site.holds(update)).map(needs);
+        cluster.want(all().any(|(agents, _)| agents), all().any(|(_, workloads)| workloads));
     }
 
-    fn wake_node(&self, node: &str) {
-        self.waker.wake(self.key_of(node));
+    fn started(&self) -> MutexGuard<'_, BTreeMap<Key, (Site, String)>> {
+        self.started.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn wake_started(&self, concerns: impl Fn(&str) -> bool) {
-        self.started().iter().filter(|node| concerns(node)).for_each(|node| self.wake_node(node));
-    }
-
-    fn guards_pod_on(&self, budget: &Seen<Budget>, node: &str) -> bool {
-        let Some(Ok(pods)) = self.cluster.upgrade().map(|cluster| cluster.pods.snapshot()) else {
-            return false;
-        };
-        pods.group(node).any(|pod| pod.id.key.namespace == budget.id.key.namespace && budget.covers(pod))
-    }
-
-    fn forget_evictions<T>(&self, change: &Change<'_, T>) {
-        let Some(cluster) = self.cluster.upgrade() else { return };
-        match change {
-            Change::Object { old: Some(old), new: None } => {
-                cluster.evictions.answers().remove(&old.id.uid);
-            }
-            Change::Object { .. } => {}
-            Change::Everything => cluster.evictions.answers().clear(),
+    fn wake_started(&self, site: &Site, concerns: impl Fn(&str) -> bool) {
+        for (key, _) in self.started().iter().filter(|(_, (at, node))| at == site && concerns(node)) {
+            self.waker.wake(key.clone());
         }
     }
+}
+
+/// Whether an update reads its cluster's agent pods, and its workloads.
+fn needs(update: &SeenUpdate) -> (bool, bool) {
+    let running = !update.phase().is_final();
+    (running || update.has_finalizer(), running || update.phase() == NodePhase::Blocked)
 }

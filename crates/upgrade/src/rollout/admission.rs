@@ -50,30 +50,25 @@ pub struct Admission<'a> {
 }
 
 impl<'a> Admission<'a> {
-    /// Picks from the `staged` nodes, in their order. Says what holds the others up, if anything does.
-    pub fn admit(&self, staged: &[&'a Seen<Node>]) -> Result<Vec<&'a Seen<Node>>, Holdup> {
-        let control_planes = || self.cluster.nodes.iter().filter(|node| node.is_control_plane());
-        if let Some(node) = control_planes().find(|node| self.busy.contains(node.name())) {
+    /// Gives places to the nodes of `line`, in order. Says what holds the others up, if anything does.
+    pub fn admit(&self, line: &[&'a Seen<Node>]) -> Result<Vec<&'a Seen<Node>>, Holdup> {
+        let mut control_planes = self.cluster.nodes.iter().filter(|node| node.is_control_plane());
+        if let Some(node) = control_planes.find(|node| self.busy.contains(node.name())) {
             return Err(Holdup::passing(format!("control plane {} is being updated", node.name())));
         }
-        let unready: Vec<_> = control_planes().filter(|node| !node.ready).collect();
-        if !unready.is_empty() {
-            let names = words::some_of(unready.iter().map(|node| node.name()));
-            return Err(Holdup::by(
-                unready,
-                format!("every control plane must be Ready, which leaves out {names}"),
-            ));
+        if let Some(holdup) = unready_control_planes(self.cluster) {
+            return Err(holdup);
         }
         match self.survey.behind.first() {
-            Some(next) if next.is_control_plane() => self.admit_control_plane(next, staged),
-            _ => self.admit_workers(staged),
+            Some(next) if next.is_control_plane() => self.admit_control_plane(next, line),
+            _ => self.admit_workers(line),
         }
     }
 
     fn admit_control_plane(
         &self,
         next: &'a Seen<Node>,
-        staged: &[&'a Seen<Node>],
+        line: &[&'a Seen<Node>],
     ) -> Result<Vec<&'a Seen<Node>>, Holdup> {
         if !self.busy.is_empty() {
             return Err(Holdup::passing(format!(
@@ -81,30 +76,75 @@ impl<'a> Admission<'a> {
                 words::some_of(self.busy)
             )));
         }
-        Ok(staged.iter().copied().filter(|node| node.id == next.id).collect())
+        Ok(line.iter().copied().filter(|node| node.id == next.id).collect())
     }
 
-    fn admit_workers(&self, staged: &[&'a Seen<Node>]) -> Result<Vec<&'a Seen<Node>>, Holdup> {
+    fn admit_workers(&self, line: &[&'a Seen<Node>]) -> Result<Vec<&'a Seen<Node>>, Holdup> {
         let skew = Skew::of(&self.cluster.server, &self.cluster.nodes);
-        let already_down: Vec<_> =
-            self.survey.workers().filter(|node| node.is_down() && !self.busy.contains(node.name())).collect();
-        let budget = self.survey.budget;
-        let (mut down, mut admitted) = (self.busy.len() + already_down.len(), Vec::new());
-        for &node in staged {
+        let mut allowance = Allowance::new(self.survey.budget, self.survey.workers(), self.busy);
+        let mut admitted = Vec::new();
+        for &node in line.iter().filter(|node| !self.busy.contains(node.name())) {
             if let Ok(from) = &node.version {
                 skew.allows(node, from, self.target)
                     .map_err(|violation| Holdup::passing(violation.to_string()))?;
             }
-            if self.busy.len() + admitted.len() < budget && (node.is_down() || down < budget) {
-                down += usize::from(!node.is_down());
+            if allowance.take(node) {
                 admitted.push(node);
             }
         }
-        if admitted.is_empty() && !staged.is_empty() && already_down.len() >= budget {
-            return Err(Holdup::by(already_down.iter().copied(), budget_spent(budget, &already_down)));
+        match allowance.holdup() {
+            Some(holdup) if admitted.is_empty() && !line.is_empty() => Err(holdup),
+            _ => Ok(admitted),
         }
-        Ok(admitted)
     }
+}
+
+/// How many more of some workers may go down.
+pub struct Allowance<'a> {
+    budget: usize,
+    /// Down, but not for any NodeUpdate.
+    already_down: Vec<&'a Seen<Node>>,
+    updating: usize,
+    down: usize,
+}
+
+impl<'a> Allowance<'a> {
+    pub fn new(
+        budget: usize,
+        workers: impl IntoIterator<Item = &'a Seen<Node>>,
+        busy: &BTreeSet<&str>,
+    ) -> Self {
+        let already_down: Vec<_> =
+            workers.into_iter().filter(|node| node.is_down() && !busy.contains(node.name())).collect();
+        Self { budget, updating: busy.len(), down: busy.len() + already_down.len(), already_down }
+    }
+
+    /// Returns whether there was room. A node that is down already makes nothing worse.
+    pub fn take(&mut self, node: &Node) -> bool {
+        let room = self.updating < self.budget && (node.is_down() || self.down < self.budget);
+        self.updating += usize::from(room);
+        self.down += usize::from(room && !node.is_down());
+        room
+    }
+
+    /// For when no update's end would make room.
+    pub fn holdup(&self) -> Option<Holdup> {
+        let down = &self.already_down;
+        (down.len() >= self.budget).then(|| Holdup::by(down.iter().copied(), budget_spent(self.budget, down)))
+    }
+}
+
+pub fn unready_control_planes(cluster: &ClusterState) -> Option<Holdup> {
+    let unready: Vec<_> =
+        cluster.nodes.iter().filter(|node| node.is_control_plane() && !node.ready).collect();
+    let names = words::some_of(unready.iter().map(|node| node.name()));
+    let reason = format!("every control plane must be Ready, which leaves out {names}");
+    (!unready.is_empty()).then(|| Holdup::by(unready, reason))
+}
+
+/// How many nodes are kept staged. At least ten, so that a small cluster is checked whole before it is changed.
+pub fn staged_ahead(budget: usize) -> usize {
+    (2 * budget).max(10)
 }
 
 pub fn budget_spent(budget: usize, down: &[&Seen<Node>]) -> String {

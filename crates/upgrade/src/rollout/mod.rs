@@ -17,7 +17,7 @@ use refit_api::{ClusterUpgrade, NodePhase, NodeUpdate, RolloutPhase};
 use refit_runtime::{Change, Controller, Error, Index, Notice, Pass, Plan, View, Waker, Whole, Writer};
 use serde_json::json;
 
-pub use admission::budget_spent;
+pub use admission::{Allowance, budget_spent, staged_ahead, unready_control_planes};
 pub use effect::Effect;
 pub use plan::{Snapshot, plan};
 pub use survey::{Refusal, Survey};
@@ -54,7 +54,8 @@ impl Rollouts {
         };
         wake_when(&self.upgrades, waker, |_| true);
         wake_when(&self.cluster.nodes, waker, |_| true);
-        wake_when(&self.cluster.agents, waker, |_| false);
+        let on_server = waker.clone();
+        self.cluster.on_server_change(move || on_server.wake(THIS_CLUSTER));
         wake_when(
             &self.updates,
             waker,

@@ -1,22 +1,20 @@
 //! The next move of one ClusterUpgrade.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
 use jiff::Timestamp;
 use kube::Resource;
 use refit_api::{
-    ClusterUpgradeStatus, NodeNote, NodePhase, NodeUpdate, NodeUpdateSpec, RolloutPhase, conditions, names,
+    ClusterUpgradeStatus, NodeNote, NodePhase, NodeUpdate, NodeUpdateSpec, RolloutPhase, Trigger, conditions,
+    names,
 };
 use refit_runtime::{Key, Seen};
 
-use super::admission::{Admission, Holdup};
+use super::admission::{Admission, Holdup, staged_ahead};
 use super::{Effect, Refusal, Snapshot, Survey};
 use crate::cluster::{ClusterState, Node};
-use crate::drain::Drain;
 use crate::{SeenUpdate, SeenUpgrade, words};
 
-/// At least this many nodes are kept staged, so a small cluster is checked whole before it is changed.
-const STAGED_AHEAD: usize = 10;
 const LISTED_PROBLEMS: usize = 20;
 
 pub struct Rollout<'a> {
@@ -91,8 +89,7 @@ impl<'a> Rollout<'a> {
             nodes => format!("; finishing {}", words::some_of(nodes)),
         };
         let mut decision = self.tidy(running);
-        let retrying =
-            self.upgrade.pending_retry().is_some() && self.own.iter().any(|update| is_stalled(update));
+        let retrying = self.is_retrying();
         if !retrying && let Some(token) = self.upgrade.pending_retry() {
             decision.status.last_handled_retry = Some(token.clone());
         }
@@ -178,23 +175,23 @@ impl<'a> Rollout<'a> {
         match update.phase() {
             phase if !phase.is_final() && self.upgrade.is_aborted() => !update.is_committed(),
             phase if !phase.is_final() => {
-                update.spec.hold && (outdated || !behind || node.is_none_or(|node| !node.ready))
+                // A check that began before the repair could still fail for the old cause.
+                let doubtful = phase != NodePhase::Staged && self.is_retrying();
+                update.spec.hold && (outdated || doubtful || !behind || node.is_none_or(|node| !node.ready))
             }
             _ if !update.is_settled() => false,
             NodePhase::Cancelled => true,
             NodePhase::Succeeded => node.is_none(),
             _ if self.upgrade.pending_retry().is_some() || (other_target && self.survey.is_ok()) => true,
             NodePhase::Blocked if !update.is_control_plane() => {
-                outdated || !behind || node.is_none() || self.is_unblocked(update)
+                outdated || !behind || node.is_none() || self.cluster.has_unblocked(update)
             }
             _ => false,
         }
     }
 
-    fn is_unblocked(&self, update: &SeenUpdate) -> bool {
-        let (Ok(workloads), Some(status)) = (&self.cluster.workloads, &update.status) else { return false };
-        Drain::of(&update.spec.node_name, workloads, &update.spec.procedure.drain, None)
-            .is_clear_of(&status.blockers)
+    fn is_retrying(&self) -> bool {
+        self.upgrade.pending_retry().is_some() && self.own.iter().any(|update| is_stalled(update))
     }
 
     fn advance(&self, survey: &Survey<'a>, mut decision: Decision, tally: &str, now: Timestamp) -> Decision {
@@ -205,29 +202,31 @@ impl<'a> Rollout<'a> {
             .any(|update| update.spec.hold && !update.is_settled() && update.phase() != NodePhase::Staged);
         let prepare = self.prepare(survey, &leaving);
 
-        let is_staged = |node: &&Seen<Node>| {
-            self.update_of(node).is_some_and(|update| {
+        let held = |node: &Seen<Node>| {
+            self.update_of(node).filter(|update| {
                 let stays = update.metadata.deletion_timestamp.is_none() && !leaving.contains(&update.id.key);
-                self.upgrade.owns(update) && update.spec.hold && update.phase() == NodePhase::Staged && stays
+                self.upgrade.owns(update) && update.spec.hold && !update.phase().is_final() && stays
             })
         };
         let preparing = staging || !prepare.is_empty();
         // A control plane cannot be taken back, so it waits until every check under way has passed.
         let candidates = survey.behind.iter().copied().filter(|node| !(node.is_control_plane() && preparing));
-        let mut staged: Vec<_> = candidates.filter(is_staged).collect();
+        let mut line: Vec<_> = candidates.filter(|node| held(node).is_some()).collect();
         // A place that the status promised is honoured first: a rival leader may be about to use it.
         let promised = self.upgrade.status.as_ref().map_or(&[][..], |status| &status.in_progress);
-        staged.sort_by_key(|node| !promised.iter().any(|name| name == node.name()));
+        line.sort_by_key(|node| !promised.iter().any(|name| name == node.name()));
 
-        let all = self.snapshot.updates.in_namespace(self.snapshot.namespace);
-        let busy: BTreeSet<&str> =
-            all.filter(|update| update.is_disruptive()).map(|update| &*update.spec.node_name).collect();
+        let is_here =
+            |it: &SeenUpdate| it.id.key.namespace == self.snapshot.namespace && it.cluster().is_none();
+        let busy = self.cluster.busy(self.snapshot.updates, is_here);
         let admission =
             Admission { survey, cluster: self.cluster, target: &self.upgrade.spec.version, busy: &busy };
-        let (admitted, holdup) = match admission.admit(&staged) {
+        let (mut admitted, holdup) = match admission.admit(&line) {
             Ok(admitted) => (admitted, None),
             Err(holdup) => (Vec::new(), Some(holdup)),
         };
+        // A node that is still staging keeps its place, so that nodes go in the order of the plan.
+        admitted.retain(|node| held(node).is_some_and(|update| update.phase() == NodePhase::Staged));
 
         let changing =
             !decision.effects.is_empty() || self.own.iter().any(|u| u.metadata.deletion_timestamp.is_some());
@@ -259,7 +258,7 @@ impl<'a> Rollout<'a> {
             None => !self.snapshot.updates.unreadable().contains_key(&self.key_of(node)),
             Some(update) => !(update.is_disruptive() || (is_stalled(update) && self.upgrade.owns(update))),
         });
-        let next = in_line.take((2 * survey.budget).max(STAGED_AHEAD));
+        let next = in_line.take(staged_ahead(survey.budget));
         next.filter_map(|node| match self.update_of(node) {
             None => Some(Effect::Prepare(Box::new(self.new_update(node)))),
             Some(old) if old.metadata.deletion_timestamp.is_some() || leaving.contains(&old.id.key) => None,
@@ -294,12 +293,11 @@ impl<'a> Rollout<'a> {
         }
     }
 
-    /// The NodeUpdates that halt the rollout. A worker that cannot be drained is unharmed, and does not.
+    /// The NodeUpdates that halt the rollout.
     fn failures(&self) -> impl Iterator<Item = &'a SeenUpdate> {
         self.own.iter().copied().filter(|update| {
-            let harmless = update.phase() == NodePhase::Blocked && !update.is_control_plane();
             let superseded = update.spec.version != self.upgrade.spec.version && update.is_settled();
-            is_stalled(update) && !harmless && !superseded
+            update.halts_others() && !superseded
         })
     }
 
@@ -312,14 +310,13 @@ impl<'a> Rollout<'a> {
 
     fn new_update(&self, node: &Seen<Node>) -> NodeUpdate {
         let spec = NodeUpdateSpec {
-            node_name: node.name().to_owned(),
-            node_uid: node.id.uid.clone(),
-            version: self.upgrade.spec.version.clone(),
             hold: true,
             procedure: self.upgrade.spec.procedure.clone(),
+            ..NodeUpdateSpec::new(node.name(), &node.id.uid, self.upgrade.spec.version.clone())
         };
         let mut update = NodeUpdate::new(&self.key_of(node).name, spec);
         update.metadata.namespace = Some(self.snapshot.namespace.to_owned());
+        update.metadata.labels = Some([(names::TRIGGER.to_owned(), Trigger::Upgrade.to_string())].into());
         update.metadata.finalizers = Some(vec![names::FINALIZER.to_owned()]);
         update.metadata.owner_references = self.upgrade.controller_owner_ref(&()).map(|owner| vec![owner]);
         update

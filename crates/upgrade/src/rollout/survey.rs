@@ -42,6 +42,17 @@ impl<'a> Survey<'a> {
             return Err(Refusal::NoNodes(selector.to_string()));
         }
 
+        Self::of(spec, cluster, selected, others, begun)
+    }
+
+    /// For nodes that are chosen some other way than by the spec's selector.
+    pub fn of(
+        spec: &ClusterUpgradeSpec,
+        cluster: &'a ClusterState,
+        selected: Vec<&'a Seen<Node>>,
+        others: Vec<&'a Seen<Node>>,
+        begun: bool,
+    ) -> Result<Self, Refusal> {
         let target = &spec.version;
         let before = Skew::of(&cluster.server, &cluster.nodes);
         // Workers come last, so they are judged by the cluster as the selected control planes will leave it.

@@ -1,4 +1,4 @@
-//! Follows a ClusterUpgrade to its end, running the controllers if nothing else does.
+//! Follows a ClusterUpgrade.
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -10,16 +10,13 @@ use refit_api::{ClusterUpgrade, NodeUpdate, RolloutPhase};
 use refit_runtime::{Index, Key, Metrics, Scope, Unknown, Whole};
 use refit_upgrade::cluster::Node;
 use tokio::sync::Notify;
-use tokio_util::sync::CancellationToken;
 
+use super::{REDRAW, supervise};
 use crate::args::Format;
 use crate::connection::Connection;
-use crate::driver::{Driver, lease_holder};
-use crate::show::{self, Progress};
-use crate::signals;
+use crate::driver::Driver;
+use crate::show::{self, Overview, Progress};
 
-const REDRAW: Duration = Duration::from_secs(1);
-const LEASE_CHECK: Duration = Duration::from_secs(20);
 const LAST_LOOK: Duration = Duration::from_secs(3);
 
 pub struct Follower<'a> {
@@ -33,33 +30,12 @@ pub struct Follower<'a> {
 
 impl Follower<'_> {
     pub async fn run(&self) -> Result<ExitCode> {
-        let interrupted = signals::interrupted()?;
-        let shutdown = CancellationToken::new();
-        let operator = self
-            .driver
-            .operator(self.connection)
-            .map(|operator| tokio::spawn(operator.run(shutdown.clone())));
         let progress = Progress::new(self.output.is_some());
-        if let Driver::Other(holder) = self.driver {
-            progress.say(&format!("{holder} runs the upgrade; this command only follows it"));
-        }
-
-        let end = tokio::select! {
-            end = Box::pin(self.watch(&progress)) => Some(end),
-            () = interrupted => None,
-            never = self.notice_absent_leader(&progress) => match never {},
-        };
-        progress.finish();
-        shutdown.cancel();
-        if let Some(operator) = operator {
-            operator.await?;
-        }
-
-        let Some(end) = end else {
+        let end = supervise(self.connection, self.driver, &progress, self.watch(&progress)).await?;
+        let Some((upgrade, updates)) = end else {
             show::interruption(self.driver, self.cordoned().await.as_deref(), &progress.underway());
             return Ok(ExitCode::FAILURE);
         };
-        let (upgrade, updates) = end?;
         match self.output {
             Some(format) => show::data(format, &upgrade)?,
             None => {
@@ -88,7 +64,7 @@ impl Follower<'_> {
                         };
                         let own = updates.iter().map(|update| &update.view.0);
                         let own: Vec<_> = own.filter(|update| upgrade.owns(update)).collect();
-                        progress.show(upgrade, &own);
+                        progress.show(&overview(upgrade), &own);
                         if has_ended(upgrade, &own) {
                             return Ok((upgrade.view.0.clone(), own.into_iter().cloned().collect()));
                         }
@@ -106,29 +82,24 @@ impl Follower<'_> {
         }
     }
 
-    async fn notice_absent_leader(&self, progress: &Progress) -> std::convert::Infallible {
-        if matches!(self.driver, Driver::ThisCommand { .. }) {
-            return std::future::pending().await;
-        }
-        let mut absent = false;
-        loop {
-            tokio::time::sleep(LEASE_CHECK).await;
-            let Ok(holder) = lease_holder(self.connection).await else { continue };
-            if holder.is_none() && !absent {
-                progress.say(
-                    "no Refit is running now; wait for the operator, or run this again with --agent-image",
-                );
-            }
-            absent = holder.is_none();
-        }
-    }
-
     /// The nodes that Refit has cordoned, if the API server answers.
     async fn cordoned(&self) -> Option<Vec<String>> {
         let nodes = Index::<Node>::of::<v1::Node>(&self.connection.client, Scope::default());
         let nodes = tokio::time::timeout(LAST_LOOK, nodes.list()).await.ok()?.ok()?;
         let cordoned = nodes.iter().filter(|node| node.cordoned && node.cordoned_by.is_some());
         Some(cordoned.map(|node| node.name().to_owned()).collect())
+    }
+}
+
+fn overview(upgrade: &ClusterUpgrade) -> Overview {
+    let status = upgrade.status.clone().unwrap_or_default();
+    Overview {
+        phase: status.phase,
+        message: status.message().to_owned(),
+        upgraded: status.upgraded as usize,
+        nodes: status.nodes as usize,
+        underway: status.in_progress,
+        retrying: upgrade.pending_retry().is_some(),
     }
 }
 

@@ -1,0 +1,49 @@
+use kube::{CustomResource, ResourceExt};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{MaxUnavailable, Procedure, names, schema};
+
+/// Which machines of this namespace the policy is for, and how they are upgraded. Of several that fit, the
+/// narrowest applies, whole.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "refit.dev",
+    version = "v1alpha1",
+    kind = "UpgradePolicy",
+    plural = "upgradepolicies",
+    doc = "How Cluster API's machines are upgraded in place, whether its hooks or EKS Anywhere's annotations \
+           ask for it. It starts nothing, but chooses what runs as root on those machines.",
+    namespaced,
+    derive = "PartialEq",
+    category = "refit",
+    printcolumn = r#"{"name": "Cluster", "type": "string", "jsonPath": ".spec.clusterName"}"#,
+    printcolumn = r#"{"name": "Deployment", "type": "string", "jsonPath": ".spec.machineDeployment"}"#,
+    printcolumn = r#"{"name": "Source", "type": "string", "jsonPath": ".spec.source"}"#,
+    printcolumn = r#"{"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"}"#
+)]
+#[serde(rename_all = "camelCase")]
+pub struct UpgradePolicySpec {
+    /// Only for the machines of this Cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::object_name")]
+    pub cluster_name: Option<String>,
+    /// Only for the machines of this MachineDeployment.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::object_name")]
+    pub machine_deployment: Option<String>,
+    /// How many of an annotated MachineDeployment's nodes may be down at once, as a number or a percentage.
+    /// Under the hooks, the MachineDeployment's own maxUnavailable sets the pace instead.
+    #[serde(default)]
+    #[schemars(schema_with = "schema::max_unavailable")]
+    pub max_unavailable: MaxUnavailable,
+    #[serde(flatten)]
+    pub procedure: Procedure,
+}
+
+impl UpgradePolicy {
+    /// Such a policy holds the flags of one `refit upgrade`, and goes before any other.
+    pub fn is_for_one_command(&self) -> bool {
+        self.labels().contains_key(names::COMMAND_FLAGS)
+    }
+}

@@ -1,0 +1,249 @@
+//! `plan` and `upgrade` with `--machine-deployment`: stock Cluster API's workers, through the annotation.
+
+mod policy;
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, anyhow, bail};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::{DeleteParams, DynamicObject, Patch, PatchParams};
+use kube::{Api, ResourceExt};
+use refit_api::conditions::Health;
+use refit_api::{ClusterUpgradeSpec, NodeUpdate, Trigger, names};
+use refit_cluster_api::{self as capi, Machine, MachineDeployment, kinds};
+use refit_runtime::{Index, Key, Scope, Seen, Table, View, describe};
+use refit_upgrade::cluster::{Cluster, ServerVersion};
+use refit_upgrade::eks_anywhere::{self, names as chain};
+use refit_upgrade::preview::Preview;
+use serde_json::json;
+
+use self::policy::Policy;
+use super::list_in;
+use crate::args::{Global, Goal, Upgrade};
+use crate::connection::Connection;
+use crate::driver::Driver;
+use crate::follow::follow_deployment;
+use crate::{install, show};
+
+struct Deployment {
+    index: Index<MachineDeployment>,
+    seen: Seen<MachineDeployment>,
+    /// Oldest first.
+    machines: Vec<Seen<Machine>>,
+    policy: Policy,
+}
+
+pub async fn plan(global: &Global, goal: &Goal, name: &str) -> Result<ExitCode> {
+    let connection = Connection::for_machines(global).await?;
+    let deployment = Deployment::read(&connection, name, goal).await?;
+    let preview = deployment.preview(&connection, goal).await??;
+    match global.output {
+        Some(format) => show::data(format, &preview)?,
+        None => show::plan(&deployment.title(), &preview, &deployment.remarks(), false),
+    }
+    Ok(ExitCode::from(u8::from(!preview.blockers.is_empty())))
+}
+
+pub async fn upgrade(global: &Global, args: &Upgrade, name: &str) -> Result<ExitCode> {
+    let (connection, goal) = (Connection::for_machines(global).await?, &args.goal);
+    let deployment = Deployment::read(&connection, name, goal).await?;
+    let (key, version) = (&deployment.seen.id.key, goal.spec().version);
+    let preview = deployment.preview(&connection, goal).await;
+    if let Ok(preview) = &preview {
+        let preview = preview.as_ref().map_err(|refusal| anyhow!("{refusal}"))?;
+        let at_rest = preview.nodes.is_empty()
+            && deployment.seen.meta.annotation(chain::WORKERS_NEED_UPGRADE).is_none()
+            && deployment.seen.machine_spec["version"] == version.to_string();
+        let remarks = if at_rest { Vec::new() } else { deployment.remarks() };
+        show::plan(&deployment.title(), preview, &remarks, global.output.is_some());
+        if at_rest {
+            return Ok(ExitCode::from(u8::from(!preview.blockers.is_empty())));
+        }
+    }
+    require_chain_kinds(&connection).await?;
+    let image = goal.agent.agent_image.as_deref();
+    let driver = Driver::find(&connection, Trigger::EksAnywhere, image, !args.no_wait).await?;
+    let alone = matches!(driver, Driver::ThisCommand { .. });
+    let blocked = match preview {
+        Ok(preview) => preview.is_ok_and(|preview| !preview.blockers.is_empty()),
+        Err(error) if alone && !args.no_wait => return Err(error),
+        // An operator may reach what a laptop cannot.
+        Err(error) => {
+            show::warning(&format!("there is no plan to show: {error}"));
+            false
+        }
+    };
+    if !args.yes && !show::confirm(&version, blocked).await? {
+        bail!("not confirmed, so nothing was changed; --yes skips the question");
+    }
+    if alone {
+        install::ensure_namespace(&connection).await?;
+        install::ensure_crds(&connection).await?;
+    }
+
+    deployment.policy.store(&connection).await?;
+    deployment.retry_stalled(&connection).await?;
+    deployment.edit(&connection, &version.to_string()).await?;
+    if args.no_wait {
+        show::line(format_args!("MachineDeployment {key} edited; `refit status` follows it"));
+        return Ok(ExitCode::SUCCESS);
+    }
+    let machines: Vec<_> = deployment.machines.iter().map(|machine| machine.name().to_owned()).collect();
+    let exit = follow_deployment(&connection, &driver, (key, &version, &machines), global.output).await?;
+    if exit == ExitCode::SUCCESS {
+        deployment.policy.withdraw(&connection).await?;
+    }
+    Ok(exit)
+}
+
+impl Deployment {
+    async fn read(connection: &Connection, name: &str, goal: &Goal) -> Result<Self> {
+        let key = Key::new(&connection.chosen_namespace, name);
+        let (index, deployments) = table::<MachineDeployment>(connection, kinds::MACHINE_DEPLOYMENT).await?;
+        let seen = deployments.get(&key).cloned().with_context(|| {
+            format!(
+                "the namespace {} has no MachineDeployment {name:?}; name its namespace with -n",
+                key.namespace
+            )
+        })?;
+        let (_, clusters) = table::<capi::Cluster>(connection, kinds::CLUSTER).await?;
+        if seen.meta.is_paused() || clusters.get(&key.beside(&seen.cluster)).is_some_and(|it| it.paused) {
+            bail!(
+                "the Cluster {} is paused, or {name} has the annotation {}; unpause it first",
+                seen.cluster,
+                capi::names::PAUSED
+            );
+        }
+        if seen.meta.label("topology.cluster.x-k8s.io/owned").is_some() {
+            bail!(
+                "a ClusterClass owns {name} and would undo the edit; change the Cluster's version and use Refit's hooks"
+            );
+        }
+        let (_, machines) = table::<Machine>(connection, kinds::MACHINE).await?;
+        let own = machines
+            .group(&seen.cluster)
+            .filter(|it| it.meta.label(capi::names::DEPLOYMENT_NAME) == Some(name));
+        let mut machines: Vec<_> = own.filter(|machine| !machine.meta.is_deleting()).cloned().collect();
+        machines.sort_by_key(|machine| machine.meta.creation_timestamp);
+        let policy = Policy::choose(connection, &seen, &goal.spec()).await?;
+        Ok(Self { index, seen, machines, policy })
+    }
+
+    /// The outer error says that the workload cluster cannot be read.
+    async fn preview(
+        &self,
+        connection: &Connection,
+        goal: &Goal,
+    ) -> Result<Result<Preview, refit_upgrade::Refusal>> {
+        let key = &self.seen.id.key;
+        let unreachable = |cause: String| anyhow!("cannot read the cluster {}: {cause}", self.seen.cluster);
+        let client = capi::connect_once(&connection.client, &key.beside(&self.seen.cluster))
+            .await
+            .map_err(unreachable)?;
+        let server = ServerVersion::read(&client).await.map_err(unreachable)?;
+        let cluster = Cluster::new(&client, &connection.namespace).read(server).await;
+        let cluster = cluster.map_err(|error| unreachable(describe(&error)))?;
+
+        let mut spec = ClusterUpgradeSpec {
+            max_unavailable: self.policy.spec.max_unavailable,
+            procedure: self.policy.spec.procedure.clone(),
+            ..goal.spec()
+        };
+        let images = Api::<ConfigMap>::namespaced(connection.client.clone(), &key.namespace)
+            .get_opt(chain::IMAGES)
+            .await;
+        let images = images.map_err(|error| connection.failure("read the ConfigMap of images", &error))?;
+        if let Some(image) = images.and_then(|map| map.data?.remove(&spec.version.to_string())) {
+            spec.procedure.source = format!("image:{}", image.trim()).parse()?;
+        }
+        let nodes: Vec<_> = self.machines.iter().filter_map(|machine| machine.node.as_deref()).collect();
+        Ok(Preview::of_nodes(&spec, &cluster, &nodes))
+    }
+
+    fn title(&self) -> String {
+        format!("{} (MachineDeployment {})", self.seen.cluster, self.seen.id.key)
+    }
+
+    fn remarks(&self) -> Vec<String> {
+        let pause = if self.seen.rollouts_paused && self.seen.meta.annotation(chain::UNPAUSE).is_none() {
+            "Its rollouts are paused, and stay so."
+        } else {
+            "Its rollouts are paused until every machine is upgraded."
+        };
+        let base = self.policy.base.iter().map(|name| format!(" The UpgradePolicy {name} applies."));
+        vec![base.fold(pause.to_owned(), |text, more| text + &more)]
+    }
+
+    async fn retry_stalled(&self, connection: &Connection) -> Result<()> {
+        let namespace = &self.seen.id.key.namespace;
+        let is_own = |update: &NodeUpdate| {
+            let machine = update.spec.cluster_ref.as_ref().and_then(|cluster| cluster.machine.as_deref());
+            self.machines.iter().any(|own| Some(own.name()) == machine)
+        };
+        let api = Api::<NodeUpdate>::namespaced(connection.client.clone(), namespace);
+        for update in &list_in::<NodeUpdate>(connection, Scope::namespace(namespace)).await? {
+            if is_own(update) && update.phase().health() == Health::Stalled {
+                let deleted = api.delete(&update.name_any(), &DeleteParams::default()).await;
+                deleted.map_err(|error| connection.failure("retry a failed node", &error))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// One write, so that Cluster API never sees the new version unpaused. The controller unpauses.
+    async fn edit(&self, connection: &Connection, version: &str) -> Result<()> {
+        let Key { namespace, name } = &self.seen.id.key;
+        let mut annotations = json!({chain::WORKERS_NEED_UPGRADE: "true", names::PROBLEM: null});
+        if !self.seen.rollouts_paused {
+            annotations[chain::UNPAUSE] = json!("true");
+        }
+        let patch = Patch::Merge(json!({
+            "metadata": {"uid": self.seen.id.uid, "annotations": annotations},
+            "spec": {"paused": true, "template": {"spec": {"version": version}}},
+        }));
+        let api = Api::<DynamicObject>::namespaced_with(
+            connection.client.clone(),
+            namespace,
+            self.index.resource(),
+        );
+        let patched = api.patch(name, &PatchParams::default(), &patch).await;
+        patched.map(drop).map_err(|error| connection.failure("edit the MachineDeployment", &error))
+    }
+}
+
+async fn table<T: View>(connection: &Connection, kind: kinds::Kind) -> Result<(Index<T>, Table<T>)> {
+    let index = kind.index(&connection.client, Scope::namespace(&connection.chosen_namespace));
+    match index.list().await {
+        Ok(table) => Ok((index, table)),
+        Err(kube::Error::Api(status)) if status.code == 404 => {
+            bail!(
+                "{} does not run Cluster API; choose the management cluster with --context",
+                connection.cluster
+            )
+        }
+        Err(error) => Err(connection.failure(&format!("list {}s", kind.name()), &error)),
+    }
+}
+
+/// They are another project's, so Refit does not install them unasked.
+async fn require_chain_kinds(connection: &Connection) -> Result<()> {
+    let served = match connection
+        .client
+        .list_api_group_resources(&format!("{}/{}", chain::GROUP, chain::VERSION))
+        .await
+    {
+        Err(kube::Error::Api(status)) if status.code == 404 => Vec::new(),
+        listed => {
+            listed.map_err(|error| connection.failure("look for EKS Anywhere's kinds", &error))?.resources
+        }
+    };
+    if !eks_anywhere::crds()
+        .iter()
+        .all(|crd| served.iter().any(|it| crd["spec"]["names"]["plural"] == it.name))
+    {
+        bail!(
+            "this needs EKS Anywhere's three upgrade kinds; install them with `refit crds --eks-anywhere | kubectl apply -f -`"
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,200 @@
+//! A NodeUpgrade: one NodeUpdate, told in EKS Anywhere's terms.
+
+use refit_api::{ControlPlaneChanges, NodePhase, Trigger};
+use refit_cluster_api::Machine;
+use refit_protocol::{Source, Version};
+use refit_runtime::{Key, Pass, Seen};
+use serde_json::json;
+
+use super::conditions::Progress;
+use super::names::{self, NODE_UPGRADE_FINALIZER, Role};
+use super::target::{Stop, decode, encode};
+use super::views::{NodeUpgrade, NodeUpgradeStatus, Parent};
+use super::{ChainState, health_checks, parent, write_back};
+use crate::SeenUpdate;
+use crate::managed::State;
+use crate::managed::effect::{Effect, Kind};
+use crate::managed::order::{self, Order};
+
+pub fn plan(key: &Key, state: &State, chain: &ChainState, pass: Pass<'_>) -> Vec<Effect> {
+    let Some(upgrade) = chain.node_upgrades.get(key) else { return Vec::new() };
+    if upgrade.meta.is_deleting() {
+        return wind_down(upgrade, state);
+    }
+    if upgrade.is_completed() || is_paused(upgrade, state, chain) {
+        return Vec::new();
+    }
+    if let Some(hold) = Kind::NodeUpgrade.hold(&upgrade.id, &upgrade.meta, NODE_UPGRADE_FINALIZER, true) {
+        return vec![hold];
+    }
+    let (mut effects, progress) = match advance(upgrade, state, chain) {
+        Ok(advance) => advance,
+        Err(Stop::Silent) => return Vec::new(),
+        Err(Stop::Problem(problem)) => (Vec::new(), Progress::held_up(update_of(upgrade, state), problem)),
+    };
+    let status = NodeUpgradeStatus {
+        completed: progress.is_complete(),
+        observed_generation: upgrade.meta.generation,
+        conditions: progress.conditions(&upgrade.status.conditions, pass.now),
+    };
+    effects
+        .extend((status != upgrade.status).then(|| Kind::NodeUpgrade.set_status(&upgrade.id, json!(status))));
+    effects
+}
+
+/// Whether a NodeUpdate's NodeUpgrade, and all above it, still want it to start.
+pub fn asks_for(state: &State, update: &SeenUpdate) -> bool {
+    let Ok(chain) = &state.chain else { return false };
+    let mut owners = update.metadata.owner_references.iter().flatten();
+    let upgrade = owners.find_map(|owner| {
+        chain
+            .node_upgrades
+            .get(&update.id.key.beside(&owner.name))
+            .filter(|upgrade| upgrade.id.uid == owner.uid)
+    });
+    let Some(upgrade) = upgrade.filter(|it| !it.meta.is_deleting() && !is_paused(it, state, chain)) else {
+        return false;
+    };
+    let version = &upgrade.spec.kubernetes_version;
+    let parent_agrees = |(role, parent): (Role, &Seen<Parent>)| {
+        let Some(group) = chain.group(role, &parent.id.key.beside(&parent.group.name)) else { return false };
+        let machines = Vec::from_iter(machine_of(upgrade, state));
+        let group_agrees = group.asks()
+            && encode(group.spec) == parent.data
+            && health_checks::covering(chain, &group.id.key.namespace, &machines)
+                .all(|check| check.meta.is_paused());
+        !parent.meta.is_deleting()
+            && parent.kubernetes_version == *version
+            && (group_agrees || !parent.meta.is_owned_by(&group.id.uid))
+    };
+    version.parse().as_ref() == Ok(&update.spec.version)
+        && parent_of(upgrade, chain).is_none_or(parent_agrees)
+}
+
+/// Its own NodeUpdate, which outlives the Machine.
+pub fn update_of<'a>(upgrade: &'a Seen<NodeUpgrade>, state: &'a State) -> Option<&'a SeenUpdate> {
+    state.updates.in_namespace(&upgrade.id.key.namespace).find(|update| update.is_owned_by(&upgrade.id.uid))
+}
+
+fn machine_of<'a>(upgrade: &Seen<NodeUpgrade>, state: &'a State) -> Option<&'a Seen<Machine>> {
+    state.machines.get(&upgrade.spec.machine.from(&upgrade.id.key).ok()?)
+}
+
+fn parent_of<'a>(upgrade: &Seen<NodeUpgrade>, chain: &'a ChainState) -> Option<(Role, &'a Seen<Parent>)> {
+    Role::ALL.into_iter().find_map(|role| {
+        let owner = upgrade.meta.owner(&format!("{:?}", role.parent_kind()))?;
+        Some((role, chain.parents(role).get(&upgrade.id.key.beside(&owner.name))?))
+    })
+}
+
+fn is_paused(upgrade: &Seen<NodeUpgrade>, state: &State, chain: &ChainState) -> bool {
+    upgrade.meta.is_paused()
+        || machine_of(upgrade, state).is_some_and(|machine| state.is_paused(machine))
+        || parent_of(upgrade, chain)
+            .is_some_and(|(role, parent)| parent::is_paused(role, parent, state, chain))
+}
+
+fn advance(
+    upgrade: &Seen<NodeUpgrade>,
+    state: &State,
+    chain: &ChainState,
+) -> Result<(Vec<Effect>, Progress), Stop> {
+    let key = upgrade.spec.machine.from(&upgrade.id.key)?;
+    let version: Version = upgrade.spec.kubernetes_version.parse().map_err(|error| format!("{error}"))?;
+    let machine = state.machines.get(&key).filter(|machine| !machine.meta.is_deleting());
+    let Some(machine) = machine else {
+        let unread = state.machines.unreadable().contains_key(&key);
+        let own = update_of(upgrade, state).filter(|it| it.metadata.deletion_timestamp.is_none() && !unread);
+        let progress = Progress::held_up(None, format!("the Machine {} does not exist", key.name));
+        return Ok((Vec::from_iter(own.map(|update| Kind::NodeUpdate.delete(&update.id))), progress));
+    };
+    let cluster = state.workload_of(machine)?;
+    let mut order = Order::new(state, &cluster, machine, &version, Trigger::EksAnywhere)?;
+    if let Some(source) = image_source(upgrade, chain)? {
+        order.spec.procedure.source = source;
+    }
+    if order.node.is_control_plane() {
+        order.spec.control_plane = control_plane_changes(upgrade, machine, chain)?;
+    }
+
+    let Some(update) = state.update_of(machine) else {
+        return Ok((
+            vec![order.place((Kind::NodeUpgrade, &upgrade.id))],
+            Progress::waiting(None, "starting"),
+        ));
+    };
+    let ended = update.is_settled() && update.phase() == NodePhase::Succeeded;
+    if order.displaces(update) {
+        Ok((vec![Kind::NodeUpdate.delete(&update.id)], Progress::waiting(None, "starting")))
+    } else if ended && order.node.ready && order.node.runs(&version) {
+        Ok((Vec::from_iter(record_version(upgrade, machine)), Progress::complete()))
+    } else if ended {
+        Ok((Vec::new(), Progress::waiting(Some(update), "waiting for the node to be Ready")))
+    } else if update.is_owned_by(&upgrade.id.uid) {
+        Ok((Vec::new(), Progress::of(update)))
+    } else {
+        Ok((
+            Vec::new(),
+            Progress::waiting(
+                None,
+                &format!("waiting for another NodeUpdate: {}", order::progress_of(update)),
+            ),
+        ))
+    }
+}
+
+/// Deleting the NodeUpdate lets it stop at a safe point. Nothing here needs the Machine or its cluster.
+fn wind_down(upgrade: &Seen<NodeUpgrade>, state: &State) -> Vec<Effect> {
+    if let Some(update) = update_of(upgrade, state) {
+        return Vec::from_iter(
+            update.metadata.deletion_timestamp.is_none().then(|| Kind::NodeUpdate.delete(&update.id)),
+        );
+    }
+    // A host that was being changed has finished, and its Machine must say so.
+    let arrived = machine_of(upgrade, state).filter(|machine| {
+        let (Ok(cluster), Ok(version)) =
+            (state.workload_of(machine), upgrade.spec.kubernetes_version.parse())
+        else {
+            return false;
+        };
+        !state.is_paused(machine)
+            && order::version_of(machine).is_some_and(|recorded| recorded.is_older_than(&version))
+            && order::node_of(&cluster, machine).is_some_and(|node| node.runs(&version))
+    });
+    let release = Kind::NodeUpgrade.hold(&upgrade.id, &upgrade.meta, NODE_UPGRADE_FINALIZER, false);
+    arrived.and_then(|machine| record_version(upgrade, machine)).into_iter().chain(release).collect()
+}
+
+fn record_version(upgrade: &NodeUpgrade, machine: &Seen<Machine>) -> Option<Effect> {
+    let version = &upgrade.spec.kubernetes_version;
+    let patch = json!({"spec": {"version": version}});
+    (order::version_of(machine) != version.parse().ok())
+        .then(|| Kind::Machine.patch(&machine.id, "record the version of", patch))
+}
+
+fn image_source(upgrade: &Seen<NodeUpgrade>, chain: &ChainState) -> Result<Option<Source>, String> {
+    let version = &upgrade.spec.kubernetes_version;
+    let images = chain.images.get(&upgrade.id.key.beside(names::IMAGES));
+    let source = images
+        .and_then(|images| images.data.get(version))
+        .map(|image| format!("image:{}", image.trim()).parse());
+    source
+        .transpose()
+        .map_err(|_| format!("the ConfigMap {} has no valid image reference for {version}", names::IMAGES))
+}
+
+fn control_plane_changes(
+    upgrade: &Seen<NodeUpgrade>,
+    machine: &Seen<Machine>,
+    chain: &ChainState,
+) -> Result<Option<ControlPlaneChanges>, Stop> {
+    let saved = parent_of(upgrade, chain).and_then(|(_, parent)| decode(&parent.data));
+    let changes = ControlPlaneChanges {
+        etcd_image_tag: upgrade.spec.etcd_version.clone().filter(|tag| !tag.is_empty()),
+        kube_vip_manifest: saved
+            .map(|spec| write_back::new_kube_vip(&spec, machine, chain))
+            .transpose()?
+            .flatten(),
+    };
+    Ok(Some(changes).filter(|changes| *changes != ControlPlaneChanges::default()))
+}

@@ -1,0 +1,79 @@
+use std::sync::Arc;
+
+use refit_api::{NodeUpdate, UpgradePolicy, names};
+use refit_cluster_api::{self as capi, Machine};
+use refit_runtime::{Key, Seen, Table, Unknown, Whole};
+
+use crate::SeenUpdate;
+use crate::cluster::ClusterState;
+use crate::eks_anywhere::ChainState;
+
+/// The management cluster at one moment.
+pub struct State {
+    pub clusters: Arc<Table<capi::Cluster>>,
+    pub machines: Arc<Table<Machine>>,
+    pub policies: Arc<Table<Whole<UpgradePolicy>>>,
+    pub updates: Arc<Table<Whole<NodeUpdate>>>,
+    pub hooks: bool,
+    /// Never known where the chain does not run.
+    pub chain: Result<ChainState, Unknown>,
+    pub workloads: Workloads,
+}
+
+/// Takes the snapshot of one workload cluster.
+type Workloads = Box<dyn Fn(&Key) -> Result<ClusterState, Unknown> + Send>;
+
+/// What a Cluster object allows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Active,
+    /// Started nodes finish, and nothing else happens.
+    Paused,
+    /// Deleted, or being deleted, with all its nodes.
+    Gone,
+}
+
+impl Standing {
+    pub fn of(clusters: &Table<capi::Cluster>, key: &Key) -> Self {
+        match clusters.get(key) {
+            None if clusters.unreadable().contains_key(key) => Self::Paused,
+            None => Self::Gone,
+            Some(cluster) if cluster.meta.is_deleting() => Self::Gone,
+            Some(cluster) if cluster.paused => Self::Paused,
+            Some(_) => Self::Active,
+        }
+    }
+}
+
+impl State {
+    pub fn standing(&self, cluster: &Key) -> Standing {
+        Standing::of(&self.clusters, cluster)
+    }
+
+    pub fn workload(&self, cluster: &Key) -> Result<ClusterState, Unknown> {
+        match self.standing(cluster) {
+            Standing::Gone => Err(Unknown::Failed(format!("the Cluster {} does not exist", cluster.name))),
+            _ => (self.workloads)(cluster),
+        }
+    }
+
+    pub fn workload_of(&self, machine: &Seen<Machine>) -> Result<ClusterState, Unknown> {
+        self.workload(&machine.id.key.beside(&machine.cluster))
+    }
+
+    /// By its own annotation or through its Cluster.
+    pub fn is_paused(&self, machine: &Seen<Machine>) -> bool {
+        machine.meta.is_paused()
+            || self.standing(&machine.id.key.beside(&machine.cluster)) == Standing::Paused
+    }
+
+    pub fn machines_of<'a>(&'a self, cluster: &'a Key) -> impl Iterator<Item = &'a Seen<Machine>> {
+        self.machines.group(&cluster.name).filter(|machine| machine.id.key.namespace == cluster.namespace)
+    }
+
+    /// The NodeUpdate that has the lock on a Machine's node, whoever made it.
+    pub fn update_of(&self, machine: &Seen<Machine>) -> Option<&SeenUpdate> {
+        self.updates
+            .get(&machine.id.key.beside(names::node_update(Some(&machine.cluster), machine.node.as_ref()?)))
+    }
+}

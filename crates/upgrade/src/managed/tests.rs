@@ -1,0 +1,71 @@
+use refit_cluster_api::names as capi;
+use refit_protocol::Step;
+use refit_runtime::Key;
+use serde_json::json;
+
+use super::choose_policy;
+use crate::fixtures::{FLEET, Host, NEW, World, assert_has};
+
+fn chosen(world: &World, deployment: Option<&str>) -> Result<String, String> {
+    let (policies, cluster) = (world.table("UpgradePolicy"), Key::new(FLEET, "edge"));
+    choose_policy(&policies, &cluster, deployment)
+        .map(|policy| policy.map_or("none", |it| it.name()).to_owned())
+}
+
+#[test]
+fn the_narrowest_policy_applies_and_a_doubt_is_an_error() {
+    let mut world = World::of_machines(0);
+    world.add("UpgradePolicy", json!({"metadata": {"namespace": "other", "name": "foreign"}, "spec": {}}));
+    assert_eq!(chosen(&world, None).unwrap(), "none");
+    for (name, spec) in [
+        ("all", json!({})),
+        ("edge", json!({"clusterName": "edge"})),
+        ("md", json!({"machineDeployment": "md"})),
+        ("elsewhere", json!({"clusterName": "core", "machineDeployment": "md"})),
+    ] {
+        world.add_named("UpgradePolicy", name, &json!({"spec": spec}));
+    }
+    assert_eq!([None, Some("md")].map(|deployment| chosen(&world, deployment).unwrap()), ["edge", "md"]);
+    world.add_named("UpgradePolicy", "twin", &json!({"spec": {"clusterName": "edge"}}));
+    assert_has(chosen(&world, None).unwrap_err(), "edge and twin apply equally");
+    world.patch("UpgradePolicy", "twin", &json!({"spec": {"source": 7}}));
+    assert_has(chosen(&world, None).unwrap_err(), "the UpgradePolicy twin cannot be read");
+}
+
+#[test]
+fn a_node_that_joins_behind_its_machine_is_reported_once_and_cleared() {
+    let mut world = World::of_machines(1);
+    world.patch("Machine", "m-w1", &json!({"spec": {"version": NEW}}));
+    assert_has(
+        world.settle().problem("Machine", "m-w1"),
+        "Node w1 runs v1.33.4 and its Machine asks for v1.34.3, so the machine image is stale",
+    );
+    assert_eq!(world.log.len(), 1);
+    world.mark_updating("m-w1");
+    assert_eq!(world.settle().problem("Machine", "m-w1"), "");
+}
+
+#[test]
+fn triggers_share_one_budget_in_a_cluster_that_manages_itself() {
+    let mut world = World::of_machines(2);
+    world.hosts.insert("w1".into(), Host::Hangs(Step::Apply));
+    world.annotate_workers(NEW).settle().upgrade("direct", &json!({}));
+    assert_eq!(world.settle().applied(), ["w1"]);
+    world.hosts.clear();
+    assert!(world.settle().old_nodes().is_empty());
+    assert_eq!((world.applied().len(), world.most_down), (2, 1));
+}
+
+#[test]
+fn a_move_waits_for_a_started_node_and_not_for_those_in_line() {
+    let mut world = World::of_machines(2);
+    world.hosts.insert("w1".into(), Host::Hangs(Step::Apply));
+    world.annotate_workers(NEW).settle().patch("Cluster", "edge", &json!({"spec": {"paused": true}}));
+    let blocks = |world: &World| {
+        ["m-w1", "m-w2"].map(|it| !world.annotation("Machine", it, capi::BLOCK_MOVE).is_empty())
+    };
+    assert_eq!(blocks(world.settle()), [true, false]);
+    world.hosts.clear();
+    assert_eq!(blocks(world.settle()), [false, false]);
+    assert!(world.cordoned().is_empty() && world.old_nodes() == ["w2"]);
+}
