@@ -1,1 +1,58 @@
-//! Pools that Azure Service Operator manages.
+//! Pools that Azure Service Operator (ASO) manages, with their control planes and clusters.
+//!
+//! Each of CAPZ's three kinds embeds ASO's objects in `spec.resources`. One controller fills in what
+//! Cluster API decides, applies them and reports back. Only ASO talks to Resource Manager.
+
+mod controller;
+mod effect;
+mod entra;
+mod kinds;
+mod names;
+mod observe;
+mod plan;
+mod summary;
+mod view;
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use kube::Client;
+use refit_azure::Variables;
+use refit_runtime::{Executor, Queue, Unknown};
+use tokio_util::sync::CancellationToken;
+
+use self::controller::AsoController;
+use self::entra::Entra;
+use self::observe::Observed;
+pub use self::summary::{PoolState, PoolSummary, Problem, Summary};
+use crate::filter::WatchFilter;
+
+pub struct Family {
+    observed: Arc<Observed>,
+    entra: Entra,
+}
+
+impl Family {
+    /// `variables` matter only to clusters without local accounts, for which Refit signs in to Entra.
+    pub fn new(client: &Client, filter: WatchFilter, variables: Variables) -> Self {
+        Self { observed: Arc::new(Observed::new(client, filter)), entra: Entra(variables) }
+    }
+}
+
+impl refit_runtime::Family for Family {
+    fn readiness(&self) -> Result<(), Unknown> {
+        self.observed.readiness()
+    }
+
+    fn run(self: Arc<Self>, executor: Executor, shutdown: CancellationToken) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            let queue = Queue::default();
+            let watches = Arc::clone(&self.observed).watch(queue.waker(), executor.metrics().clone());
+            let controller = AsoController::new(Arc::clone(&self.observed), self.entra.clone());
+            tokio::select! {
+                () = queue.run(controller, executor, shutdown) => {}
+                never = watches => match never {},
+            }
+        })
+    }
+}

@@ -1,0 +1,143 @@
+//! Joins the planner to the watches, and performs its effects.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use jiff::Timestamp;
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::api::{Patch, PatchParams};
+use refit_cluster_api::names::CLUSTER_NAME;
+use refit_runtime::{Controller, Error, Index, Key, Notice, Pass, Plan, View, Writer};
+use serde_json::{Value, json};
+
+use super::effect::{Apply, Effect, Kubeconfig};
+use super::entra::Entra;
+use super::kinds::{Role, Subject};
+use super::names::{FIELD_MANAGER, PROBLEM, RENEW_AT};
+use super::observe::Observed;
+use super::plan::{self, Answer, KUBECONFIG_KEY, Memory};
+use crate::machine_pool::REPLICAS_MANAGED_BY;
+
+pub struct AsoController {
+    observed: Arc<Observed>,
+    entra: Entra,
+    /// Only for subjects that have something to remember.
+    memories: Mutex<HashMap<Subject, Memory>>,
+}
+
+impl AsoController {
+    pub fn new(observed: Arc<Observed>, entra: Entra) -> Self {
+        Self { observed, entra, memories: Mutex::default() }
+    }
+
+    fn memories(&self) -> MutexGuard<'_, HashMap<Subject, Memory>> {
+        self.memories.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn apply_resource(&self, apply: &Apply, writer: &Writer) -> Result<(), Error> {
+        let index = watched(self.observed.resources.index(&apply.kind))?;
+        let outcome = send_apply(writer, &index, &apply.key, &apply.object).await;
+        let answer = match &outcome {
+            Ok(()) => Answer::Accepted,
+            Err(Error::Failed(cause)) => Answer::Refused { cause: cause.clone(), at: Timestamp::now() },
+            Err(Error::Outdated(_) | Error::NotLeader) => return outcome,
+        };
+        self.memories().entry(apply.subject.clone()).or_default().record(apply, answer);
+        outcome
+    }
+
+    async fn store_kubeconfig(&self, kubeconfig: &Kubeconfig, writer: &Writer) -> Result<(), Error> {
+        let Kubeconfig { key, cluster, owner_reference, text, sign_in } = kubeconfig;
+        let mut metadata = json!({"name": key.name, "labels": {CLUSTER_NAME: cluster}, "ownerReferences": [owner_reference]});
+        let mut text = text.clone();
+        if let Some(credential) = sign_in {
+            let token =
+                self.entra.token(credential).await.map_err(|error| Error::Failed(error.to_string()))?;
+            text = plan::with_token(&text, &token.bearer).map_err(|fault| Error::Failed(fault.into()))?;
+            metadata["annotations"][RENEW_AT] = json!(token.renew_at);
+        }
+        let data = json!({KUBECONFIG_KEY: ByteString(text.expose().into())});
+        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data});
+        send_apply(writer, &watched(self.observed.secrets.index(key))?, key, &secret).await
+    }
+}
+
+impl Controller for AsoController {
+    const NAME: &'static str = "aso-managed";
+    type Key = Subject;
+    type Effect = Effect;
+
+    fn keys(&self) -> Vec<Subject> {
+        let mut all = Vec::new();
+        for role in Role::ALL {
+            if let Ok(objects) = self.observed.managed(role).snapshot() {
+                all.extend(objects.iter().map(|object| Subject { role, key: object.id.key.clone() }));
+            }
+        }
+        all
+    }
+
+    fn plan(&self, subject: &Subject, pass: Pass<'_>) -> Plan<Effect> {
+        let snapshot = self.observed.snapshot_for(subject);
+        let mut memory = self.memories().remove(subject).unwrap_or_default();
+        let object = snapshot.managed(subject.role).iter().find_map(|objects| objects.get(&subject.key));
+        let Some(object) = object else { return Plan::default() };
+        let decision = plan::plan(&snapshot, &memory, pass, subject.role, object);
+        memory.blind_since = decision.blind_since;
+        if memory != Memory::default() {
+            self.memories().insert(subject.clone(), memory);
+        }
+        decision.plan
+    }
+
+    async fn perform(&self, effect: &Effect, writer: &Writer) -> Result<(), Error> {
+        let observed = &self.observed;
+        match effect {
+            Effect::Patch { role, id, patch, .. } => {
+                writer.patch(observed.managed(*role), id, patch.clone()).await
+            }
+            Effect::SetStatus { role, id, status } => {
+                writer.patch_status(observed.managed(*role), id, status.clone()).await
+            }
+            Effect::SetReplicasManager { machine_pool, manager } => {
+                let patch = json!({"metadata": {"annotations": {REPLICAS_MANAGED_BY: manager}}});
+                writer.patch(&observed.machine_pools, machine_pool, patch).await
+            }
+            Effect::SetReplicas { machine_pool, replicas } => {
+                writer
+                    .patch(&observed.machine_pools, machine_pool, json!({"spec": {"replicas": replicas}}))
+                    .await
+            }
+            Effect::Apply(apply) => self.apply_resource(apply, writer).await,
+            Effect::Delete { kind, id } => writer.delete(&watched(observed.resources.index(kind))?, id).await,
+            Effect::StoreKubeconfig(kubeconfig) => self.store_kubeconfig(kubeconfig, writer).await,
+        }
+    }
+
+    fn notice(&self, effect: &Effect) -> Option<Notice> {
+        let Effect::Patch { role, id, patch, .. } = effect else { return None };
+        let problem = patch["metadata"]["annotations"][PROBLEM].as_str()?;
+        Some(Notice::warning(self.observed.managed(*role).reference(id), "Blocked", problem))
+    }
+
+    fn subject(&self, subject: &Subject) -> Option<ObjectReference> {
+        let index = self.observed.managed(subject.role);
+        Some(index.reference(&index.snapshot().ok()?.get(&subject.key)?.id))
+    }
+}
+
+fn watched<T>(index: Option<Index<T>>) -> Result<Index<T>, Error> {
+    index.ok_or_else(|| Error::Outdated("it is no longer needed".into()))
+}
+
+async fn send_apply<T: View>(
+    writer: &Writer,
+    index: &Index<T>,
+    key: &Key,
+    object: &Value,
+) -> Result<(), Error> {
+    let params = PatchParams::apply(FIELD_MANAGER).force();
+    let request = index.requests(&key.namespace).patch(&key.name, &params, &Patch::Apply(object));
+    writer.update(index, "apply", request).await
+}

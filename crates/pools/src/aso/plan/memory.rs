@@ -1,0 +1,34 @@
+//! What a pass may know of earlier ones. Losing it costs a request or a delay, and nothing else.
+
+use jiff::Timestamp;
+
+use crate::aso::effect::{Apply, Verb};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Memory {
+    /// Since when something that the subject needs has been unknown.
+    pub blind_since: Option<Timestamp>,
+    attempts: Vec<(Apply, Answer)>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Answer {
+    Accepted,
+    Refused { cause: String, at: Timestamp },
+}
+
+impl Memory {
+    /// Keeps the last answer for each object.
+    pub fn record(&mut self, apply: &Apply, answer: Answer) {
+        self.attempts.retain(|(old, _)| old.key != apply.key || !old.kind.overlaps(&apply.kind));
+        // Without a precondition, an equal apply may be needed again: the object may have been deleted.
+        if apply.verb != Verb::Create || answer != Answer::Accepted {
+            self.attempts.push((apply.clone(), answer));
+        }
+    }
+
+    /// An accepted apply that is planned again, for the same resource version, changed nothing.
+    pub fn answer_to(&self, apply: &Apply) -> Option<&Answer> {
+        self.attempts.iter().find(|(old, _)| old == apply).map(|(_, answer)| answer)
+    }
+}

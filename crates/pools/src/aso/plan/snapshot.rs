@@ -1,0 +1,134 @@
+//! All that the planner sees, and the reasons for which it stops.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use refit_cluster_api::names::CLUSTER_NAME;
+use refit_runtime::{Key, Seen, Table, Unknown, View};
+
+use super::kubeconfig;
+use crate::aso::kinds::{AGENT_POOL, AsoKind, MANAGED_CLUSTER, Role};
+use crate::aso::view::{AksNode, Managed, Resource, SecretView};
+use crate::cluster::Cluster;
+use crate::filter::WatchFilter;
+use crate::machine_pool::MachinePool;
+
+pub type Known<T> = Result<Arc<Table<T>>, Unknown>;
+
+pub struct Snapshot {
+    pub filter: WatchFilter,
+    /// In the order of [`Role::ALL`].
+    pub managed: [Known<Managed>; 3],
+    pub clusters: Known<Cluster>,
+    pub machine_pools: Known<MachinePool>,
+    pub resources: BTreeMap<AsoKind, Known<Resource>>,
+    /// Each table holds one Secret at most.
+    pub secrets: BTreeMap<Key, Known<SecretView>>,
+    /// Of the subject's cluster.
+    pub nodes: Known<AksNode>,
+}
+
+/// Why a step cannot be planned.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Halt {
+    /// Likely to pass by itself, and so reported only once it lasts.
+    Unknown(Unknown),
+    /// Someone has to act, and this says how.
+    Problem(String),
+}
+
+impl From<String> for Halt {
+    fn from(problem: String) -> Self {
+        Self::Problem(problem)
+    }
+}
+
+/// What has to be watched besides the standing kinds.
+#[derive(Debug, Default, PartialEq)]
+pub struct Needs {
+    pub kinds: BTreeSet<AsoKind>,
+    pub secrets: BTreeSet<Key>,
+    pub workload_clusters: BTreeSet<Key>,
+}
+
+impl Snapshot {
+    pub fn managed(&self, role: Role) -> &Known<Managed> {
+        &self.managed[role as usize]
+    }
+
+    pub fn resources(&self, kind: &AsoKind) -> &Known<Resource> {
+        self.resources.get(kind).unwrap_or(&Err(Unknown::NotYet))
+    }
+
+    pub fn resource(&self, kind: &AsoKind, key: &Key) -> Result<Option<&Seen<Resource>>, Halt> {
+        find(self.resources(kind), key)
+    }
+
+    pub fn secret(&self, key: &Key) -> Result<Option<&Seen<SecretView>>, Halt> {
+        find(self.secrets.get(key).unwrap_or(&Err(Unknown::NotYet)), key)
+    }
+
+    pub fn machine_pool_of(&self, object: &Seen<Managed>) -> Result<Option<&Seen<MachinePool>>, Halt> {
+        let Some(owner) = object.meta.owner("MachinePool") else { return Ok(None) };
+        find(&self.machine_pools, &beside(object, &owner.name))
+    }
+
+    pub fn cluster_key_of(&self, object: &Seen<Managed>) -> Result<Option<Key>, Halt> {
+        let machine_pool = self.machine_pool_of(object)?;
+        let name = machine_pool.map(|pool| pool.meta.label(CLUSTER_NAME).unwrap_or(&pool.cluster));
+        Ok(name.or(object.cluster()).map(|name| beside(object, name)))
+    }
+
+    /// `None` while a standing watch is down, which is no reason to end the others.
+    pub fn needs(&self) -> Option<Needs> {
+        let mut needs = Needs::default();
+        for role in Role::ALL {
+            let objects = match self.managed(role) {
+                Err(Unknown::Absent(_)) => continue,
+                known => known.as_ref().ok()?,
+            };
+            for object in objects.iter().filter(|object| self.filter.admits(&object.meta)) {
+                needs.kinds.extend(object.kinds().cloned());
+                let cluster = match self.cluster_key_of(object) {
+                    Err(Halt::Unknown(_)) => return None,
+                    cluster => cluster.ok().flatten(),
+                };
+                match role {
+                    Role::Cluster => {}
+                    Role::ControlPlane => needs.secrets.extend(self.secrets_of(object, cluster.as_ref())),
+                    Role::Pool => {
+                        needs
+                            .kinds
+                            .extend(object.aks_manifest(AGENT_POOL).map(|pool| pool.kind.managed_cluster()));
+                        needs.workload_clusters.extend(cluster);
+                    }
+                }
+            }
+        }
+        Some(needs)
+    }
+
+    fn secrets_of(&self, control_plane: &Seen<Managed>, cluster: Option<&Key>) -> Vec<Key> {
+        let manifest = control_plane.aks_manifest(MANAGED_CLUSTER);
+        let live = manifest.and_then(|it| self.resource(&it.kind, &beside(control_plane, &it.name)).ok()?);
+        live.zip(cluster).map(|(live, cluster)| kubeconfig::secrets_read(live, cluster)).unwrap_or_default()
+    }
+}
+
+pub fn table<T>(known: &Known<T>) -> Result<&Table<T>, Halt> {
+    known.as_deref().map_err(|why| Halt::Unknown(why.clone()))
+}
+
+/// An object that cannot be read is not a missing one.
+pub fn find<'a, T: View>(known: &'a Known<T>, key: &Key) -> Result<Option<&'a Seen<T>>, Halt> {
+    let table = table(known)?;
+    match table.unreadable().get(key) {
+        Some(reason) => Err(format!("cannot read {key}: {reason}").into()),
+        None => Ok(table.get(key)),
+    }
+}
+
+/// Every reference stays in its object's namespace.
+pub fn beside<T>(object: &Seen<T>, name: &str) -> Key {
+    Key::new(&object.id.key.namespace, name)
+}
