@@ -36,8 +36,10 @@ use crate::{Procedure, Trigger, names, schema};
         .message("the version cannot change; delete this NodeUpdate and create another"),
     validation = Rule::new("self.procedure == oldSelf.procedure")
         .message("the procedure cannot change; delete this NodeUpdate and create another"),
-    validation = Rule::new("self.?clusterRef == oldSelf.?clusterRef && self.?controlPlane == oldSelf.?controlPlane")
-        .message("clusterRef and controlPlane cannot change; delete this NodeUpdate and create another"),
+    validation = Rule::new(unchanged("clusterRef"))
+        .message("the cluster cannot change; create a NodeUpdate for the other cluster"),
+    validation = Rule::new(unchanged("controlPlane"))
+        .message("controlPlane cannot change; delete this NodeUpdate and create another"),
     validation = Rule::new("oldSelf.hold || !self.hold")
         .message("a started update cannot be held again; delete it to stop it at the next safe point")
 )]
@@ -66,6 +68,11 @@ pub struct NodeUpdateSpec {
     /// What changes on a control plane besides Kubernetes itself.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub control_plane: Option<ControlPlaneChanges>,
+}
+
+/// A CEL rule for an optional field.
+fn unchanged(field: &str) -> String {
+    format!("has(self.{field}) ? has(oldSelf.{field}) && self.{field} == oldSelf.{field} : !has(oldSelf.{field})")
 }
 
 impl NodeUpdateSpec {
