@@ -7,7 +7,7 @@ use refit_runtime::{Executor, Index, Unknown};
 use tokio_util::sync::CancellationToken;
 
 use crate::kinds::{self, NodeClaim, NodeClass};
-use crate::{Settings, claim, class};
+use crate::{Options, Settings, claim, class};
 
 /// The Karpenter controllers and all that they observe. They idle while either kind is not served.
 pub struct Family {
@@ -35,6 +35,9 @@ impl refit_runtime::Family for Family {
 
     fn run(self: Arc<Self>, executor: Executor, shutdown: CancellationToken) -> BoxFuture<'static, ()> {
         Box::pin(async move {
+            let Options { mode, recipe, .. } = self.settings.options;
+            let group = self.settings.node_group.name();
+            tracing::info!(?mode, hash = recipe.name(), group, "watching Karpenter's claims and classes");
             let metrics = executor.metrics().clone();
             let controllers = join(
                 claim::run(&self, executor.clone(), shutdown.clone()),

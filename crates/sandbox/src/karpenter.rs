@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use kube::api::{DynamicObject, Patch, PatchParams, PostParams};
 use kube::{Api, Client};
+use refit_api::names::DEFAULT_NAMESPACE;
 use serde_json::{Value, json};
 
-use crate::ForeignKind;
 use crate::azure::{Azure, LOCATION, group_id};
+use crate::{ControlPlane, Controllers, ForeignKind, create_namespace};
 
 pub const NODE_CLASS: ForeignKind = ForeignKind {
     release: "karpenter-azure-v1.14",
@@ -27,6 +28,7 @@ pub const NODE_CLAIM: ForeignKind = ForeignKind {
 };
 
 pub const UPDATE_HASH: &str = "karpenter.azure.com/in-place-update-hash";
+pub const CLASS_HASH_VERSION: &str = "karpenter.azure.com/aksnodeclass-hash-version";
 pub const CLUSTER: &str = "sandbox";
 pub const NODE_GROUP: &str = "nodes";
 pub const POOL: &str = "general";
@@ -77,6 +79,10 @@ impl Launch {
         self.identities.iter().map(|name| identity(name)).collect::<Vec<_>>().join(",")
     }
 
+    pub fn class_spec(&self) -> Value {
+        json!({"tags": self.tags.iter().copied().collect::<BTreeMap<_, _>>()})
+    }
+
     pub fn all_tags(&self) -> Value {
         let fixed = [
             ("karpenter.azure.com_cluster", CLUSTER),
@@ -119,6 +125,16 @@ impl Karpenter {
         Ok(karpenter)
     }
 
+    /// Starts a cluster that has Karpenter's CRDs, Refit's namespace, and the class `default` for `launch`.
+    pub async fn in_new_cluster(azure: Azure, launch: &Launch) -> Result<(ControlPlane, Self)> {
+        let plane = ControlPlane::start(Controllers::None).await?;
+        create_namespace(&plane.client(), DEFAULT_NAMESPACE).await?;
+        ForeignKind::install(&plane.client(), &[NODE_CLASS, NODE_CLAIM]).await?;
+        let karpenter = Self::new(&plane.client(), azure)?;
+        karpenter.create_class("default", launch.class_spec()).await?;
+        Ok((plane, karpenter))
+    }
+
     pub fn publish_images(&self, version: &str, published: &str) -> Result<()> {
         for release in ["2204", "2404"] {
             for hardware in ["gen2", "", "gen2arm64"] {
@@ -148,7 +164,7 @@ impl Karpenter {
     /// A claim of the class `default`, with its instance and a registered node.
     pub async fn launch(&self, claim: &str, launch: &Launch) -> Result<Instance> {
         let instance = self.create_instance(claim, launch)?;
-        self.create_claim(claim, json!({UPDATE_HASH: launch.hash()})).await?;
+        self.create_claim(claim, json!({UPDATE_HASH: launch.hash(), CLASS_HASH_VERSION: "v3"})).await?;
         self.report(claim, &instance.vm, true).await?;
         Ok(instance)
     }

@@ -79,6 +79,7 @@ pub fn plan(snapshot: &Snapshot<'_>, now: Timestamp) -> Decision {
         Ok(Some(Subject { goal, instance })) => {
             matched_hash = snapshot.claim.update_hash.clone().filter(|hash| *hash == goal.hash);
             let stamped = matched_hash.is_some();
+            tracing::debug!(goal = goal.hash, stored = snapshot.claim.update_hash, "compared the hashes");
             effects = Planner { snapshot, goal, instance, stamped, agenda: &mut agenda }.effects();
         }
         Err(problem) => agenda.problem("NotUpdated", format!("the claim is not updated: {problem}")),

@@ -95,3 +95,11 @@ impl Conditions {
         }
     }
 }
+
+/// `True`, or `False (SubnetNotFound)`.
+pub fn brief(condition: &Condition) -> String {
+    match condition.status.as_str() {
+        "True" => "True".to_owned(),
+        status => format!("{status} ({})", condition.reason),
+    }
+}

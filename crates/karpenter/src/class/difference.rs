@@ -1,16 +1,15 @@
 //! Says where a class differs from what Refit would write.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-
+use super::conditions::brief;
 use super::hash;
 use super::images::short_name;
-use crate::kinds::{ClassStatus, NodeClass};
+use crate::kinds::{ClassStatus, Image, NodeClass};
 
 /// Leaves out what is only a matter of wording or timing, and what an older Karpenter never writes.
 pub fn differences(class: &NodeClass, wanted: &ClassStatus) -> Vec<String> {
     let stored = &class.status;
     if stored.conditions.is_empty() {
-        return vec!["it has no status; is Karpenter running?".to_owned()];
+        return vec!["it has no status, which Karpenter or --karpenter-mode=own writes".to_owned()];
     }
     let mut found = Vec::new();
     let mut compare = |what: &str, stored: Option<&str>, wanted: Option<&str>| {
@@ -21,10 +20,10 @@ pub fn differences(class: &NodeClass, wanted: &ClassStatus) -> Vec<String> {
     };
     compare("Kubernetes version", stored.kubernetes_version.as_deref(), wanted.kubernetes_version.as_deref());
 
-    let [mut old, mut new] = [stored, wanted].map(|status| images(status, short_name));
-    if old == new {
-        [old, new] = [stored, wanted].map(|status| images(status, |image| image.id.to_lowercase()));
-    }
+    // The shortest description that tells them apart.
+    let names: [fn(&Image) -> String; 3] = [version, short_name, |image| image.id.to_lowercase()];
+    let mut described = names.into_iter().map(|name| [stored, wanted].map(|status| images(status, name)));
+    let [old, new] = described.find(|[old, new]| old != new).unwrap_or_default();
     compare("images", old.as_deref(), new.as_deref());
 
     if stored.local_dns_state.is_some() {
@@ -34,7 +33,7 @@ pub fn differences(class: &NodeClass, wanted: &ClassStatus) -> Vec<String> {
         if let Some(old) =
             stored.conditions.iter().find(|old| old.type_ == new.type_ && old.status != new.status)
         {
-            compare(&new.type_, Some(&verdict(old)), Some(&verdict(new)));
+            compare(&new.type_, Some(&brief(old)), Some(&brief(new)));
         }
     }
     if class.stamped_hash_version.as_deref() == Some(hash::VERSION) {
@@ -43,14 +42,12 @@ pub fn differences(class: &NodeClass, wanted: &ClassStatus) -> Vec<String> {
     found
 }
 
-fn images(status: &ClassStatus, name: fn(&crate::kinds::Image) -> String) -> Option<String> {
-    let names: Vec<_> = status.images.iter().flatten().map(name).collect();
+fn images(status: &ClassStatus, name: fn(&Image) -> String) -> Option<String> {
+    let mut names: Vec<_> = status.images.iter().flatten().map(name).collect();
+    names.dedup();
     (!names.is_empty()).then(|| names.join(" "))
 }
 
-fn verdict(condition: &Condition) -> String {
-    match condition.status.as_str() {
-        "True" => "True".to_owned(),
-        status => format!("{status} ({})", condition.reason),
-    }
+fn version(image: &Image) -> String {
+    image.id.rsplit('/').next().unwrap_or_default().to_owned()
 }

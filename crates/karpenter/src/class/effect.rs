@@ -1,9 +1,12 @@
 use std::fmt;
 
+use refit_api::conditions::READY;
 use refit_protocol::printable;
 use refit_runtime::Identity;
-use serde_json::{Value, json};
+use serde_json::Value;
 
+use super::conditions::brief;
+use super::images::short_name;
 use crate::kinds::ClassStatus;
 
 /// Each `metadata` is a merge patch, and applies only to the object as it was seen.
@@ -24,7 +27,16 @@ impl fmt::Display for Effect {
             Self::Restamp { claim, metadata } => ("NodeClaim", claim, Some(metadata), None),
         };
         write!(f, "patch {kind} {}", object.key)?;
-        let patches = [metadata.map(|it| json!({"metadata": it})), status.map(|it| json!({"status": it}))];
-        patches.iter().flatten().try_for_each(|patch| write!(f, " {}", printable(&patch.to_string())))
+        metadata.iter().try_for_each(|metadata| write!(f, " {}", printable(&metadata.to_string())))?;
+        status.iter().try_for_each(|status| write!(f, " status: {}", printable(&summary(status))))
     }
+}
+
+/// The patch itself runs to kilobytes.
+fn summary(status: &ClassStatus) -> String {
+    let told = status.conditions.iter().filter(|it| it.type_ == READY || it.status == "False");
+    let mut parts: Vec<_> = told.map(|it| format!("{}={}", it.type_, brief(it))).collect();
+    parts.extend(status.kubernetes_version.as_ref().map(|version| format!("Kubernetes {version}")));
+    parts.extend(status.images.iter().flatten().map(short_name));
+    parts.join(", ")
 }

@@ -4,11 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use refit_azure::{InvalidId, Kind, ResourceId, Tags, Variables};
-use serde::Serialize;
 
 /// Whether Karpenter's own controllers run too. It is never guessed: their Lease lapses at each restart.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
     /// Repairs instances, and only reports on classes.
     #[default]

@@ -1,9 +1,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use clap::builder::{BoolishValueParser, PossibleValue};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use anyhow::{Context, Result, anyhow};
+use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Command, FromArgMatches, ValueEnum};
 use console::style;
 use kube::core::Duration as GoDuration;
@@ -23,11 +22,7 @@ use crate::show::table;
 #[group(id = "karpenter")]
 pub struct Flags {
     /// Whether Karpenter's own controllers run too
-    #[arg(
-        long = "karpenter-mode",
-        env = "REFIT_KARPENTER_MODE",
-        default_value = "beside"
-    )]
+    #[arg(long = "karpenter-mode", env = "REFIT_KARPENTER_MODE", default_value = "beside")]
     mode: ModeFlag,
     /// What a claim's hash covers, by Karpenter's release: before v1.6.2, v1.6.2 to v1.6.8, or later
     #[arg(long = "karpenter-hash", env = "REFIT_KARPENTER_HASH", default_value = "current", value_parser = recipe())]
@@ -41,10 +36,7 @@ pub struct Flags {
     #[arg(default_value = "5m", value_parser = interval)]
     audit_interval: Duration,
     /// Remove an identity that Refit added once it is no longer wanted
-    #[arg(
-        long = "karpenter-remove-identities",
-        env = "REFIT_KARPENTER_REMOVE_IDENTITIES"
-    )]
+    #[arg(long = "karpenter-remove-identities", env = "REFIT_KARPENTER_REMOVE_IDENTITIES")]
     #[arg(value_parser = BoolishValueParser::new())]
     remove_identities: bool,
 }
@@ -58,118 +50,68 @@ enum ModeFlag {
 }
 
 fn recipe() -> impl TypedValueParser<Value = Recipe> {
-    let names =
-        PossibleValuesParser::new(Recipe::ALL.map(|recipe| PossibleValue::new(recipe.name())));
-    names.map(|name| {
-        Recipe::ALL
-            .into_iter()
-            .find(|recipe| recipe.name() == name)
-            .unwrap_or_default()
-    })
+    let names = PossibleValuesParser::new(Recipe::ALL.map(Recipe::name));
+    names.map(|name| Recipe::ALL.into_iter().find(|recipe| recipe.name() == name).unwrap_or_default())
 }
 
 fn interval(text: &str) -> Result<Duration, &'static str> {
-    let length = text
-        .parse::<GoDuration>()
-        .ok()
-        .filter(|length| !length.is_negative())
-        .map(Duration::from);
-    let sensible =
-        |length: &Duration| (Duration::from_secs(1)..=Duration::from_hours(24)).contains(length);
-    length
-        .filter(sensible)
-        .ok_or("give a duration from 1s to 24h, such as 5m")
+    let length = text.parse::<GoDuration>().ok().filter(|length| !length.is_negative()).map(Duration::from);
+    let sensible = |length: &Duration| (Duration::from_secs(1)..=Duration::from_hours(24)).contains(length);
+    length.filter(sensible).ok_or("give a duration from 1s to 24h, such as 5m")
 }
 
 impl Flags {
     /// For `refit status`, which takes none of them on its command line.
     fn from_variables() -> Result<Self> {
         let matches = Self::augment_args(Command::new("refit")).try_get_matches_from(["refit"]);
-        matches
-            .and_then(|matches| Self::from_arg_matches(&matches))
-            .map_err(|error| {
-                let text = error.to_string();
-                let cause = text
-                    .lines()
-                    .next()
-                    .unwrap_or_default()
-                    .trim_start_matches("error: ");
-                anyhow::anyhow!("a REFIT_KARPENTER_ variable has an {cause}")
-            })
+        matches.and_then(|matches| Self::from_arg_matches(&matches)).map_err(|error| {
+            let text = error.to_string();
+            let cause = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
+            anyhow!("a REFIT_KARPENTER_ variable has an {cause}")
+        })
     }
 
     fn connect(&self) -> Result<(Client, Settings)> {
-        let Self {
-            mode,
-            recipe,
-            audit_interval,
-            remove_identities,
-        } = *self;
+        let Self { mode, recipe, audit_interval, remove_identities } = *self;
         let mode = match mode {
             ModeFlag::Beside => Mode::Beside,
             ModeFlag::Own => Mode::Own,
         };
         let variables = Variables::from_env();
         let settings = Settings::from_variables(
-            Options {
-                mode,
-                recipe,
-                audit_interval,
-                remove_identities,
-            },
+            Options { mode, recipe, audit_interval, remove_identities },
             &variables,
         )?;
-        Ok((
-            Connector::new(&variables)?.connect_from(&variables)?,
-            settings,
-        ))
+        Ok((Connector::new(&variables)?.connect_from(&variables)?, settings))
     }
 }
 
 #[expect(clippy::unused_async, reason = "every family starts alike")]
 pub async fn start(connection: &Connection, flags: &Flags) -> Result<Arc<dyn Family>> {
-    let (azure, settings) = flags
-        .connect()
-        .context("cannot start the karpenter controllers")?;
-    Ok(Arc::new(refit_karpenter::Family::new(
-        &connection.client,
-        azure,
-        settings,
-    )))
+    let (azure, settings) = flags.connect().context("cannot start the karpenter controllers")?;
+    Ok(Arc::new(refit_karpenter::Family::new(&connection.client, azure, settings)))
 }
 
 pub async fn status(connection: &Connection) -> Result<Option<Section>> {
     let azure = Flags::from_variables().and_then(|flags| flags.connect());
-    let report = Report::gather(
-        &connection.client,
-        azure
-            .as_ref()
-            .ok()
-            .map(|(azure, settings)| (azure, settings)),
-    );
-    let report = report
-        .await
-        .map_err(|error| connection.failure("list Karpenter's classes and claims", &error))?;
+    let report =
+        Report::gather(&connection.client, azure.as_ref().ok().map(|(azure, settings)| (azure, settings)));
+    let report =
+        report.await.map_err(|error| connection.failure("list Karpenter's classes and claims", &error))?;
     Ok(report.map(|mut report| {
-        report.warnings.extend(
-            azure
-                .err()
-                .map(|cause| format!("nothing was compared with Azure: {cause:#}")),
-        );
-        Section {
-            key: "karpenter",
-            text: text(&report),
-            data: json!(report),
-        }
+        report
+            .warnings
+            .extend(azure.err().map(|cause| format!("nothing was compared with Azure: {cause:#}")));
+        Section { key: "karpenter", text: text(&report), data: json!(report) }
     }))
 }
 
 fn text(report: &Report) -> String {
     let claims = count(report.claims, "NodeClaim");
     let summary = match report.differing_claims.len() {
-        0 if report.compared => format!("{claims}, all at their goal"),
+        0 if report.compared && report.claims > 0 => format!("{claims}, all at their goal"),
         0 => claims,
-        differing => format!("{claims}, {differing} not at their goal"),
+        differing => format!("{claims}, {differing} with differences"),
     };
     let mut parts = vec![format!("{}: {summary}", style("Karpenter").bold())];
     if !report.classes.is_empty() {
@@ -178,21 +120,12 @@ fn text(report: &Report) -> String {
             report.classes.iter().flat_map(class_rows),
         ));
     }
-    let of_classes = report
-        .classes
-        .iter()
-        .map(|class| (&class.name, &class.problems));
+    let of_classes = report.classes.iter().map(|class| (&class.name, &class.problems));
     parts.extend(findings(["CLASS", "PROBLEM"], of_classes));
-    let of_claims = report
-        .differing_claims
-        .iter()
-        .map(|claim| (&claim.name, &claim.differences));
+    let of_claims = report.differing_claims.iter().map(|claim| (&claim.name, &claim.differences));
     parts.extend(findings(["NODECLAIM", "DIFFERENCE"], of_claims));
     parts.extend(
-        report
-            .warnings
-            .iter()
-            .map(|warning| format!("{} {}", style("note:").yellow(), printable(warning))),
+        report.warnings.iter().map(|warning| format!("{} {}", style("note:").yellow(), printable(warning))),
     );
     parts.join("\n\n")
 }
@@ -200,27 +133,11 @@ fn text(report: &Report) -> String {
 /// One row for each image.
 fn class_rows(class: &ClassReport) -> Vec<[String; 5]> {
     let mut images = class.images.iter().cloned();
-    let version = class
-        .kubernetes_version
-        .clone()
-        .unwrap_or_else(|| "-".into());
+    let version = class.kubernetes_version.clone().unwrap_or_else(|| "-".into());
     let first_image = images.next().unwrap_or_else(|| "-".into());
-    let mut rows = vec![[
-        class.name.clone(),
-        class.ready.clone(),
-        version,
-        class.claims.to_string(),
-        first_image,
-    ]];
-    rows.extend(images.map(|image| {
-        [
-            String::new(),
-            String::new(),
-            String::new(),
-            String::new(),
-            image,
-        ]
-    }));
+    let mut rows =
+        vec![[class.name.clone(), class.ready.clone(), version, class.claims.to_string(), first_image]];
+    rows.extend(images.map(|image| [String::new(), String::new(), String::new(), String::new(), image]));
     rows
 }
 
@@ -246,11 +163,7 @@ mod tests {
     #[test]
     fn an_audit_interval_has_bounds() {
         assert_eq!(interval("1m30s"), Ok(Duration::from_secs(90)));
-        assert!(
-            ["0s", "-5m", "25h", "5"]
-                .iter()
-                .all(|text| interval(text).is_err())
-        );
+        assert!(["0s", "-5m", "25h", "5"].iter().all(|text| interval(text).is_err()));
     }
 
     #[test]
@@ -262,18 +175,11 @@ mod tests {
             images: vec!["V3gen2/1.0".into(), "V3/1.0".into()],
             ..ClassReport::default()
         };
-        let claim = ClaimReport {
-            name: "a".into(),
-            differences: vec!["VM\x1b[2J".into(), "hash".into()],
-        };
-        let report = Report {
-            classes: vec![class],
-            claims: 2,
-            differing_claims: vec![claim],
-            ..Report::default()
-        };
+        let claim = ClaimReport { name: "a".into(), differences: vec!["VM\x1b[2J".into(), "hash".into()] };
+        let report =
+            Report { classes: vec![class], claims: 2, differing_claims: vec![claim], ..Report::default() };
         let expected = [
-            "Karpenter: 2 NodeClaims, 1 not at their goal",
+            "Karpenter: 2 NodeClaims, 1 with differences",
             "",
             "CLASS    READY  KUBERNETES  CLAIMS  IMAGES",
             "default  True   -           2       V3gen2/1.0",
@@ -283,9 +189,6 @@ mod tests {
             "a          VM [2J",
             "           hash",
         ];
-        assert_eq!(
-            text(&report).replace("\x1b[1m", "").replace("\x1b[0m", ""),
-            expected.join("\n")
-        );
+        assert_eq!(text(&report).replace("\x1b[1m", "").replace("\x1b[0m", ""), expected.join("\n"));
     }
 }
