@@ -1,14 +1,17 @@
-//! The cluster of `demo` and `up`.
+//! The cluster that the upgrade demo and `up` start.
 
-use std::path::{Path, PathBuf};
+use std::borrow::Cow;
+use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use futures::future::try_join_all;
 use refit_sandbox::{
     ControlPlane, Controllers, KubeletOptions, Kubelets, SIMULATE, SimulatedNode, User, Workload,
     create_namespace,
 };
+
+use crate::refit;
 
 /// Simulated nodes pull no image and read no folder, but Refit asks for both.
 pub const AGENT_IMAGE: &str = "refit.test/refit:dev";
@@ -70,22 +73,14 @@ impl Cluster {
     }
 }
 
-/// Where `refit` is, if it was built with this program.
-pub fn refit() -> Result<PathBuf> {
-    Ok(std::env::current_exe().context("cannot find this program's folder")?.with_file_name("refit"))
-}
-
 pub async fn up() -> Result<()> {
     let cluster = Cluster::start().await?;
     let (plane, new) = (&cluster.plane, cluster.plane.new_version());
-    let folder_of = |program: &Path| quoted(program.parent().unwrap_or(program));
     println!(
         "
 In another terminal:
 
-  export KUBECONFIG={kubeconfig}
-  export PATH={refit}:{kubectl}:\"$PATH\"
-  export REFIT_AGENT_IMAGE={AGENT_IMAGE}
+{setup}
 
   kubectl get nodes
   kubectl annotate node {UNLUCKY_NODE} {SIMULATE}=bad-kubelet-once
@@ -95,18 +90,24 @@ In another terminal:
   refit resume
 
 Ctrl-C here removes the cluster.",
-        kubeconfig = quoted(&plane.kubeconfig(User::Admin)),
-        refit = folder_of(&refit()?),
-        kubectl = folder_of(&plane.kubectl()),
+        setup = shell_setup(plane, [("REFIT_AGENT_IMAGE".to_owned(), AGENT_IMAGE.to_owned())])?,
     );
     std::future::pending().await
 }
 
-/// For pasting into a shell.
-fn quoted(path: &Path) -> String {
-    let text = path.to_string_lossy();
-    if text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c)) {
-        return text.into_owned();
+/// Commands that point a shell at the cluster, with `variables` set too.
+pub fn shell_setup(
+    plane: &ControlPlane,
+    variables: impl IntoIterator<Item = (String, String)>,
+) -> Result<String> {
+    let quoted = |path: &Path| shlex::try_quote(&path.to_string_lossy()).map(Cow::into_owned);
+    let folder_of = |program: &Path| quoted(program.parent().unwrap_or(program));
+    let mut lines = vec![
+        format!("  export KUBECONFIG={}", quoted(&plane.kubeconfig(User::Admin))?),
+        format!("  export PATH={}:{}:\"$PATH\"", folder_of(&refit::path()?)?, folder_of(&plane.kubectl())?),
+    ];
+    for (name, value) in variables {
+        lines.push(format!("  export {name}={}", shlex::try_quote(&value)?));
     }
-    format!("'{}'", text.replace('\'', r"'\''"))
+    Ok(lines.join("\n"))
 }

@@ -1,7 +1,9 @@
 //! The sandbox's command line.
 
+mod bench;
 mod cluster;
 mod demo;
+mod refit;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -10,18 +12,42 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::Parser;
 use refit_protocol::Version;
+use refit_sandbox::azure::{Options, serve_alone};
 use refit_sandbox::{Assets, KubeletOptions, Kubelets, SIMULATED, connect};
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
+
+use crate::bench::Benchmark;
+use crate::demo::Scenario;
 
 /// A real Kubernetes control plane with simulated nodes, to try Refit on. Needs no root and no Docker.
 #[derive(Parser)]
 #[command(name = "refit-sandbox", version, max_term_width = 100)]
 enum Command {
-    /// Start a cluster, upgrade it with the real refit, and remove it
-    Demo,
-    /// Start the demo's cluster and leave it running until Ctrl-C
-    Up,
+    /// Start a cluster, show the real refit at work on it, and remove it
+    Demo {
+        #[arg(value_enum, default_value_t)]
+        scenario: Scenario,
+    },
+    /// Start a demo's cluster and leave it running until Ctrl-C
+    Up {
+        #[arg(value_enum, default_value_t)]
+        scenario: Scenario,
+    },
+    /// Measure the real refit; print tables on standard error and JSON on standard output
+    Bench {
+        /// Run only this one
+        name: Option<Benchmark>,
+    },
+    /// Simulate Azure alone, and print the variables that point a client at it
+    Azure {
+        /// Apply the rate limits that Microsoft documents
+        #[arg(long)]
+        throttling: bool,
+        /// How long each long-running operation takes
+        #[arg(long, value_name = "N", default_value = "0", value_parser = seconds)]
+        operation_seconds: Duration,
+    },
     /// Play the kubelet and the agent for Nodes labelled refit.dev/simulated=true
     Kubelets {
         /// The cluster to play in
@@ -52,8 +78,13 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
-        Command::Demo => until_signal(demo::run(), ExitCode::FAILURE),
-        Command::Up => until_signal(cluster::up(), ExitCode::SUCCESS),
+        Command::Demo { scenario } => until_signal(scenario.play(), ExitCode::FAILURE),
+        Command::Up { scenario } => until_signal(scenario.up(), ExitCode::SUCCESS),
+        Command::Bench { name } => until_signal(bench::run(name), ExitCode::FAILURE),
+        Command::Azure { throttling, operation_seconds: operation_time } => until_signal(
+            serve_alone(Options { throttling, operation_time, ..Options::default() }),
+            ExitCode::SUCCESS,
+        ),
         Command::Kubelets { kubeconfig, update_seconds: update_time, agents_only } => {
             let options =
                 KubeletOptions { update_time, agents_only, heartbeats: !agents_only, ..Default::default() };

@@ -1,29 +1,21 @@
 //! An upgrade in which one node fails, restores itself and is retried.
 
-use std::io::{IsTerminal, stdout};
-use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::time::Duration;
-
 use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::Node;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use refit_api::{NodePhase, NodeUpdate, names};
-use refit_sandbox::{ControlPlane, Fault, Process, Promises, Terms, User, simulate};
-use tokio::time::sleep;
+use refit_sandbox::{ControlPlane, Fault, Promises, Terms, User, simulate};
 
-use crate::cluster::{self, AGENT_IMAGE, Cluster, MAX_UNAVAILABLE, SOURCE, UNLUCKY_NODE};
+use super::{narrate, say};
+use crate::cluster::{AGENT_IMAGE, Cluster, MAX_UNAVAILABLE, SOURCE, UNLUCKY_NODE};
+use crate::refit::Refit;
 
-const READING_TIME: Duration = Duration::from_secs(3);
-
-pub async fn run() -> Result<()> {
-    let program = cluster::refit()?;
-    ensure!(program.is_file(), "{} is missing; build it with `cargo build --workspace`", program.display());
+pub async fn play() -> Result<()> {
     let cluster = Cluster::start().await?;
     let (plane, client) = (&cluster.plane, cluster.plane.client());
     let (old, new) = (plane.old_version(), plane.new_version());
-    let refit = Refit { program: &program, kubeconfig: plane.kubeconfig(User::Refit) };
+    let refit = Refit::new(plane, [("REFIT_AGENT_IMAGE".to_owned(), AGENT_IMAGE.to_owned())]);
     let promises = Promises::watch(plane, Terms::budget(MAX_UNAVAILABLE)).await?;
 
     simulate(&client, UNLUCKY_NODE, &[Fault::BadKubelet]).await?;
@@ -70,44 +62,4 @@ async fn count_upgraded_nodes(plane: &ControlPlane) -> Result<usize> {
         ensure!(upgraded, "refit succeeded, but left {} behind", node.name_any());
     }
     Ok(nodes.len())
-}
-
-struct Refit<'a> {
-    program: &'a Path,
-    kubeconfig: PathBuf,
-}
-
-impl Refit<'_> {
-    async fn run(&self, arguments: &str, expected_codes: &[i32]) -> Result<()> {
-        println!("\n$ refit {arguments}");
-        let mut command = Command::new(self.program);
-        command
-            .args(arguments.split(' '))
-            .env("KUBECONFIG", &self.kubeconfig)
-            .env("REFIT_AGENT_IMAGE", AGENT_IMAGE);
-        let mut refit = Process::spawn(command.env_remove("HTTPS_PROXY").env_remove("https_proxy"))?;
-        loop {
-            if let Some(status) = refit.exit_status()? {
-                let expected = status.code().is_some_and(|code| expected_codes.contains(&code));
-                ensure!(expected, "`refit {arguments}` ended unexpectedly ({status})");
-                return Ok(());
-            }
-            sleep(Duration::from_millis(50)).await;
-        }
-    }
-}
-
-fn say(text: &str) {
-    if stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none() {
-        println!("\n\x1b[1m==> {text}\x1b[0m");
-    } else {
-        println!("\n==> {text}");
-    }
-}
-
-async fn narrate(text: &str) {
-    say(text);
-    if stdout().is_terminal() {
-        sleep(READING_TIME).await;
-    }
 }
