@@ -10,8 +10,8 @@ use crate::host::kubectl::ready_condition;
 /// A kubelet can answer its health check and still exit once it starts its managers.
 pub const STEADY: Duration = Duration::from_secs(5);
 
-/// After an outage, a kubelet backs off for up to about this long before it reports again.
-const RECONNECT: Duration = Duration::from_mins(1);
+/// After an outage, the API server's clients back off for up to about this long.
+pub const RECONNECT: Duration = Duration::from_mins(1);
 
 /// A shorter silence of the API server does not outweigh what it last said about the Node.
 const OUTAGE: Duration = Duration::from_secs(15);

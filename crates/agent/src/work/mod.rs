@@ -4,6 +4,7 @@ mod backup;
 mod etcd;
 mod health;
 mod phase;
+mod settling;
 mod watch;
 
 use std::collections::BTreeMap;

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use refit_protocol::{Request, Version};
 
 use super::health::{self, Judge, NodeView, Observation, Verdict};
+use super::settling::{Seen, Settling};
 use crate::failure::Failure;
 use crate::host::kubectl::{ADMIN_KUBECONFIG, Kubectl};
 use crate::host::{http, manifests, systemd};
@@ -15,9 +16,6 @@ use crate::state::State;
 use crate::{excerpt, log};
 
 const POLL: Duration = Duration::from_secs(1);
-
-/// As long as kubeadm waits for one.
-const STATIC_POD_TIMEOUT: Duration = Duration::from_mins(5);
 
 /// Returns a note if the API server could not confirm the kubelet's health.
 pub fn restart_kubelet(
@@ -60,25 +58,24 @@ pub fn restart_kubelet(
 /// Asks the kubelet itself, through the API server: mirror pods may still show what the old kubelet saw.
 /// The API server's pod is Ready only while it reaches etcd.
 pub fn static_pods(state: &State, request: &Request) -> Result<(), Failure> {
-    log("waiting for the static pods");
+    log("waiting for the static pods, and for the API server's clients to reconnect");
     let kubectl = Kubectl::staged(state, ADMIN_KUBECONFIG);
     let (path, components) = (format!("/api/v1/nodes/{}/proxy/pods", request.node), manifests::components());
-    let (started_at, started, mut ready_since) = (SystemTime::now(), Instant::now(), None);
+    let (started_at, started, mut settling) = (SystemTime::now(), Instant::now(), Settling::default());
     loop {
-        let problem = match kubectl.get(&path) {
-            Ok(pods) => Some(health::unready_components(&pods, &components, &request.node))
-                .filter(|unready| !unready.is_empty())
-                .map(|unready| format!("{} not Ready", unready.join(", "))),
-            Err(error) => Some(format!("{error:#}")),
+        let seen = match kubectl
+            .get(&path)
+            .map(|pods| health::unready_components(&pods, &components, &request.node))
+        {
+            Ok(unready) if unready.is_empty() => Seen::Ready,
+            Ok(unready) => Seen::Unready(format!("{} not Ready", unready.join(", "))),
+            Err(error) => Seen::Outage(format!("{error:#}")),
         };
-        match problem {
-            None if ready_since.get_or_insert_with(Instant::now).elapsed() >= health::STEADY => return Ok(()),
-            None => {}
-            Some(problem) if started.elapsed() > STATIC_POD_TIMEOUT => {
+        if let Some(verdict) = settling.observe(started.elapsed(), seen) {
+            return verdict.map_err(|problem| {
                 let cause = format!("the static pods did not recover under the new kubelet: {problem}");
-                return Err(Failure::new(cause).with_log(kubelet_errors(started_at)));
-            }
-            Some(_) => ready_since = None,
+                Failure::new(cause).with_log(kubelet_errors(started_at))
+            });
         }
         sleep(POLL);
     }
