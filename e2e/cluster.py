@@ -31,6 +31,15 @@ def condition(resource: Any, kind: str) -> Any:
     return next((each for each in resource["status"].get("conditions", []) if each["type"] == kind), {})
 
 
+def rollout_phase() -> Any:
+    return get("clusterupgrade", "cluster", "--namespace=refit-system").get("status", {}).get("phase")
+
+
+def running_agents() -> list[str]:
+    pods = get("pods", "--namespace=refit-system")["items"]
+    return [pod["metadata"]["name"] for pod in pods if pod["status"]["phase"] in ("Pending", "Running")]
+
+
 def workload_pods() -> dict[str, str]:
     """The node of each pod that is not on its way out."""
     pods = get("pods", "--selector=app=web")["items"]
@@ -43,6 +52,15 @@ class NodeState:
     version: str
     ready: bool = True
     cordoned: bool = False
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """Differs if a file was replaced, a unit was added or the kubelet was restarted."""
+
+    files: str
+    units: str
+    kubelet_run: str
 
 
 @dataclass(frozen=True)
@@ -78,10 +96,23 @@ class Node:
         return get("nodeupdate", self.name, "--namespace=refit-system").get("status", {})
 
     def journal(self) -> Any:
-        return json.loads(self.run("cat", "/var/lib/refit/journal.json"))
+        """Empty on a host that the agent has never seen."""
+        path = "/var/lib/refit/journal.json"
+        return json.loads(self.run("sh", "-c", f"[ ! -e {path} ] || cat {path}") or "{}")
+
+    def logs(self) -> str:
+        """By the command that Refit's messages give."""
+        return self.run("journalctl", "-u", "kubelet", "-u", "refit-*", "--output=short-precise")
+
+    def snapshot_modes(self) -> list[str]:
+        return self.run("find", "/var/lib/refit", "-path", "*/etcd/*", "-printf", r"%m\n").split()
+
+    def answer(self, step: str) -> Any:
+        """The report that its journal holds for a step, if any."""
+        return self.journal().get("answers", {}).get(step)
 
     def host_phase(self) -> Any:
-        return (self.journal()["work"] or {}).get("phase")
+        return (self.journal().get("work") or {}).get("phase")
 
     def unit_is_enabled(self) -> bool:
         return "refit-agent.service" in self.run("ls", "/etc/systemd/system/multi-user.target.wants")
@@ -91,11 +122,14 @@ class Node:
         paths = [*(f"/usr/bin/{name}" for name in BINARIES), *KUBELET_FILES, "/etc/kubernetes/manifests"]
         return self.run("find", *paths, "-type", "f", "-exec", "sha256sum", "{}", "+")
 
-    def fingerprint(self) -> list[str]:
-        """Differs if a file was replaced, a unit was added or the kubelet was restarted."""
+    def fingerprint(self) -> Fingerprint:
         units = self.run("find", "/etc/systemd/system", "-printf", r"%p %C@\n")
-        return [self.files(), units, self.run("systemctl", "show", "--property=InvocationID", "kubelet")]
+        return Fingerprint(
+            self.files(), units, self.run("systemctl", "show", "-p", "InvocationID", "kubelet")
+        )
 
 
 CP, W1, W2 = NODES = [Node("cp"), Node("w1"), Node("w2")]
 WORKERS = [W1, W2]
+CONTROL_PLANES = [CP, Node("cp2"), Node("cp3")]
+"""The last two exist only in scenarios that ask for them."""

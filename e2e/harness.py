@@ -5,12 +5,14 @@ import sys
 import tarfile
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from enum import IntEnum, auto
 from pathlib import Path
 from typing import IO
 
 from cluster import (
     BED,
     BINARIES,
+    CONTROL_PLANES,
     CP,
     FIXTURES,
     FOLDER,
@@ -24,13 +26,16 @@ from cluster import (
     NodeState,
     get,
     kubectl,
-    workload_pods,
 )
 from processes import CommandError, Running, background, output, wait_for
 
 MIRROR_SOURCE = "https://mirror.refit.test/release"
 FOLDER_SOURCE = "file:///opt/kubernetes/new"
 IMAGE_SOURCE = f"image:refit.test/binaries:{NEW}"
+
+ONLY_CONTROL_PLANES = "--selector=node-role.kubernetes.io/control-plane"
+ONLY_W1 = "--selector=kubernetes.io/hostname=w1"
+RELEASE = FOLDER / f"mirror/site/release/{NEW}/bin/linux/amd64"
 
 # The bed has one version of etcd, with probes of its own, and no CoreDNS.
 BED_FLAGS = [
@@ -39,6 +44,15 @@ BED_FLAGS = [
     "--kubeadm-skip-phases=addon/coredns",
     "--ignore-preflight-errors=CoreDNSUnsupportedPlugins,CoreDNSMigration",
 ]
+
+
+class Start(IntEnum):
+    """The state that a scenario begins in. Each is cheap to reach from the one before, but for the last."""
+
+    OLD_CLUSTER = auto()
+    NEW_CLUSTER = auto()
+    OLD_WORKERS = auto()
+    THREE_CONTROL_PLANES = auto()
 
 
 class Harness:
@@ -56,11 +70,18 @@ class Harness:
         command: list[str | Path] = [BED, "run", self.program, *arguments, f"--agent-image={self.image}"]
         return background(command, LOGS / f"{self.scenario}-refit-{self.runs}.log")
 
-    def start_upgrade(self, source: str, *flags: str, to: str = NEW) -> AbstractContextManager[Running]:
-        return self.refit("upgrade", f"--to={to}", f"--source={source}", "--yes", *BED_FLAGS, *flags)
+    def operator(self, *flags: str) -> AbstractContextManager[Running]:
+        return self.refit("run", "--metrics-bind-address=0", "--health-probe-bind-address=0", *flags)
 
-    def upgrade(self, source: str, *flags: str, to: str = NEW, status: int = 0) -> str:
-        with self.start_upgrade(source, *flags, to=to) as refit:
+    def plan(self, source: str) -> str:
+        with self.refit("plan", f"--to={NEW}", f"--source={source}", *BED_FLAGS) as refit:
+            return refit.ends_with(0)
+
+    def start_upgrade(self, source: str, *flags: str) -> AbstractContextManager[Running]:
+        return self.refit("upgrade", f"--to={NEW}", f"--source={source}", "--yes", *BED_FLAGS, *flags)
+
+    def upgrade(self, source: str, *flags: str, status: int = 0) -> str:
+        with self.start_upgrade(source, *flags) as refit:
             return refit.ends_with(status)
 
     @contextmanager
@@ -70,48 +91,41 @@ class Harness:
         wait_for("the Service", lambda: CP.run("curl", "--fail", "--max-time", "1", address))
         command = ["nsenter", "-t", CP.pid(), "-n", sys.executable, str(FIXTURES / "client.py"), address]
         with background(command, LOGS / f"{self.scenario}-client.log") as client:
-            wait_for("the client's first request", client.printed)
+            client.wait_for("the client's first request", client.printed)
             yield client
 
-    def given_old_cluster(self) -> None:
-        if is_up() and CP.state().version != OLD:
+    def reach(self, start: Start) -> None:
+        needs_old_control_plane = start in (Start.OLD_CLUSTER, Start.THREE_CONTROL_PLANES)
+        if not is_up() or (needs_old_control_plane and CP.state().version != OLD):
             self.take_down()
+            output([BED, "up"])
         self.prepare()
-
-    def given_old_workers(self) -> None:
-        """The control plane is new. Its upgrade is slow, so workers are put back by hand instead."""
-        self.prepare()
-        if CP.state().version != NEW:
-            self.upgrade(FOLDER_SOURCE, "--selector=node-role.kubernetes.io/control-plane")
-        for worker in WORKERS:
-            if worker.state().version != OLD:
-                put_back(worker)
-
-    def given_new_cluster(self) -> None:
-        self.prepare()
-        if any(node.state().version != NEW for node in NODES):
+        if start == Start.NEW_CLUSTER and any(node.state().version != NEW for node in NODES):
             self.upgrade(FOLDER_SOURCE)
-
-    def given_workload_on(self, node: Node) -> None:
-        """So that the node's drain has something to evict."""
-        if node.name not in workload_pods().values():
-            kubectl("delete", "pod", next(iter(workload_pods())), "--wait=false")
-            wait_for(f"a pod on {node.name}", lambda: node.name in workload_pods().values())
-        kubectl("wait", "pdb/web", "--for=jsonpath={.status.currentHealthy}=2", "--timeout=180s")
+        if start == Start.OLD_WORKERS:
+            # A control plane's upgrade is slow, so it stays new and the workers are put back.
+            if CP.state().version != NEW:
+                self.upgrade(FOLDER_SOURCE, ONLY_CONTROL_PLANES)
+            for worker in WORKERS:
+                if worker.state().version != OLD:
+                    put_back(worker)
+        if start == Start.THREE_CONTROL_PLANES:
+            for node in CONTROL_PLANES[1:]:
+                output([BED, "add-control-plane", node.name])
+                node.load(self.archive)
+        await_workload()
 
     def prepare(self) -> None:
         if self.is_prepared:
             return
-        if not is_up():
-            output([BED, "down"])
-            output([BED, "up"])
         for node in NODES:
             node.load(self.archive)
+        for worker in WORKERS:
+            worker.load(FOLDER / f"images/binaries_{NEW}.tar")
         kubectl("apply", "--filename", FIXTURES / "workload.yaml")
-        kubectl("rollout", "status", "deployment/web", "--timeout=180s")
         command: list[str | Path] = [BED, "run", sys.executable, FIXTURES / "mirror.py", "10.200.0.1"]
         mirror = self.services.enter_context(background([*command, FOLDER / "mirror"], LOGS / "mirror.log"))
-        wait_for("the mirror", lambda: "listening" in mirror.printed())
+        mirror.wait_for("the mirror", lambda: "listening" in mirror.printed())
         self.is_prepared = True
 
     def take_down(self) -> None:
@@ -120,7 +134,17 @@ class Harness:
         output([BED, "down"])
 
 
+def pins() -> list[str]:
+    """Flags that pin the new release's true digests."""
+    return [f"--digest={name}={(RELEASE / f'{name}.sha256').read_text().strip()}" for name in BINARIES]
+
+
+def await_workload() -> None:
+    wait_for("the workload", lambda: get("pdb", "web")["status"]["currentHealthy"] == 2)
+
+
 def is_up() -> bool:
+    """With the usual three nodes, and no others."""
     try:
         return len(get("nodes")["items"]) == len(NODES)
     except CommandError:

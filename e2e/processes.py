@@ -21,7 +21,7 @@ def output(command: Command, stdin: str = "") -> str:
     return result.stdout
 
 
-def wait_for(what: str, condition: Callable[[], object], seconds: float = 180, pause: float = 0.5) -> None:
+def wait_for(what: str, condition: Callable[[], object], seconds: float = 300, pause: float = 0.5) -> None:
     """A failed command counts as not yet, since nodes and the API server come and go."""
     deadline, last_error = time.monotonic() + seconds, ""
     while time.monotonic() < deadline:
@@ -42,8 +42,17 @@ class Running:
     def printed(self) -> str:
         return self.log.read_text()
 
+    def wait_for(self, what: str, condition: Callable[[], object]) -> None:
+        """Watches closely, and fails as soon as the process has ended."""
+
+        def while_running() -> object:
+            assert self.process.poll() is None, f"it ended before {what}:\n{self.printed()}"
+            return condition()
+
+        wait_for(what, while_running, pause=0.1)
+
     def ends_with(self, status: int) -> str:
-        found = self.process.wait(timeout=900)
+        found = self.process.wait(timeout=1500)
         assert found == status, f"exit status {found}, not {status}:\n{self.printed()}"
         return self.printed()
 

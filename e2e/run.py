@@ -11,14 +11,15 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-from cluster import BED, HERE, LOGS, NEW, NODES, OLD, kubectl
+from cluster import BED, CONTROL_PLANES, HERE, LOGS, NEW, OLD, WORKERS, kubectl
 from harness import Harness
 from processes import CommandError
-from scenarios import SCENARIOS
+from registry import Scenario, load
 
 
-def arguments() -> argparse.Namespace:
-    listing = "\n".join(f"  {name:16} {scenario.__doc__}" for name, scenario in SCENARIOS.items())
+def arguments(scenarios: list[Scenario]) -> argparse.Namespace:
+    names = [scenario.name for scenario in scenarios]
+    listing = "\n".join(f"  {scenario.name:18} {scenario.claim}" for scenario in scenarios)
     parser = argparse.ArgumentParser(
         description=__doc__, epilog=f"scenarios:\n{listing}", formatter_class=argparse.RawTextHelpFormatter
     )
@@ -26,8 +27,8 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--image", type=Path, required=True, help="the archive that `make image` writes")
     parser.add_argument("--keep", action="store_true", help="use a running cluster, and leave it running")
     parsed = parser.parse_args()
-    if unknown := [name for name in parsed.scenarios if name not in SCENARIOS]:
-        parser.error(f"there is no scenario {unknown[0]}; choose from {', '.join(SCENARIOS)}")
+    if unknown := [name for name in parsed.scenarios if name not in names]:
+        parser.error(f"there is no scenario {unknown[0]}; choose from {', '.join(names)}")
     if not parsed.image.is_file():
         parser.error(f"{parsed.image} is missing; run `make image`")
     return parsed
@@ -35,7 +36,7 @@ def arguments() -> argparse.Namespace:
 
 def kubernetes(version: str, variable: str) -> str:
     """The folder that holds one version's programs."""
-    fetch = ["cargo", "run", "--quiet", "--bin=refit-sandbox", "--", "assets", "--node", "--version", version]
+    fetch = f"cargo run --locked --quiet --bin=refit-sandbox -- assets --node --version={version}".split()
     return os.environ.get(variable) or subprocess.check_output(fetch, cwd=HERE.parent, text=True).strip()
 
 
@@ -43,20 +44,20 @@ def save_evidence(name: str) -> None:
     with suppress(CommandError):
         objects = kubectl("get", "nodes,pods,clusterupgrades,nodeupdates", "-A", "--output=yaml")
         (LOGS / f"{name}-objects.yaml").write_text(objects)
-    for node in NODES:
+    for node in CONTROL_PLANES + WORKERS:
         with suppress(CommandError):
-            journal = node.run("journalctl", "--unit=kubelet", "--unit=refit-agent", "--output=short-precise")
-            (LOGS / f"{name}-{node.name}.log").write_text(journal)
+            (LOGS / f"{name}-{node.name}.log").write_text(node.logs())
 
 
-def passes(harness: Harness, name: str) -> bool:
-    print(f"{name}: {SCENARIOS[name].__doc__}", flush=True)
-    harness.scenario, started = name, time.monotonic()
+def passes(harness: Harness, scenario: Scenario) -> bool:
+    print(f"{scenario.name}: {scenario.claim}", flush=True)
+    harness.scenario, started = scenario.name, time.monotonic()
     try:
-        SCENARIOS[name](harness)
+        harness.reach(scenario.start)
+        scenario.steps(harness)
     except Exception:
         traceback.print_exc(file=sys.stdout)
-        save_evidence(name)
+        save_evidence(scenario.name)
         print(f"    FAILED after {time.monotonic() - started:.0f} s; logs are in {LOGS}", flush=True)
         return False
     print(f"    passed in {time.monotonic() - started:.0f} s", flush=True)
@@ -64,7 +65,8 @@ def passes(harness: Harness, name: str) -> bool:
 
 
 def main() -> int:
-    options = arguments()
+    scenarios = load()
+    options = arguments(scenarios)
     if not __debug__:
         sys.exit("The scenarios are made of assertions; unset PYTHONOPTIMIZE.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -76,11 +78,11 @@ def main() -> int:
 
     harness, results = Harness(options.image), list[bool]()
     try:
-        for name in (name for name in SCENARIOS if name in (options.scenarios or SCENARIOS)):
+        for scenario in (each for each in scenarios if each.name in (options.scenarios or [each.name])):
             # Only a cluster on which everything has passed is fit to be shared.
             if not options.keep and results[-1:] != [True]:
                 harness.take_down()
-            results.append(passes(harness, name))
+            results.append(passes(harness, scenario))
     finally:
         harness.services.close()
         if not options.keep:

@@ -22,6 +22,8 @@ _enter() { # NODE: join the node's cgroups, then create its namespaces
         cat "$parent/cpuset.cpus" >"$dir/cpuset.cpus"; cat "$parent/cpuset.mems" >"$dir/cpuset.mems"
       fi
     done
+    # By default the whole cluster would get no more time than one busy process beside it.
+    if [ -f "$parent/$CGROUP/cpu.shares" ]; then echo 16384 >"$parent/$CGROUP/cpu.shares"; fi
     echo $$ >"$dir/cgroup.procs"
   done <"$STATE/cgroups"
   exec unshare --net --mount --pid --uts --ipc --cgroup --fork --kill-child "$SELF" _init "$1"

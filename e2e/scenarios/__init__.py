@@ -1,0 +1,1 @@
+"""Every module here is loaded, and registers its scenarios with `registry.scenario`."""

@@ -1,0 +1,50 @@
+"""What Refit refuses before it has changed a host."""
+
+from checks import assert_same, assert_says, everything
+from cluster import NODES, W1, running_agents
+from harness import FOLDER_SOURCE, IMAGE_SOURCE, MIRROR_SOURCE, ONLY_W1, RELEASE, Harness, Start
+from processes import wait_for
+from registry import scenario
+
+
+@scenario(Start.OLD_CLUSTER)
+def wrong_checksum(harness: Harness) -> None:
+    """A wrong checksum changes no host and evicts nothing."""
+    before = everything()
+    checksum = RELEASE / "kubelet.sha256"
+    right = checksum.read_text()
+    try:
+        checksum.write_text("0" * 64)
+        printed = harness.upgrade(MIRROR_SOURCE, status=1)
+        wait_for("the other nodes' agents to end", lambda: not running_agents())
+    finally:
+        checksum.write_text(right)
+    assert_says(printed, "wrong checksum", right.strip())
+    assert_same(everything(), before)
+    for node in NODES:
+        node.run("test", "!", "-e", "/var/lib/refit/staged/kubelet")
+
+
+@scenario(Start.OLD_WORKERS)
+def wrong_pin(harness: Harness) -> None:
+    """A binary from an image that differs from its pinned digest is refused in the same way."""
+    before = everything()
+    printed = harness.upgrade(IMAGE_SOURCE, f"--digest=kubelet={'0' * 64}", status=1)
+    assert_says(printed, "wrong checksum", "the pinned digest")
+    assert_same(everything(), before)
+
+
+@scenario(Start.OLD_WORKERS)
+def preflight(harness: Harness) -> None:
+    """A flag and a gate that the new kubelet would refuse are named before anything changes."""
+    before, defaults = everything(), W1.run("cat", "/etc/default/kubelet")
+    # NodeSwap is stable in the new version, and so is missing from --help, but is still accepted.
+    flags = "--register-schedulable=true --feature-gates=NodeSwap=true,Retired=true"
+    try:
+        W1.run("tee", "/etc/default/kubelet", stdin=f"{defaults.strip()} {flags}\n")
+        printed = harness.upgrade(FOLDER_SOURCE, ONLY_W1, status=1)
+    finally:
+        W1.run("tee", "/etc/default/kubelet", stdin=defaults)
+    assert_says(printed, "--register-schedulable; remove it from /etc/default/kubelet", "Retired=true")
+    assert "NodeSwap" not in printed, printed
+    assert_same(everything(), before)
