@@ -5,6 +5,7 @@ use refit_protocol::printable;
 use refit_runtime::Identity;
 use serde_json::json;
 
+use super::instance::label;
 use super::update::Update;
 
 /// `None` removes one.
@@ -41,6 +42,8 @@ impl fmt::Display for Effect {
                     None => write!(f, " {name}-"),
                 })
             }
+            // In an error, the body would crowd out the cause.
+            Self::Update { update, .. } if f.alternate() => write!(f, "update {}", label(&update.resource)),
             Self::Update { update, .. } => update.request(&update.seen).fmt(f),
         }
     }

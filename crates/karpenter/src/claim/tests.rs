@@ -202,6 +202,7 @@ fn only_the_missing_identity_is_sent_and_a_system_identity_survives() {
     let body = |kind| json!({"identity": {"type": kind, "userAssignedIdentities": {identity("logs"): {}}}});
     world.edit(&vm("a"), |vm| vm.identity.user_assigned = [identity("theirs").parse().unwrap()].into());
     assert_eq!(world.patch(), body("UserAssigned").to_string());
+    assert_eq!(format!("{:#}", world.decide().effects[0]), "update VM aks-a");
     world.edit(&vm("a"), |vm| (vm.identity.system_assigned, vm.etag) = (true, Some("\"7\"".into())));
     assert_eq!(world.patch(), format!("(If-Match: \"7\") {}", body("SystemAssigned, UserAssigned")));
 }

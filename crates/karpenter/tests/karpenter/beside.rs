@@ -48,6 +48,8 @@ pub async fn other_settings_are_reported_and_not_fought(scene: &mut Scene<'_>) -
     scene.karpenter.launch("a", &with_identities(&["other"])).await?;
     scene.start().await?;
     scene.until_logged("the recipe or settings differ").await?;
+    scene.after_audits().await?;
+    assert_eq!(scene.writes(), [""; 0]);
     scene.verify_at_rest().await?;
     assert_eq!(scene.hash_of("a").await?, with_identities(&["other"]).hash());
     assert!(scene.report().await?.unwrap().warnings[0].contains("the recipe or settings differ"));

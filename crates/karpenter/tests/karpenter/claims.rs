@@ -146,6 +146,10 @@ pub async fn an_identity_is_removed_only_on_request_and_only_if_refit_added_it(
     scene.options.remove_identities = true;
     scene.start().await?;
     wait_until("logs is removed", async || scene.karpenter.identities_of(&vm) == ["kubelet"]).await?;
+    let record = async || {
+        scene.claim("a").await.unwrap()["metadata"]["annotations"]["refit.dev/added-identities"].take()
+    };
+    wait_until("its record is too", async || record().await.is_null()).await?;
     scene.verify_at_rest().await
 }
 

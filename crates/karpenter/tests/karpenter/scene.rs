@@ -11,7 +11,7 @@ use refit_azure::{Connector, Variables};
 use refit_karpenter::{Family, Mode, Options, Report, Settings};
 use refit_runtime::{Executor, Family as _, Leadership, Metrics};
 use refit_sandbox::azure::{Azure, Request};
-use refit_sandbox::karpenter::{Karpenter, Launch, NODE_CLAIM, NODE_CLASS, UPDATE_HASH};
+use refit_sandbox::karpenter::{CLASS_HASH_VERSION, Karpenter, Launch, NODE_CLAIM, NODE_CLASS, UPDATE_HASH};
 use refit_sandbox::{ControlPlane, Controllers, ForeignKind, User, wait_until};
 use serde_json::{Value, json};
 use tokio::task::JoinHandle;
@@ -191,18 +191,46 @@ impl Scene<'_> {
         wait_until("three more audits have begun", async || audits() >= before + 3).await
     }
 
-    /// Refit writes nothing, and asks Azure for no single instance, even after a restart.
+    /// Refit comes to rest, and stays there even after a restart.
     pub async fn verify_at_rest(&mut self) -> Result<()> {
-        self.after_audits().await?;
+        wait_until("the bookkeeping is done", async || self.bookkeeping().await).await?;
+        wait_until("the last operations and events are over", async || self.quiet_audits().await).await?;
+        self.kill().await;
         let log = self.plane.request_log(User::Refit).from_now()?;
-        self.azure().clear_requests();
-        self.after_audits().await?;
         self.start().await?;
+        self.quiet_audits().await?;
+        assert_eq!(log.writes()?, []);
+        Ok(())
+    }
+
+    /// What Refit writes when it first meets a class or a claim.
+    async fn bookkeeping(&self) -> Result<()> {
+        let class = self.class("default").await?;
+        if self.options.mode == Mode::Own {
+            let is_hashed = class["metadata"]["annotations"][CLASS_HASH_VERSION].is_string();
+            let ready = class["status"]["conditions"].as_array().and_then(|all| all.last());
+            let is_current =
+                ready.is_some_and(|it| it["observedGeneration"] == class["metadata"]["generation"]);
+            ensure!(is_hashed && is_current, "the class is {class}");
+        }
+        let names: Vec<_> =
+            class["spec"]["tags"].as_object().into_iter().flat_map(|tags| tags.keys()).collect();
+        let record = (!names.is_empty()).then(|| json!(names).to_string());
+        for claim in self.karpenter.claims.list(&ListParams::default()).await? {
+            ensure!(claim.annotations().get("refit.dev/managed-tags") == record.as_ref(), "{claim:?}");
+        }
+        Ok(())
+    }
+
+    /// Through some audits, Refit writes nothing and asks Azure for no single instance.
+    async fn quiet_audits(&self) -> Result<()> {
+        self.azure().clear_requests();
+        let log = self.plane.request_log(User::Refit).from_now()?;
         self.after_audits().await?;
         let mut requests = self.azure().requests();
         requests.retain(|request| !request.is_listing() && !request.path.contains("/subnets/"));
-        assert!(requests.is_empty(), "{requests:#?}");
-        assert_eq!(log.writes()?, []);
+        let writes = log.writes()?;
+        ensure!(requests.is_empty() && writes.is_empty(), "{requests:#?} {writes:#?}");
         Ok(())
     }
 }
