@@ -95,12 +95,7 @@ impl Controller for AsoController {
         let observed = &self.observed;
         match effect {
             Effect::Patch { role, id, patch, .. } => {
-                writer.patch(observed.managed(*role), id, patch.clone()).await?;
-                if patch["metadata"]["finalizers"] == json!([]) {
-                    let subject = Subject { role: *role, key: id.key.clone() };
-                    self.memories().entry(subject).or_default().released = Some(id.clone());
-                }
-                Ok(())
+                writer.patch(observed.managed(*role), id, patch.clone()).await
             }
             Effect::SetStatus { role, id, status } => {
                 writer.patch_status(observed.managed(*role), id, status.clone()).await

@@ -1,7 +1,6 @@
 //! What a pass may know of earlier ones. Losing it costs a request or a delay, and nothing else.
 
 use jiff::Timestamp;
-use refit_runtime::Identity;
 
 use crate::aso::effect::{Apply, Verb};
 
@@ -9,9 +8,6 @@ use crate::aso::effect::{Apply, Verb};
 pub struct Memory {
     /// Since when something that the subject needs has been unknown.
     pub blind_since: Option<Timestamp>,
-    /// The subject as it was when its last finalizer went. That write gets no new resource version,
-    /// so the executor cannot wait for the watch to show it.
-    pub released: Option<Identity>,
     attempts: Vec<(Apply, Answer)>,
 }
 

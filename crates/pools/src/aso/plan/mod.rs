@@ -42,7 +42,7 @@ pub fn plan(
     role: Role,
     object: &Seen<Managed>,
 ) -> Decision {
-    if !snapshot.filter.admits(&object.meta) || memory.released.as_ref() == Some(&object.id) {
+    if !snapshot.filter.admits(&object.meta) {
         return Decision::default();
     }
     let mut draft = Draft::new(snapshot, memory, pass, role, object);

@@ -153,13 +153,3 @@ fn only_a_pool_leaves_its_resources_to_the_clusters_deletion() {
     assert_eq!(world.settle(Role::Pool), ["remove the finalizer"]);
     assert_eq!(world.settle(Role::ControlPlane), ["report not ready", "delete ManagedCluster c"]);
 }
-
-#[test]
-fn a_released_object_is_not_released_again_while_its_watch_lags() {
-    let mut world = World::with_ready_pool();
-    world.remove(AGENT_POOL, "p");
-    world.set(POOL, "p", &deleted());
-    let [Effect::Patch { id, .. }] = &world.plan(Role::Pool).effects[..] else { panic!("no release") };
-    world.memory.released = Some(id.clone());
-    assert_eq!(world.settle(Role::Pool), NOTHING);
-}
