@@ -5,7 +5,7 @@ PROFILE ?= release
 ARCHIVE := target/refit-image.tar
 BUILT := $(or $(CARGO_TARGET_DIR),target)
 
-.PHONY: help demo test lint image e2e
+.PHONY: help demo test lint bench image e2e
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "make %-6s %s\n", $$1, $$2 }' Makefile
@@ -22,6 +22,12 @@ lint: ## Check formatting, lints and types; needs shellcheck, ruff and mypy
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	shellcheck --external-sources --check-sourced .ci/run image/*.sh e2e/bed/bed.sh e2e/fixtures/*.sh
 	cd e2e && ruff format --check && ruff check && mypy
+	cd crates/azure/tests/python && ruff format --check && ruff check \
+	  && mypy $(if $(REFIT_AZURE_PYTHON),--python-executable $(abspath $(REFIT_AZURE_PYTHON)))
+
+bench: ## Run the benchmarks; BENCH picks one
+	cargo build --locked --release -p refit -p refit-sandbox
+	$(BUILT)/release/refit-sandbox bench $(BENCH)
 
 image: ## Write the OCI archive target/refit-image.tar, named IMAGE
 	image/build.sh '$(IMAGE)' $(ARCHIVE) $(PROFILE)

@@ -72,7 +72,9 @@ pub struct NodeUpdateSpec {
 
 /// A CEL rule for an optional field.
 fn unchanged(field: &str) -> String {
-    format!("has(self.{field}) ? has(oldSelf.{field}) && self.{field} == oldSelf.{field} : !has(oldSelf.{field})")
+    format!(
+        "has(self.{field}) ? has(oldSelf.{field}) && self.{field} == oldSelf.{field} : !has(oldSelf.{field})"
+    )
 }
 
 impl NodeUpdateSpec {

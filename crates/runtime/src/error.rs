@@ -15,10 +15,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// An effect that prints a long body keeps its alternate form short, so that the cause fits an event.
     pub(crate) fn during(self, effect: &impl std::fmt::Display) -> Self {
         match self {
-            Self::Outdated(cause) => Self::Outdated(format!("cannot {effect}: {cause}")),
-            Self::Failed(cause) => Self::Failed(format!("cannot {effect}: {cause}")),
+            Self::Outdated(cause) => Self::Outdated(format!("cannot {effect:#}: {cause}")),
+            Self::Failed(cause) => Self::Failed(format!("cannot {effect:#}: {cause}")),
             Self::NotLeader => Self::NotLeader,
         }
     }

@@ -60,9 +60,15 @@ impl Writer {
     ) -> Result<(), Error> {
         // A resource version belongs to one object only, so it pins the UID too.
         patch["metadata"]["resourceVersion"] = json!(id.resource_version);
+        let releases = patch["metadata"]["finalizers"].as_array().is_some_and(Vec::is_empty);
         let request =
             index.requests(&id.key.namespace).patch(&id.key.name, &patch_params(), &Patch::Merge(patch));
-        self.update(index, "patch", request).await
+        self.update(index, "patch", request).await?;
+        // If that let a deletion finish, the answer had the old resource version.
+        if releases {
+            self.expect_change(index, id);
+        }
+        Ok(())
     }
 
     /// Like [`Writer::patch`], for a status that others write too. `status` holds its fields.
@@ -111,8 +117,7 @@ impl Writer {
             Err(kube::Error::Api(status)) if status.code == 404 => {}
             answer => drop(answer?),
         }
-        let (index, id) = (index.clone(), id.clone());
-        self.expect(async move { index.moved_past(&id).await });
+        self.expect_change(index, id);
         Ok(())
     }
 
@@ -153,6 +158,11 @@ impl Writer {
     fn expect_version<T: View>(&self, index: &Index<T>, version: String) {
         let index = index.clone();
         self.expect(async move { index.reached(&version).await });
+    }
+
+    fn expect_change<T: View>(&self, index: &Index<T>, id: &Identity) {
+        let (index, id) = (index.clone(), id.clone());
+        self.expect(async move { index.moved_past(&id).await });
     }
 
     fn expect(&self, seen: impl Future<Output = ()> + Send + 'static) {

@@ -21,7 +21,7 @@ pub fn upstream() -> Option<PathBuf> {
 /// One kind of another project, at the version that its release stores.
 #[derive(Clone, Copy, Debug)]
 pub struct ForeignKind {
-    /// Its folder below `$REFIT_UPSTREAM/crds`, such as `cluster-api-v1.14`.
+    /// Its folder below `$REFIT_UPSTREAM/crds`, such as `cluster-api-v1.14`. Empty for a made-up kind.
     pub release: &'static str,
     pub group: &'static str,
     pub version: &'static str,
@@ -66,7 +66,7 @@ impl ForeignKind {
     }
 
     fn definition(&self) -> Result<Value> {
-        let Some(upstream) = upstream() else { return Ok(self.stand_in()) };
+        let Some(upstream) = upstream().filter(|_| !self.release.is_empty()) else { return Ok(self.stand_in()) };
         let folder = upstream.join("crds").join(self.release);
         let names = [format!("{}_{}.yaml", self.group, self.plural), format!("{}.yaml", self.name())];
         let text = names.iter().find_map(|name| fs::read_to_string(folder.join(name)).ok());

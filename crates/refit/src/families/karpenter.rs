@@ -6,7 +6,7 @@ use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Command, FromArgMatches, ValueEnum};
 use console::style;
 use kube::core::Duration as GoDuration;
-use refit_azure::{Client, Connector, Variables};
+use refit_azure::{Client, Variables};
 use refit_karpenter::{ClassReport, Mode, Options, Recipe, Report, Settings};
 use refit_protocol::printable;
 use refit_runtime::Family;
@@ -82,7 +82,7 @@ impl Flags {
             Options { mode, recipe, audit_interval, remove_identities },
             &variables,
         )?;
-        Ok((Connector::new(&variables)?.connect_from(&variables)?, settings))
+        Ok((super::azure_connector(&variables)?.connect_from(&variables)?, settings))
     }
 }
 

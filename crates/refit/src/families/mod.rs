@@ -6,10 +6,11 @@ pub mod upgrade;
 mod aso_pools;
 mod scale_set_pools;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
 use refit_api::names;
+use refit_azure::{Connector, Variables};
 use refit_runtime::{Family, Metrics};
 use serde_json::Value;
 
@@ -49,6 +50,15 @@ pub async fn start(connection: &Connection, args: &Run, metrics: &Metrics) -> Re
         members.push(Member { lease: "refit-scale-set-pools", family });
     }
     Ok(members)
+}
+
+/// One for the process, so that all families keep within the same rate limits.
+fn azure_connector(variables: &Variables) -> Result<Connector, refit_azure::Error> {
+    static SHARED: OnceLock<Connector> = OnceLock::new();
+    if let Some(connector) = SHARED.get() {
+        return Ok(connector.clone());
+    }
+    Connector::new(variables).map(|connector| SHARED.get_or_init(|| connector).clone())
 }
 
 /// A family whose kinds the cluster lacks has no section.

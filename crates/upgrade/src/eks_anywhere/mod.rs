@@ -30,7 +30,7 @@ use refit_runtime::{Key, Pass};
 pub use crds::crds;
 pub(crate) use indexes::{Chain, ChainState};
 use names::Role;
-pub(crate) use node_upgrade::asks_for;
+pub(crate) use node_upgrade::{asks_for, is_about_to_ask};
 
 use crate::managed::effect::{Effect, Kind, Object};
 use crate::managed::{Planner, State};

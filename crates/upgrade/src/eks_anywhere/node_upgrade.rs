@@ -71,6 +71,15 @@ pub fn asks_for(state: &State, update: &SeenUpdate) -> bool {
         && parent_of(upgrade, chain).is_none_or(parent_agrees)
 }
 
+/// Whether a Machine's NodeUpgrade is going to make a NodeUpdate, as after a retry.
+pub fn is_about_to_ask(state: &State, machine: &Seen<Machine>) -> bool {
+    let Ok(chain) = &state.chain else { return false };
+    let upgrade = chain.node_upgrades.get(&machine.id.key.beside(names::node_upgrade(machine.name())));
+    let is_live =
+        |it: &Seen<NodeUpgrade>| !(it.is_completed() || it.meta.is_deleting() || is_paused(it, state, chain));
+    state.update_of(machine).is_none() && !machine.meta.is_deleting() && upgrade.is_some_and(is_live)
+}
+
 /// Its own NodeUpdate, which outlives the Machine.
 pub fn update_of<'a>(upgrade: &'a Seen<NodeUpgrade>, state: &'a State) -> Option<&'a SeenUpdate> {
     state.updates.in_namespace(&upgrade.id.key.namespace).find(|update| update.is_owned_by(&upgrade.id.uid))

@@ -289,6 +289,7 @@ fn a_restored_worker_halts_the_chain_until_its_update_is_deleted() {
     assert_eq!(go_on(&mut world).applied(), ["w1"]);
     world.delete("NodeUpdate", &World::lock("w1"));
     assert_finished(world.settle());
+    assert_eq!(world.applied(), ["w1", "w1", "w2"]);
 }
 
 #[test]

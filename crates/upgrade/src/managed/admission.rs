@@ -61,9 +61,7 @@ pub fn plan(key: &Key, state: &State) -> Vec<Effect> {
     });
     let (ended, mut line): (Vec<_>, Vec<_>) = wanted.partition(|it| it.update.phase().is_final());
     line.retain(|it| it.update.spec.hold);
-    line.sort_by_key(|it| {
-        (!it.node.is_control_plane(), it.machine.meta.creation_timestamp, it.machine.name())
-    });
+    line.sort_by_key(|it| (!it.node.is_control_plane(), age(it.machine)));
 
     let failures = asked.iter().copied().filter(|update| update.halts_others()).collect();
     let mut admission =
@@ -73,6 +71,11 @@ pub fn plan(key: &Key, state: &State) -> Vec<Effect> {
     let unblocked = ended.iter().filter(|it| it.update.is_settled() && cluster.has_unblocked(it.update));
     effects.extend(unblocked.map(|it| Kind::NodeUpdate.delete(&it.update.id)));
     effects
+}
+
+/// Sorts the oldest first.
+fn age(machine: &Seen<Machine>) -> impl Ord {
+    (machine.meta.creation_timestamp, machine.name())
 }
 
 /// Whether the trigger still asks for this, and nothing on the way is paused.
@@ -166,10 +169,14 @@ impl<'a> Admission<'a> {
             .state
             .machines_of(self.key)
             .filter(|it| it.meta.label(capi::DEPLOYMENT_NAME) == candidate.deployment());
-        let workers: Vec<_> = group
-            .filter_map(|it| order::node_of(self.cluster, it))
-            .filter(|it| !it.is_control_plane())
-            .collect();
+        let group = group.filter_map(|machine| Some((machine, order::node_of(self.cluster, machine)?)));
+        let (machines, workers): (Vec<_>, Vec<_>) =
+            group.filter(|(_, node)| !node.is_control_plane()).unzip();
+        let mut older =
+            machines.iter().zip(&workers).filter(|(machine, _)| age(machine) < age(candidate.machine));
+        if older.any(|(machine, node)| node.ready && eks_anywhere::is_about_to_ask(self.state, machine)) {
+            return Verdict::Queue;
+        }
         let mut allowance = Allowance::new(policy.max_unavailable.of(workers.len()), workers, &self.busy);
         if allowance.take(candidate.node) {
             return Verdict::Start;

@@ -18,6 +18,14 @@ pub enum Effect {
 }
 
 impl Effect {
+    pub fn update_name(&self) -> Option<&String> {
+        match self {
+            Self::SetStatus { .. } => None,
+            Self::Prepare(update) => update.metadata.name.as_ref(),
+            Self::Admit(update) | Self::Delete(update) => Some(&update.key.name),
+        }
+    }
+
     pub fn deleted(&self) -> Option<&Key> {
         if let Self::Delete(update) = self { Some(&update.key) } else { None }
     }

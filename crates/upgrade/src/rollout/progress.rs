@@ -211,7 +211,14 @@ impl<'a> Rollout<'a> {
         let preparing = staging || !prepare.is_empty();
         // A control plane cannot be taken back, so it waits until every check under way has passed.
         let candidates = survey.behind.iter().copied().filter(|node| !(node.is_control_plane() && preparing));
-        let mut line: Vec<_> = candidates.filter(|node| held(node).is_some()).collect();
+        let on_its_way = |node: &Seen<Node>| {
+            let making_way =
+                |old: &SeenUpdate| old.metadata.deletion_timestamp.is_some() && !old.is_disruptive();
+            prepare.iter().any(|effect| effect.update_name() == Some(&self.key_of(node).name))
+                || self.update_of(node).is_some_and(|old| making_way(old) || leaving.contains(&old.id.key))
+        };
+        let mut line: Vec<_> =
+            candidates.filter(|node| node.ready && (held(node).is_some() || on_its_way(node))).collect();
         // A place that the status promised is honoured first: a rival leader may be about to use it.
         let promised = self.upgrade.status.as_ref().map_or(&[][..], |status| &status.in_progress);
         line.sort_by_key(|node| !promised.iter().any(|name| name == node.name()));
@@ -225,7 +232,7 @@ impl<'a> Rollout<'a> {
             Ok(admitted) => (admitted, None),
             Err(holdup) => (Vec::new(), Some(holdup)),
         };
-        // A node that is still staging keeps its place, so that nodes go in the order of the plan.
+        // A node that is not staged yet keeps its place: the plan's order holds, and a retry goes first.
         admitted.retain(|node| held(node).is_some_and(|update| update.phase() == NodePhase::Staged));
 
         let changing =

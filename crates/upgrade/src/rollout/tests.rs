@@ -94,6 +94,7 @@ fn a_restored_worker_halts_the_rollout_until_a_retry() {
     assert_has(says(&mut world), "Halted");
     world.annotate(KIND, "up", &json!({names::RETRY: "1"}));
     assert_has(says(&mut world), "Succeeded");
+    assert_eq!(world.applied(), ["w1", "w2", "w2", "w3"]);
 }
 
 #[test]

@@ -1,0 +1,79 @@
+//! What the command line says when it cannot go on.
+
+use std::fs;
+
+use anyhow::Result;
+use refit_sandbox::{Controllers, Fault, User};
+
+use crate::assert_has;
+use crate::bed::Bed;
+use crate::program::{IMAGE, Program, kubectl};
+
+#[tokio::test]
+async fn each_mistake_gets_one_clear_message_and_changes_nothing() -> Result<()> {
+    let mut bed = Bed::start(Controllers::None, &["cp", "w1"], 1).await?;
+    let (old, new) = (bed.plane.old_version(), bed.plane.new_version());
+    let far = format!("v1.{}.0", new.minor() + 1);
+    for (arguments, code, expected) in [
+        (format!("plan --to {new} --context elsewhere"), 1, "has no context \"elsewhere\"; it has"),
+        (format!("plan --to {far}"), 1, "kubeadm cannot skip a minor version; upgrade to"),
+        (format!("plan --to v1.{}.0", old.minor()), 1, "cannot be downgraded"),
+        (format!("plan --to {new} -l no=such"), 1, "no node matches the selector"),
+        (format!("upgrade --to {new} --yes"), 1, "make image IMAGE="),
+        (format!("upgrade --to {new} {IMAGE}"), 1, "not confirmed, so nothing was changed"),
+        (format!("upgrade --to {new} --machine-deployment md"), 1, "does not run Cluster API"),
+        ("pause".into(), 1, "no upgrade is under way"),
+        ("run".into(), 1, "needs --agent-image"),
+        (format!("run {IMAGE} --webhook-cert-dir /absent"), 1, "cannot read /absent/tls.crt"),
+        ("plan --to 1.34".into(), 2, "give all three numbers"),
+        (format!("plan --to {new} --source https://me:hunter2@mirror.test"), 2, "invalid --source"),
+    ] {
+        let said = bed.promises.verify_at_rest(bed.refit(&arguments).ends_with(code)).await??;
+        assert_has(&said, expected);
+        assert!(said.matches("error:").count() == 1 && !said.contains("hunter2"), "{said}");
+    }
+
+    let (refit, admin) = (env!("CARGO_BIN_EXE_refit").as_ref(), bed.plane.kubeconfig(User::Admin));
+    let bare = &new.to_string()[1..];
+    for spelling in [bare, &format!("V{bare} ")] {
+        let plan =
+            Program::start(refit, &admin, ["plan", "-o", "json", "--to", spelling]).ends_with(0).await?;
+        assert_eq!(serde_json::from_str::<serde_json::Value>(&plan)?["version"], new.to_string());
+    }
+
+    let plan = format!("plan --to {new}");
+    let nobody = bed.plane.kubeconfig(User::Nobody);
+    assert_has(
+        &Program::refit(&nobody, &plan).ends_with(1).await?,
+        "you may not read the nodes and their pods",
+    );
+    let garbled = bed.plane.folder().join("garbled.conf");
+    fs::write(&garbled, "users: [hunter2")?;
+    assert_eq!(
+        Program::refit(&garbled, &plan).ends_with(1).await?,
+        "error: the kubeconfig is not valid; `kubectl config view` shows where\n"
+    );
+
+    // A newer Refit's definitions stay.
+    bed.plane.install_refit().await?;
+    kubectl(&bed.plane, "annotate --overwrite crd nodeupdates.refit.dev refit.dev/schema-revision=999")
+        .ends_with(0)
+        .await?;
+    bed.simulate("cp", &[Fault::BadDigest]).await?;
+    assert_has(&bed.upgrade("").ends_with(1).await?, "does not match its SHA-256");
+    assert!(
+        !bed.plane
+            .request_log(User::Refit)
+            .writes()?
+            .iter()
+            .any(|it| it.resource == "customresourcedefinitions")
+    );
+    bed.promises.verify().await?;
+
+    bed.plane.stop_api_server();
+    assert_has(
+        &bed.refit(&plan).ends_with(1).await?,
+        "check that it is running and that this is the right --context",
+    );
+    Ok(())
+}

@@ -1,0 +1,113 @@
+//! Running `refit` and kubectl as a user would.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use refit_sandbox::{ControlPlane, Process, User, wait_until};
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::NamedTempFile;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+pub const IMAGE: &str = "--agent-image=registry.test/refit:1";
+
+/// Killed when dropped. A failing test prints what it said.
+pub struct Program {
+    process: Process,
+    output: NamedTempFile,
+}
+
+impl Program {
+    /// `arguments` are split at single spaces.
+    pub fn refit(kubeconfig: &Path, arguments: &str) -> Self {
+        Self::start(Path::new(env!("CARGO_BIN_EXE_refit")), kubeconfig, arguments.split(' '))
+    }
+
+    /// On ports that the system chooses.
+    pub fn operator(kubeconfig: &Path, flags: &str) -> Self {
+        let ports = "--metrics-bind-address=127.0.0.1:0 --health-probe-bind-address=127.0.0.1:0";
+        Self::refit(kubeconfig, format!("run {IMAGE} --log-format=json {ports} {flags}").trim())
+    }
+
+    pub fn start<'a>(
+        program: &Path,
+        kubeconfig: &Path,
+        arguments: impl IntoIterator<Item = &'a str>,
+    ) -> Self {
+        let output = NamedTempFile::new().unwrap();
+        let file = || output.as_file().try_clone().unwrap();
+        let mut command = Command::new(program);
+        command
+            .args(arguments)
+            .env_clear()
+            .env("KUBECONFIG", kubeconfig)
+            .env("HOME", kubeconfig.parent().unwrap());
+        Self { process: Process::spawn(command.stdout(file()).stderr(file())).unwrap(), output }
+    }
+
+    pub fn said(&self) -> String {
+        fs::read_to_string(self.output.path()).unwrap()
+    }
+
+    pub async fn until_it_says(&self, text: &str) -> Result<()> {
+        wait_until(&format!("it says {text:?}"), async || self.said().contains(text)).await
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_raw(self.process.id().try_into().unwrap()).unwrap(), signal).unwrap();
+    }
+
+    /// Everything that it said, once it has ended with `code`.
+    pub async fn ends_with(mut self, code: i32) -> Result<String> {
+        let status = wait_until("the program ends", async || self.process.exit_status().unwrap()).await?;
+        ensure!(status.code() == Some(code), "it ended with {status}, and not with {code}:\n{}", self.said());
+        Ok(self.said())
+    }
+
+    /// Where an operator listens for `flag`, from its log.
+    pub async fn address(&self, flag: &str) -> Result<String> {
+        wait_until(&format!("it listens for {flag}"), async || {
+            let lines = self.said();
+            let mut entries =
+                lines.lines().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
+            Some(entries.find(|entry| entry["flag"] == flag)?["address"].as_str()?.to_owned())
+        })
+        .await
+    }
+
+    /// The whole HTTP response of an operator's probe or metrics.
+    pub async fn get(&self, path: &str) -> Result<String> {
+        let flag = if path == "/metrics" { "--metrics-bind-address" } else { "--health-probe-bind-address" };
+        let mut stream = tokio::net::TcpStream::connect(self.address(flag).await?).await?;
+        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
+        let mut response = String::new();
+        stream.read_to_string(&mut response).await?;
+        Ok(response)
+    }
+
+    pub async fn until_it_serves(&self, path: &str, text: &str) -> Result<()> {
+        wait_until(&format!("{path} has {text:?}"), async || {
+            let response = self.get(path).await?;
+            ensure!(response.contains(text), "{response}");
+            Ok(())
+        })
+        .await
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        println!("{}", self.said());
+    }
+}
+
+pub fn kubectl(plane: &ControlPlane, arguments: &str) -> Program {
+    Program::start(&plane.kubectl(), &plane.kubeconfig(User::Admin), arguments.split(' '))
+}
+
+pub fn apply(plane: &ControlPlane, manifest: &str) -> Program {
+    let file = tempfile::Builder::new().tempfile_in(plane.folder()).unwrap().keep().unwrap().1;
+    fs::write(&file, manifest).unwrap();
+    kubectl(plane, &format!("apply --server-side --force-conflicts -f {}", file.display()))
+}
