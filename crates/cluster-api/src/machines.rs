@@ -33,6 +33,8 @@ pub struct MachineSet {
     pub meta: Meta,
     /// `spec.template.spec`, whole, since it is written back.
     pub machine_spec: Value,
+    /// `None` until Cluster API's controllers have seen it.
+    pub observed_generation: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -133,6 +135,7 @@ struct Template {
 #[serde(rename_all = "camelCase")]
 struct Status {
     node_ref: Option<Reference>,
+    observed_generation: Option<i64>,
 }
 
 impl From<Wire> for Cluster {
@@ -155,8 +158,12 @@ impl From<Wire> for Machine {
 }
 
 impl From<Wire> for MachineSet {
-    fn from(Wire { metadata, spec, .. }: Wire) -> Self {
-        Self { meta: metadata, machine_spec: spec.template.spec }
+    fn from(Wire { metadata, spec, status }: Wire) -> Self {
+        Self {
+            meta: metadata,
+            machine_spec: spec.template.spec,
+            observed_generation: status.observed_generation,
+        }
     }
 }
 

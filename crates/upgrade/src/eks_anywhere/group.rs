@@ -137,7 +137,7 @@ fn let_go(group: Group<'_>, chain: &ChainState) -> Option<Effect> {
         return report(group, None);
     }
     let still_paused = chain.deployments.get(&group.id.key).is_some_and(|it| it.rollouts_paused);
-    if still_paused && write_back::outdated_set(group, group.spec, chain).is_some() {
+    if still_paused && !write_back::set_has_landed(group, group.spec, chain) {
         let problem = "the upgrade was called off, and spec.paused stays because Cluster API would replace the \
                        machines; restore the old version, run `refit upgrade` again, or unpause";
         return report(group, Some(problem));

@@ -190,6 +190,24 @@ fn refits_own_pause_ends_only_when_that_replaces_no_machine() {
 }
 
 #[test]
+fn the_newest_set_is_written_under_an_emptied_revision_and_cluster_api_must_see_that_first() {
+    let mut world = World::of_machines(1);
+    let older = json!({"metadata": {"name": "md-older", "annotations": {capi::REVISION: "1"}}});
+    let older = with(world.get("MachineSet", "md-2").clone(), &older);
+    world.add("MachineSet", older);
+    world.set_status("MachineSet", "md-2", &json!({"observedGeneration": 1}));
+    world.annotate(MD, "md", &json!({capi::REVISION: ""}));
+    world.annotate_workers(NEW).settle();
+    let version = |name| &world.get("MachineSet", name)["spec"]["template"]["spec"]["version"];
+    assert_eq!(["md-older", "md-2"].map(version), [OLD, NEW]);
+
+    world.set_status("MachineSet", "md-2", &json!({"observedGeneration": 2}));
+    assert_eq!(world.settle().annotation(MD, "md", WORKERS_NEED_UPGRADE), "True");
+    world.annotate(MD, "md", &json!({capi::REVISION: "2"}));
+    assert_finished(world.settle());
+}
+
+#[test]
 fn references_stay_in_their_namespace_and_machine_sets_are_matched_by_owner() {
     let mut world = World::of_machines(1);
     let stranger = with(

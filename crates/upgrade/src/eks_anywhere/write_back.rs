@@ -51,7 +51,7 @@ pub fn is_recorded(target: &Target<'_>, machine: &Machine) -> bool {
 /// Whether Cluster API's own view of the group has reached the target.
 pub fn has_landed(target: &Target<'_>, chain: &ChainState) -> bool {
     match target.group.role {
-        Role::Workers => outdated_set(target.group, &target.spec, chain).is_none(),
+        Role::Workers => set_has_landed(target.group, &target.spec, chain),
         Role::ControlPlane => {
             let reported =
                 chain.control_planes.get(&target.group.id.key).and_then(|it| it.status.version.as_ref());
@@ -62,18 +62,33 @@ pub fn has_landed(target: &Target<'_>, chain: &ChainState) -> bool {
     }
 }
 
-/// The deployment's newest MachineSet, unless it has `spec` already.
-pub fn outdated_set<'a>(
-    group: Group<'a>,
-    spec: &Value,
-    chain: &'a ChainState,
-) -> Option<&'a Seen<MachineSet>> {
+/// Whether unpausing the deployment would replace no machine.
+///
+/// Cluster API decides from caches, and a pass that began before the write-back can even undo it. So its
+/// controllers must first show that they have seen it, if they have ever shown anything.
+pub fn set_has_landed(group: Group<'_>, spec: &Value, chain: &ChainState) -> bool {
+    newest_set(group, chain).is_none_or(|set| {
+        let seen = set.observed_generation == set.meta.generation
+            && set.meta.annotation(capi::REVISION) == group.meta.annotation(capi::REVISION);
+        contains(&set.machine_spec, spec) && (seen || set.observed_generation.is_none())
+    })
+}
+
+/// While a paused deployment's template matches no set, Cluster API v1.14 empties its revision.
+fn newest_set<'a>(group: Group<'a>, chain: &'a ChainState) -> Option<&'a Seen<MachineSet>> {
     let owned =
         chain.sets.in_namespace(&group.id.key.namespace).filter(|set| set.meta.is_owned_by(&group.id.uid));
-    let newest = owned
-        .filter(|set| set.meta.annotation(capi::REVISION) == group.meta.annotation(capi::REVISION))
-        .last();
-    newest.filter(|set| !contains(&set.machine_spec, spec))
+    owned.max_by_key(|set| {
+        let revision = set.meta.annotation(capi::REVISION);
+        (
+            revision == group.meta.annotation(capi::REVISION),
+            revision.and_then(|text| text.parse::<u64>().ok()),
+        )
+    })
+}
+
+fn outdated_set<'a>(group: Group<'a>, spec: &Value, chain: &'a ChainState) -> Option<&'a Seen<MachineSet>> {
+    newest_set(group, chain).filter(|set| !contains(&set.machine_spec, spec))
 }
 
 pub fn machine_set(target: &Target<'_>, chain: &ChainState) -> Option<Effect> {

@@ -2,6 +2,7 @@
 
 mod policy;
 
+use std::collections::BTreeSet;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -125,6 +126,11 @@ impl Deployment {
             .filter(|it| it.meta.label(capi::names::DEPLOYMENT_NAME) == Some(name));
         let mut machines: Vec<_> = own.filter(|machine| !machine.meta.is_deleting()).cloned().collect();
         machines.sort_by_key(|machine| machine.meta.creation_timestamp);
+        let sets: BTreeSet<_> =
+            machines.iter().filter_map(|it| Some(&it.meta.owner("MachineSet")?.uid)).collect();
+        if sets.len() > 1 {
+            bail!("Cluster API is in the middle of a rollout of {name}; let that finish first");
+        }
         let policy = Policy::choose(connection, &seen, &goal.spec()).await?;
         Ok(Self { index, seen, machines, policy })
     }
