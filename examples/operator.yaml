@@ -80,6 +80,10 @@ spec:
       labels: {app.kubernetes.io/name: refit}
     spec:
       serviceAccountName: refit
+      # It must be able to come back when it drains the last node that could hold it.
+      tolerations:
+        - {key: node.kubernetes.io/unschedulable, operator: Exists}
+        - {key: node-role.kubernetes.io/control-plane, operator: Exists}
       containers:
         - name: refit
           image: registry.example.com/refit:0.1.0

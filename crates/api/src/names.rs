@@ -33,7 +33,7 @@ pub const HELD_BECAUSE: &str = "refit.dev/held-because";
 /// A text that starts with "waiting" may pass by itself.
 pub const PROBLEM: &str = "refit.dev/problem";
 
-/// Label on an UpgradePolicy that holds the flags of one `refit upgrade`.
+/// On an UpgradePolicy that holds the flags of one `refit upgrade`: the only version that it is for.
 pub const COMMAND_FLAGS: &str = "refit.dev/command-flags";
 
 /// Label on the agents' namespace, which must allow privileged pods.

@@ -139,6 +139,10 @@ pub struct NodeUpdateStatus {
     /// The first 20 pods that keep the node from being drained.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub blockers: Vec<Blocker>,
+    /// True once the drain has drawn on a PodDisruptionBudget. If it then runs out of time, Refit does not
+    /// try again by itself: the budget may have recovered only because the node was uncordoned.
+    #[serde(default)]
+    pub drew_on_budget: bool,
     /// The preflight checks that failed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub findings: Vec<Finding>,

@@ -41,12 +41,12 @@ pub fn digests(_: &mut SchemaGenerator) -> Schema {
     )
 }
 
+/// A NodeUpdate gets its copy in seconds, so the longest duration must fit that way too.
 pub fn duration(_: &mut SchemaGenerator) -> Schema {
-    let pattern = "^([0-9]{1,5}(h|m|s))+$";
-    text(
-        18,
-        &[(pattern, "must be a duration such as 90s, 10m or 1h30m"), ("[1-9]", "must be longer than zero")],
-    )
+    let rule = "self.matches('^([0-9]{1,5}[hm]|[0-9]{1,7}s)+$') \
+                && duration(self) > duration('0s') && duration(self) <= duration('720h')";
+    let message = "must be a duration such as 90s, 10m or 1h30m, longer than zero and at most 720h";
+    json_schema!({"type": "string", "maxLength": 18, "x-kubernetes-validations": [{"rule": rule, "message": message}]})
 }
 
 pub fn object_name(_: &mut SchemaGenerator) -> Schema {

@@ -1,4 +1,5 @@
 use kube::{CustomResource, ResourceExt};
+use refit_protocol::Version;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -44,6 +45,11 @@ pub struct UpgradePolicySpec {
 impl UpgradePolicy {
     /// Such a policy holds the flags of one `refit upgrade`, and goes before any other.
     pub fn is_for_one_command(&self) -> bool {
-        self.labels().contains_key(names::COMMAND_FLAGS)
+        self.annotations().contains_key(names::COMMAND_FLAGS)
+    }
+
+    /// A command that was left early cannot delete its policy, whose consents must not reach a later upgrade.
+    pub fn covers(&self, version: &Version) -> bool {
+        self.annotations().get(names::COMMAND_FLAGS).is_none_or(|only| only.parse().as_ref() == Ok(version))
     }
 }

@@ -72,6 +72,7 @@ impl Family {
         let node_updates = NodeUpdates {
             updates: self.updates.clone(),
             sites: self.sites.clone(),
+            running_since: jiff::Timestamp::now(),
             agent_image: self.agent_image.clone(),
         };
         tasks.controllers.push(queue.run(node_updates, executor.clone(), shutdown.clone()).boxed());

@@ -7,12 +7,12 @@
 pub mod cluster;
 pub mod eks_anywhere;
 pub mod hooks;
-pub mod json;
 pub mod preview;
 pub mod words;
 
 mod drain;
 mod family;
+mod json;
 mod managed;
 mod node_update;
 mod rollout;

@@ -6,9 +6,7 @@ use clap::error::ErrorKind;
 use clap::{Arg, Args};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::Duration as GoDuration;
-use refit_api::{
-    ClusterUpgradeSpec, DrainMode, DrainPolicy, KubeadmOptions, MaxUnavailable, Procedure, Timeouts,
-};
+use refit_api::{ClusterUpgradeSpec, DrainMode, MaxUnavailable, Procedure};
 use refit_protocol::{Digest, Source, Version};
 
 use super::{Agent, selector};
@@ -25,21 +23,22 @@ pub struct Goal {
     /// Upgrade the machines of this Cluster API MachineDeployment instead of this cluster's nodes
     #[arg(long, value_name = "NAME", conflicts_with = "selector")]
     pub machine_deployment: Option<String>,
-    /// How many workers may be down at once, such as 3 or 10%; those already down count
-    #[arg(long, default_value_t, value_name = "N")]
-    max_unavailable: MaxUnavailable,
+    /// How many workers may be down at once, such as 3 or 10%; those already down count [default: 1]
+    #[arg(long, value_name = "N")]
+    max_unavailable: Option<MaxUnavailable>,
     /// Where nodes get their binaries: an HTTPS mirror, file:///FOLDER on the node, or image:REFERENCE
-    #[arg(long, default_value_t, value_parser = UnechoedSource)]
-    source: Source,
+    /// [default: the official release site]
+    #[arg(long, value_parser = UnechoedSource)]
+    source: Option<Source>,
     /// A digest that a binary must have; can be repeated
     #[arg(long, value_name = "[ARCH/]BINARY=SHA256")]
     digest: Vec<Digest>,
     #[command(flatten)]
     pub agent: Agent,
 
-    /// When to drain; auto drains for a new minor version, and not for a patch
-    #[arg(long, default_value = "auto", value_name = "WHEN", value_parser = drain_mode(), help_heading = "Drain")]
-    drain: DrainMode,
+    /// When to drain; auto drains for a new minor version, and not for a patch [default: auto]
+    #[arg(long, value_name = "WHEN", value_parser = drain_mode(), help_heading = "Drain")]
+    drain: Option<DrainMode>,
     /// How long a drain may take before its worker is uncordoned, unchanged [default: 10m]
     #[arg(long, value_name = "DURATION", value_parser = duration, help_heading = "Drain")]
     drain_timeout: Option<GoDuration>,
@@ -72,32 +71,38 @@ pub struct Goal {
 
 impl Goal {
     pub fn spec(&self) -> ClusterUpgradeSpec {
-        let timeouts = Timeouts::default();
-        ClusterUpgradeSpec {
-            version: self.to.clone(),
-            node_selector: self.selector.clone().unwrap_or_default(),
-            max_unavailable: self.max_unavailable,
-            procedure: Procedure {
-                source: self.source.clone(),
-                digests: self.digest.clone(),
-                drain: DrainPolicy {
-                    mode: self.drain,
-                    timeout: self.drain_timeout.unwrap_or(DrainPolicy::default().timeout),
-                    delete_empty_dir_data: self.delete_emptydir_data,
-                    force: self.force,
-                },
-                kubeadm: KubeadmOptions {
-                    patches: self.kubeadm_patches.clone(),
-                    skip_phases: self.kubeadm_skip_phases.clone(),
-                    skip_etcd: self.skip_etcd,
-                },
-                ignore_preflight_errors: self.ignore_preflight_errors.clone(),
-                timeouts: Timeouts {
-                    kubelet: self.kubelet_timeout.unwrap_or(timeouts.kubelet),
-                    step: self.step_timeout.unwrap_or(timeouts.step),
-                },
-            },
+        let mut spec = ClusterUpgradeSpec::to(self.to.clone());
+        spec.node_selector = self.selector.clone().unwrap_or_default();
+        self.overrule(&mut spec.max_unavailable, &mut spec.procedure);
+        spec
+    }
+
+    /// Sets what the flags that were given say, and leaves the rest.
+    pub fn overrule(&self, max_unavailable: &mut MaxUnavailable, procedure: &mut Procedure) {
+        fn set<T: Clone>(field: &mut T, flag: Option<&T>) {
+            if let Some(value) = flag {
+                field.clone_from(value);
+            }
         }
+        fn set_list<T: Clone>(field: &mut Vec<T>, flag: &[T]) {
+            if !flag.is_empty() {
+                flag.clone_into(field);
+            }
+        }
+        let Procedure { source, digests, drain, kubeadm, ignore_preflight_errors, timeouts } = procedure;
+        set(max_unavailable, self.max_unavailable.as_ref());
+        set(source, self.source.as_ref());
+        set_list(digests, &self.digest);
+        set(&mut drain.mode, self.drain.as_ref());
+        set(&mut drain.timeout, self.drain_timeout.as_ref());
+        drain.delete_empty_dir_data |= self.delete_emptydir_data;
+        drain.force |= self.force;
+        kubeadm.patches = self.kubeadm_patches.clone().or(kubeadm.patches.take());
+        set_list(&mut kubeadm.skip_phases, &self.kubeadm_skip_phases);
+        kubeadm.skip_etcd |= self.skip_etcd;
+        set_list(ignore_preflight_errors, &self.ignore_preflight_errors);
+        set(&mut timeouts.kubelet, self.kubelet_timeout.as_ref());
+        set(&mut timeouts.step, self.step_timeout.as_ref());
     }
 }
 
@@ -127,13 +132,13 @@ fn drain_mode() -> impl TypedValueParser<Value = DrainMode> {
 fn duration(text: &str) -> Result<GoDuration, &'static str> {
     let sensible = |duration: &GoDuration| {
         let length = Duration::from(*duration);
-        !duration.is_negative() && length.subsec_nanos() == 0 && (1..=99_999).contains(&length.as_secs())
+        !duration.is_negative() && length.subsec_nanos() == 0 && (1..=720 * 3600).contains(&length.as_secs())
     };
     text.trim()
         .parse()
         .ok()
         .filter(sensible)
-        .ok_or("give whole seconds, minutes or hours, from 1s to 24h, such as 1m30s")
+        .ok_or("give whole seconds, minutes or hours, from 1s to 720h, such as 1m30s")
 }
 
 fn node_folder(text: &str) -> Result<String, &'static str> {
@@ -146,4 +151,25 @@ fn name(text: &str) -> Result<String, &'static str> {
     let valid = name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
     valid.then(|| name.to_owned()).ok_or("give names with commas between them")
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+    use refit_api::UpgradePolicySpec;
+    use serde_json::{from_value, json};
+
+    use crate::args::{Cli, Command};
+
+    #[test]
+    fn a_flag_overrules_a_policy_even_with_its_default_and_the_rest_stands() {
+        let arguments = "refit plan --to 1.34.3 --max-unavailable 1 --drain auto --force".split(' ');
+        let Command::Plan(goal) = Cli::parse_from(arguments).command else { panic!("not a plan") };
+        let policy =
+            |budget, drain| json!({"source": "file:///bin", "maxUnavailable": budget, "drain": drain});
+        let mut spec: UpgradePolicySpec =
+            from_value(policy(5, json!({"mode": "never", "timeout": "1m"}))).unwrap();
+        goal.overrule(&mut spec.max_unavailable, &mut spec.procedure);
+        assert_eq!(spec, from_value(policy(1, json!({"force": true, "timeout": "1m"}))).unwrap());
+    }
 }

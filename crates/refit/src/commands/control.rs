@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
-use refit_api::{ClusterUpgrade, RolloutPhase, Trigger, names};
+use refit_api::{ClusterUpgrade, NodePhase, NodeUpdate, RolloutPhase, Trigger, names};
 use refit_upgrade::words;
 use serde_json::{Value, json};
 
@@ -44,7 +44,12 @@ async fn steer(
 ) -> Result<ExitCode> {
     let connection = Connection::open(global).await?;
     let name = choose(&connection, &args.which).await?;
-    let needs_agent = hoped_for != RolloutPhase::Aborted && !args.no_wait;
+    // A control plane that kubeadm has begun on cannot be left half way, even by an abort.
+    let half_done = |it: &NodeUpdate| {
+        it.is_committed() && matches!(it.phase(), NodePhase::ControlPlane | NodePhase::Draining)
+    };
+    let finishes = hoped_for != RolloutPhase::Aborted || list(&connection).await?.iter().any(half_done);
+    let needs_agent = finishes && !args.no_wait;
     let driver =
         Driver::find(&connection, Trigger::Upgrade, args.agent.agent_image.as_deref(), needs_agent).await?;
     let stored = annotate(&connection, &name, annotations).await?;

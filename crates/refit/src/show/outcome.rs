@@ -118,7 +118,7 @@ pub fn interruption(driver: &Driver, cordoned: Option<&[String]>, underway: &[St
             "The upgrade goes on without this command; `refit pause` or `refit abort` stops it."
         }
         Driver::ThisCommand { .. } => {
-            "A host that is being changed finishes or restores by itself.\n\
+            "A host finishes or undoes its current step by itself.\n\
              Run the same command to go on, or `refit abort` to release the nodes."
         }
     };

@@ -84,13 +84,15 @@ async fn whole_cluster(release: ClusterApi) -> Result<()> {
     operator.signal(Signal::TERM);
     operator.ends_with(0).await?;
 
-    let log = management.request_log(User::Refit).from_now()?;
+    // The one thing that there is to report shows that the restarted operator has looked at everything.
+    let log = management.request_log(User::Nobody).from_now()?;
+    fleet.patch("Machine", "m-w2", json!({"spec": {"version": "v1.99.0"}})).await?;
     let operator = fleet.operator("--controllers eks-anywhere,cluster-api --leader-elect=false");
     operator.until_it_serves("/readyz", "200 OK").await?;
-    operator.until_it_serves("/metrics", r#"controller="machine",result="success""#).await?;
+    fleet.until_annotation("Machine", "m-w2", "refit.dev/problem", Some("stale")).await?;
     operator.signal(Signal::TERM);
     operator.ends_with(0).await?;
-    assert_eq!(log.writes()?, []);
+    assert_eq!(Vec::from_iter(log.writes()?.iter().map(|write| &*write.resource)), ["machines", "events"]);
     Ok(())
 }
 

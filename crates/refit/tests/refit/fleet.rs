@@ -9,7 +9,7 @@ use refit_sandbox::{
 use serde_json::{Value, json};
 
 use crate::bed::Bed;
-use crate::program::{Program, apply};
+use crate::program::{Program, apply, operator_account};
 
 pub const NAMESPACE: &str = "fleet";
 pub const NEEDED: &str = "machinedeployment.clusters.x-k8s.io/in-place-upgrade-needed";
@@ -30,7 +30,7 @@ const CHAIN: [(&str, &str); 3] = [
 ];
 const HOST: ForeignKind = ForeignKind {
     release: "",
-    group: "infrastructure.test",
+    group: "infrastructure.cluster.x-k8s.io",
     version: "v1",
     kind: "Host",
     plural: "hosts",
@@ -60,6 +60,7 @@ impl Fleet {
         }
         ForeignKind::install(&client, &kinds).await?;
         fleet.management.install_refit().await?;
+        operator_account(&fleet.management).await?;
         create_namespace(&client, NAMESPACE).await?;
         Ok(fleet)
     }
@@ -85,8 +86,9 @@ impl Fleet {
         Program::refit(&self.management.kubeconfig(User::Refit), arguments)
     }
 
+    /// With the example's rights, and logged as [`User::Nobody`].
     pub fn operator(&self, flags: &str) -> Program {
-        Program::operator(&self.management.kubeconfig(User::Refit), flags)
+        Program::operator(&self.management.kubeconfig(User::Nobody), flags)
     }
 
     pub async fn create(&self, kind: &str, object: Value) -> Result<Value> {

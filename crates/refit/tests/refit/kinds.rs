@@ -41,6 +41,8 @@ async fn the_schemas_refuse_mistakes_with_a_reason_and_accept_the_examples() -> 
         ("source", json!("http://mirror.test"), "must be https://"),
         ("digests", json!(["kubelet=abc"]), "BINARY=SHA256"),
         ("drain", json!({"timeout": "0s"}), "longer than zero"),
+        ("drain", json!({"timeout": "721h"}), "at most 720h"),
+        ("drain", json!({"timeout": "soon"}), "such as 90s"),
         ("drain", json!({"mode": "sometimes"}), "supported values"),
         ("kubeadm", json!({"patches": "relative"}), "absolute path"),
         ("ignorePreflightErrors", json!(["--config=/x"]), "must be one name"),
@@ -56,7 +58,9 @@ async fn the_schemas_refuse_mistakes_with_a_reason_and_accept_the_examples() -> 
         refit_api::UpgradePolicySpec::default()
     );
 
-    let update = json!({"nodeName": "w1", "nodeUID": "1", "version": "v1.34.3"});
+    let longest = json!({"version": "v1.34.3", "drain": {"timeout": "720h"}});
+    let procedure = store::<ClusterUpgrade>(&plane, &longest).await.unwrap().spec.procedure;
+    let update = json!({"nodeName": "w1", "nodeUID": "1", "version": "v1.34.3", "procedure": procedure});
     store::<NodeUpdate>(&plane, &update).await.unwrap();
     for (field, value, reason) in [
         ("nodeUID", json!("2"), "the node cannot change"),

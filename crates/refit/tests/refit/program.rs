@@ -1,7 +1,7 @@
 //! Running `refit` and kubectl as a user would.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, ensure};
@@ -104,6 +104,17 @@ impl Drop for Program {
 
 pub fn kubectl(plane: &ControlPlane, arguments: &str) -> Program {
     Program::start(&plane.kubectl(), &plane.kubeconfig(User::Admin), arguments.split(' '))
+}
+
+/// A kubeconfig with the rights of `examples/operator.yaml` and no others.
+pub async fn operator_account(plane: &ControlPlane) -> Result<PathBuf> {
+    apply(plane, include_str!("../../../../examples/operator.yaml")).ends_with(0).await?;
+    for binding in
+        ["clusterrolebinding test --clusterrole=refit", "rolebinding test -n refit-system --role=refit"]
+    {
+        kubectl(plane, &format!("create {binding} --user=nobody")).ends_with(0).await?;
+    }
+    Ok(plane.kubeconfig(User::Nobody))
 }
 
 pub fn apply(plane: &ControlPlane, manifest: &str) -> Program {

@@ -42,9 +42,25 @@ async fn bad_and_absent_clusters_say_so_slow_no_other_and_recover_with_their_sec
     wait_until("the good cluster is watched", async || !watched().is_empty()).await?;
     assert_eq!(watched(), ["nodes"]);
 
+    let read = "--verb=get,list,watch --resource=nodes,pods,namespaces,poddisruptionbudgets,daemonsets";
+    kubectl(workload, &format!("create clusterrole reader {read}")).ends_with(0).await?;
+    kubectl(workload, "create clusterrolebinding reader --clusterrole=reader --user=nobody")
+        .ends_with(0)
+        .await?;
+    store_kubeconfig(&client, NAMESPACE, "good", &workload.kubeconfig(User::Nobody)).await?;
+    wait_until("the reader connects", async || {
+        !workload.request_log(User::Nobody).requests().unwrap().is_empty()
+    })
+    .await?;
     for deployment in ["away", "sly", "good"] {
         fleet.annotate(deployment).await?;
     }
+    wait_until("the real cause shows", async || {
+        let update = until_phase(&fleet.management, "w1", NodePhase::Staging).await.unwrap();
+        update.message().contains("cannot make the namespace refit-system: namespaces is forbidden")
+    })
+    .await?;
+    store_kubeconfig(&client, NAMESPACE, "good", &workload.kubeconfig(User::Refit)).await?;
     fleet.until_annotation("MachineDeployment", "good", NEEDED, None).await?;
     fleet
         .until_annotation("MachineDeployment", "away", PROBLEM, Some("waiting: cluster away is out of reach"))
@@ -53,7 +69,7 @@ async fn bad_and_absent_clusters_say_so_slow_no_other_and_recover_with_their_sec
     assert!(!evidence.exists());
     let secrets = fleet
         .management
-        .request_log(User::Refit)
+        .request_log(User::Nobody)
         .requests()?
         .into_iter()
         .filter(|it| it.resource == "secrets");

@@ -28,6 +28,9 @@ const REFUSAL_RETRY: Duration = Duration::from_secs(30);
 /// Longer than any restart of an API server. From then on an outage is treated like a refusal.
 const LONG_OUTAGE: Duration = Duration::from_mins(3);
 
+/// An API server that has just started refuses everyone until it has read its roles.
+const WARM_UP: Duration = Duration::from_secs(10);
+
 /// Spares a new list when work comes in bursts, such as one machine after another.
 const LINGER: Duration = Duration::from_secs(15);
 
@@ -103,13 +106,19 @@ impl<T: View> Index<T> {
             .with_max_delay(REFUSAL_RETRY)
             .without_max_times();
         let (mut delays, mut failing_since) = (backoff.build(), Instant::now());
+        let mut outage = None;
         loop {
             let opened = Instant::now();
             let error = self.consume(open()).await;
             if self.snapshot().is_ok() && opened.elapsed() >= HEALTHY_AFTER {
                 (delays, failing_since) = (backoff.build(), Instant::now());
             }
-            let (reason, longest) = explain(&error, &self.resource().plural);
+            let (mut reason, mut longest) = explain(&error, &self.resource().plural);
+            if longest == OUTAGE_RETRY {
+                outage = Some((reason.clone(), Instant::now()));
+            } else if let Some((still, _)) = outage.as_ref().filter(|(_, seen)| seen.elapsed() < WARM_UP) {
+                (reason, longest) = (still.clone(), OUTAGE_RETRY);
+            }
             let absent = matches!(reason, Unknown::Absent(_));
             if !absent {
                 metrics.watch_failed(&self.resource().kind);

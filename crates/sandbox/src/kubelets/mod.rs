@@ -177,8 +177,9 @@ impl Machine {
 
 async fn beat(cluster: Cluster, host: Arc<Host>) {
     loop {
-        cluster.renew_lease(&host.name, &host.uid).await;
+        // Whoever made the Node may be about to make its Lease.
         sleep(HEARTBEAT_INTERVAL).await;
+        cluster.renew_lease(&host.name, &host.uid).await;
     }
 }
 

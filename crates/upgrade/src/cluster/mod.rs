@@ -77,13 +77,22 @@ impl ClusterState {
         busy.map(|update| &*update.spec.node_name).collect()
     }
 
+    /// The names of a control plane's static pods that are not Ready.
+    pub(crate) fn unready_components(&self, node: &str) -> Result<Vec<&str>, &Unknown> {
+        let pods = self.workloads.as_ref()?.pods.group(node);
+        Ok(pods
+            .filter(|pod| pod.is_control_plane_component() && pod.state != PodState::Ready)
+            .map(Seen::name)
+            .collect())
+    }
+
     /// Whether a worker's drain was blocked, and what blocked it has gone.
     pub(crate) fn has_unblocked(&self, update: &NodeUpdate) -> bool {
         let (Ok(workloads), Some(status)) = (&self.workloads, &update.status) else { return false };
         let drain = Drain::of(&update.spec.node_name, workloads, &update.spec.procedure.drain, None);
         status.phase == NodePhase::Blocked
             && !update.is_control_plane()
-            && drain.is_clear_of(&status.blockers)
+            && drain.is_clear_of(&status.blockers, status.drew_on_budget)
     }
 }
 

@@ -40,6 +40,12 @@ pub enum PodState {
     Terminating,
 }
 
+impl Pod {
+    pub fn is_control_plane_component(&self) -> bool {
+        self.owner == Owner::Kubelet && self.labels.get("tier").is_some_and(|tier| tier == "control-plane")
+    }
+}
+
 impl View for Pod {
     fn group(&self) -> Option<&str> {
         self.node.as_deref()

@@ -68,12 +68,15 @@ impl<'a> Drain<'a> {
     }
 
     /// Whether a drain that gave up over these pods is worth another try.
-    pub fn is_clear_of(&self, blockers: &[Blocker]) -> bool {
+    pub fn is_clear_of(&self, blockers: &[Blocker], drew_on_budget: bool) -> bool {
         let still_in_the_way = |leaving: &Leaving<'_>| {
             let pod = leaving.pod.id.key.to_string();
             blockers.iter().filter(|blocker| blocker.pod == pod).any(|blocker| {
                 matches!(blocker.reason, BlockerReason::EvictionRefused | BlockerReason::Terminating)
                     || leaving.is_short()
+                    || (drew_on_budget
+                        && blocker.reason == BlockerReason::BudgetExhausted
+                        && !leaving.budgets.is_empty())
             })
         };
         self.blockers().is_empty() && !self.leaving.iter().any(still_in_the_way)

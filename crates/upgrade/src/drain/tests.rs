@@ -118,5 +118,5 @@ fn a_webhooks_refusal_has_no_event_and_is_retried_by_the_clock() {
 fn a_pod_that_comes_back_despite_the_cordon_is_not_chased() {
     let workloads = workloads(&[web(&json!({"spec": {"tolerations": [{}]}}))]);
     let left = |began| Drain::of("w1", &workloads, &DrainPolicy::default(), Some(began)).pods_left();
-    assert_eq!((left(NOW), left(Timestamp::MAX)), (0, 1));
+    assert_eq!((left(Timestamp::MIN), left(Timestamp::MAX)), (0, 1));
 }

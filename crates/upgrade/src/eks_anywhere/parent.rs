@@ -77,7 +77,8 @@ fn advance(
 
     let mut effects = Vec::new();
     let mut room = machines.first().map_or(Ok(0), |first| {
-        order::policy_of(state, first).map(|policy| staged_ahead(policy.max_unavailable.of(machines.len())))
+        order::policy_of(state, first, &target.version)
+            .map(|policy| staged_ahead(policy.max_unavailable.of(machines.len())))
     })?;
     let mut upgraded = 0;
     for (place, &machine) in machines.iter().enumerate() {
@@ -125,9 +126,10 @@ fn advance(
     Ok(effects)
 }
 
-/// A running node finishes first.
+/// A running node finishes first, and a broken host keeps its cordon.
 fn retire(child: &Seen<NodeUpgrade>, state: &State) -> Option<Effect> {
-    let running = node_upgrade::update_of(child, state).is_some_and(|update| update.is_disruptive());
+    let running = node_upgrade::update_of(child, state)
+        .is_some_and(|update| update.is_disruptive() || update.needs_repair());
     (!running && !child.meta.is_deleting()).then(|| Kind::NodeUpgrade.delete(&child.id))
 }
 
@@ -175,7 +177,7 @@ pub fn obstacle(
                 3,
                 format!("waiting for Machine {} to have a Ready Node, or to be deleted", machine.name()),
             )),
-            None => order::policy_of(state, machine)
+            None => order::policy_of(state, machine, &target.version)
                 .err()
                 .or_else(|| child?.refusal())
                 .map(|problem| (1, problem)),

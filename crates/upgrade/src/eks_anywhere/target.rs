@@ -6,7 +6,7 @@ use refit_protocol::Version;
 use refit_runtime::{Identity, Key, Seen, Unknown};
 use serde_json::Value;
 
-use super::names::Role;
+use super::names::{self, Role};
 use super::views::{KubeadmControlPlane, Parent};
 use super::{ChainState, write_back};
 use crate::cluster::ClusterState;
@@ -148,7 +148,19 @@ impl<'a> Target<'a> {
                 Ok(Err(violation)) => return Err(violation.to_string().into()),
             }
         }
-        let changes = write_back::unappliable(self, machines, chain)?;
+        let mut changes = write_back::unappliable(self, machines, chain)?;
+        // A node at the release gets no new binaries, and kubeadm does not run there.
+        let passed_over = machines.iter().filter(|machine| {
+            order::node_of(&self.cluster, machine).is_some_and(|node| node.runs(&self.version))
+                && chain
+                    .node_upgrades
+                    .get(&machine.id.key.beside(names::node_upgrade(machine.name())))
+                    .is_none()
+        });
+        for machine in passed_over {
+            let change = write_back::needs_a_new_release(self, machine, chain)?;
+            changes.extend(change.map(|what| format!("{what} without a new Kubernetes release")));
+        }
         if changes.is_empty() {
             return Ok(());
         }

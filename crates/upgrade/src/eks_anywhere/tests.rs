@@ -427,6 +427,51 @@ fn a_kubeadm_config_that_refit_would_not_apply_is_refused() {
 }
 
 #[test]
+fn a_change_within_one_release_is_refused_and_not_recorded() {
+    let mut workers = World::of_machines(1);
+    assert_has(
+        workers.annotate_workers("v1.33.4-eks-1-33-6").settle().problem(MD, "md"),
+        "the vendor's build",
+    );
+    for (etcd, kube_vip, what) in [("3.5.2", "old", "etcd's tag"), ("3.5.1", "new", "kube-vip")] {
+        let mut world = World::of_control_planes(1);
+        world.annotate_control_plane(&control_plane_spec(OLD, etcd, kube_vip)).settle();
+        assert_has(world.problem(KCP, "planes"), &format!("{what} without a new Kubernetes release"));
+    }
+}
+
+#[test]
+fn what_cluster_api_adds_to_a_joined_machines_config_is_no_change_and_is_kept() {
+    let mut world = World::of_control_planes(2);
+    let added = json!({
+        "initConfiguration": {"nodeRegistration": {"imagePullPolicy": "IfNotPresent"}, "timeouts": {"controlPlaneComponentHealthCheckSeconds": 240}},
+        "joinConfiguration": {"nodeRegistration": {"imagePullPolicy": "IfNotPresent"}, "controlPlane": {}, "discovery": {"file": {}}},
+    });
+    world.patch("KubeadmConfig", "cp2", &json!({"spec": added}));
+    assert!(
+        world
+            .annotate_control_plane(&control_plane_spec(NEW, "3.5.1", "old"))
+            .settle()
+            .old_nodes()
+            .is_empty()
+    );
+    let config = &world.get("KubeadmConfig", "cp2")["spec"];
+    assert_eq!(config["initConfiguration"], added["initConfiguration"]);
+    assert_eq!(
+        config["joinConfiguration"],
+        json!({"nodeRegistration": {"name": "later"}, "controlPlane": {}, "discovery": {"file": {}}})
+    );
+}
+
+#[test]
+fn a_new_target_does_not_release_a_broken_host() {
+    let mut world = World::of_machines(2);
+    world.hosts.insert("w1".into(), Host::Reports(Step::Apply, Outcome::Broken));
+    world.annotate_workers(NEW).settle().annotate_workers("v1.34.4").settle();
+    assert_eq!((world.cordoned(), world.applied()), (vec!["w1".to_owned()], vec!["w1"]));
+}
+
+#[test]
 fn kube_vip_and_a_local_etcd_are_optional() {
     let mut world = World::of_control_planes(1);
     let plain = json!({"files": null, "clusterConfiguration": {"etcd": {"local": null, "external": {"endpoints": ["e"]}}}});

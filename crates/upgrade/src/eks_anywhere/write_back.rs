@@ -25,7 +25,7 @@ const LOCAL_MODE: &str = "ControlPlaneKubeletLocalMode";
 const LOCAL_MODE_MINORS: std::ops::RangeInclusive<u64> = 31..=35;
 
 /// The parts of a KubeadmConfig that may differ from its control plane's.
-const HARMLESS: [&str; 11] = [
+const HARMLESS: [&str; 13] = [
     // Refit applies these.
     "clusterConfiguration.kubernetesVersion",
     "clusterConfiguration.etcd.local.imageTag",
@@ -39,8 +39,18 @@ const HARMLESS: [&str; 11] = [
     "initConfiguration.bootstrapTokens",
     "joinConfiguration.controlPlane",
     "joinConfiguration.discovery",
+    // These matter only while a machine boots, and conversion from v1beta1 adds them.
+    "initConfiguration.timeouts",
+    "joinConfiguration.timeouts",
     // Compared apart.
     "files",
+];
+
+/// What some releases of Cluster API write and others leave out.
+const DEFAULTS: [(&str, &str); 3] = [
+    ("format", "cloud-config"),
+    ("initConfiguration.nodeRegistration.imagePullPolicy", "IfNotPresent"),
+    ("joinConfiguration.nodeRegistration.imagePullPolicy", "IfNotPresent"),
 ];
 
 pub fn is_recorded(target: &Target<'_>, machine: &Machine) -> bool {
@@ -169,6 +179,29 @@ pub fn unappliable(
     Ok(changes)
 }
 
+/// What differs on this machine that only comes with an upgrade of its node.
+pub fn needs_a_new_release(
+    target: &Target<'_>,
+    machine: &Seen<Machine>,
+    chain: &ChainState,
+) -> Result<Option<&'static str>, Stop> {
+    if order::version_of(machine)
+        .is_some_and(|had| had != target.version && had.is_same_release(&target.version))
+    {
+        return Ok(Some("the vendor's build"));
+    }
+    if target.group.role == Role::Workers || is_recorded(target, machine) {
+        return Ok(None);
+    }
+    let had = config_of(machine, chain)?
+        .map(|config| &config.spec["clusterConfiguration"])
+        .filter(|it| !it.is_null());
+    if had.is_some_and(|had| had["etcd"]["local"]["imageTag"].as_str() != etcd_version(&target.spec)) {
+        return Ok(Some("etcd's tag"));
+    }
+    Ok(new_kube_vip(&target.spec, machine, chain)?.map(|_| "kube-vip"))
+}
+
 fn config_changes(wanted: &Value, config: &Value, machine: &Machine) -> Vec<String> {
     let mut has = config.clone();
     let wanted = for_machine(wanted.clone(), config);
@@ -182,8 +215,11 @@ fn config_changes(wanted: &Value, config: &Value, machine: &Machine) -> Vec<Stri
         );
     }
     let is_harmless = |path: &String| {
-        let defaulted = path == "format"
-            && [&has, &wanted].iter().all(|it| it["format"].is_null() || it["format"] == "cloud-config");
+        let default = DEFAULTS.iter().find(|(field, _)| field == path).map(|(_, default)| *default);
+        let pointer = format!("/{}", path.replace('.', "/"));
+        let defaulted = [&has, &wanted]
+            .iter()
+            .all(|spec| spec.pointer(&pointer).is_none_or(|it| it.as_str() == default && default.is_some()));
         defaulted || HARMLESS.iter().any(|field| path == field || path.starts_with(&format!("{field}.")))
     };
     let mut paths: Vec<_> =
@@ -242,11 +278,23 @@ fn kubeadm_config(target: &Target<'_>) -> Value {
     config
 }
 
-/// A machine either began the cluster or joined it, and the other section stays empty.
+/// A machine either began the cluster or joined it, and the other section stays as it is.
 fn for_machine(mut wanted: Value, config: &Value) -> Value {
-    for section in ["initConfiguration", "joinConfiguration"] {
-        if config[section].as_object().is_none_or(serde_json::Map::is_empty) {
-            json_patch::merge(&mut wanted, &json!({section: null}));
+    let join = &config["joinConfiguration"];
+    let is_unused = |section: &str| {
+        let mut set =
+            differences(&config[section], &Value::Null).into_iter().map(|path| format!("{section}.{path}"));
+        set.all(|path| path.contains(".timeouts.") || DEFAULTS.iter().any(|(field, _)| *field == path))
+    };
+    let joined = join["controlPlane"].is_object()
+        || (is_unused("initConfiguration") && !is_unused("joinConfiguration"));
+    let unused = if joined { "initConfiguration" } else { "joinConfiguration" };
+    json_patch::merge(&mut wanted, &json!({unused: null}));
+    json_patch::merge(&mut wanted, &json!({unused: config[unused]}));
+    // A KubeadmControlPlane knows a machine that joined by the first of these.
+    for field in ["controlPlane", "discovery"] {
+        if joined && wanted["joinConfiguration"][field].is_null() && !join[field].is_null() {
+            json_patch::merge(&mut wanted, &json!({"joinConfiguration": {field: join[field]}}));
         }
     }
     wanted

@@ -122,13 +122,15 @@ fn bootstrap_objection(kind: Option<&str>, spec: &Value) -> Option<String> {
 fn other_changes(current: &[&Value; 3], desired: &[&Value; 3], layout: &Layout) -> Option<String> {
     let [machine, infrastructure, bootstrap] = layout.objects;
     let gate = format!("clusterConfiguration.featureGates.{LOCAL_MODE}");
+    // Without a new version, kubeadm would not run.
+    let claims_gate = machine == "machine" && current[0]["version"] != desired[0]["version"];
     let mut changes = Vec::new();
     if current[0]["failureDomain"] != desired[0]["failureDomain"] {
         changes.push(format!("{machine}.failureDomain"));
     }
     changes.extend(differences(current[1], desired[1]).iter().map(|path| format!("{infrastructure}.{path}")));
     let unclaimed =
-        differences(current[2], desired[2]).into_iter().filter(|path| *path != gate || machine != "machine");
+        differences(current[2], desired[2]).into_iter().filter(|path| *path != gate || !claims_gate);
     changes.extend(unclaimed.map(|path| format!("{bootstrap}.{path}")));
     (!changes.is_empty())
         .then(|| format!("Refit changes only the version, and not {}", words::some_of(changes)))

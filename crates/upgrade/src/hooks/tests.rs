@@ -194,6 +194,13 @@ fn anything_else_is_declined_with_no_patch() {
         (version(json!("v1.35.0")), "skips a minor version"),
         (version(json!("v1.33.1")), "is a downgrade"),
         (version(json!("v1.33.4-eks-1-33-9")), "builds of one release"),
+        (
+            with(
+                version(json!(OLD)),
+                &json!({"bootstrapConfig": {"spec": {"clusterConfiguration": {"featureGates": {"ControlPlaneKubeletLocalMode": true}}}}}),
+            ),
+            "not bootstrapConfig.clusterConfiguration.featureGates",
+        ),
         (version(json!(null)), "missing or not valid"),
     ] {
         let answer = can_update(&json!({}), &desired);

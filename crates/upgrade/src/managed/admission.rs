@@ -10,7 +10,7 @@ use serde_json::json;
 use super::effect::{Effect, Kind};
 use super::{Standing, State, order};
 use crate::cluster::{ClusterState, Node};
-use crate::rollout::{Allowance, unready_control_planes};
+use crate::rollout::{Allowance, ailing_peer, unready_control_planes};
 use crate::sites::Site;
 use crate::skew::Skew;
 use crate::{SeenUpdate, eks_anywhere};
@@ -32,10 +32,13 @@ struct Admission<'a> {
     state: &'a State,
     key: &'a Key,
     cluster: &'a ClusterState,
-    /// The failures that halt every other update to their version.
+    /// The failures that halt other updates to their version, or all if a host needs repair.
     failures: Vec<&'a SeenUpdate>,
     /// The nodes that any NodeUpdate has taken.
     busy: BTreeSet<&'a str>,
+    /// In a cluster that manages itself, a ClusterUpgrade admits too. Only one of the two may, or both could
+    /// take the same place.
+    yields: bool,
 }
 
 pub fn plan(key: &Key, state: &State) -> Vec<Effect> {
@@ -64,8 +67,14 @@ pub fn plan(key: &Key, state: &State) -> Vec<Effect> {
     line.sort_by_key(|it| (!it.node.is_control_plane(), age(it.machine)));
 
     let failures = asked.iter().copied().filter(|update| update.halts_others()).collect();
+    let yields = state.updates.iter().any(|it| {
+        it.trigger() == Some(Trigger::Upgrade)
+            && !it.phase().is_final()
+            && it.phase() != NodePhase::Pending
+            && cluster.node_of(it).is_some()
+    });
     let mut admission =
-        Admission { state, key, cluster, failures, busy: cluster.busy(&state.updates, is_here) };
+        Admission { state, key, cluster, failures, yields, busy: cluster.busy(&state.updates, is_here) };
     let mut effects = admission.decide(&line);
     // Its trigger makes a new one.
     let unblocked = ended.iter().filter(|it| it.update.is_settled() && cluster.has_unblocked(it.update));
@@ -125,9 +134,15 @@ impl<'a> Admission<'a> {
     fn judge(&self, candidate: &Candidate<'a>, line: &[Candidate<'a>]) -> Verdict {
         let Candidate { update, node, .. } = candidate;
         let target = &update.spec.version;
-        if let Some(failed) = self.failures.iter().find(|failed| failed.spec.version.is_same_release(target))
+        if let Some(failed) = self
+            .failures
+            .iter()
+            .find(|failed| failed.needs_repair() || failed.spec.version.is_same_release(target))
         {
             return Verdict::Hold(format!("halted by {}", order::progress_of(failed)));
+        }
+        if self.yields {
+            return Verdict::Hold("waiting for the ClusterUpgrade that is at work on this cluster".into());
         }
         if !node.ready {
             return Verdict::Hold("waiting for the node to be Ready".into());
@@ -149,6 +164,9 @@ impl<'a> Admission<'a> {
             return Verdict::Hold(format!("waiting: {}", holdup.reason));
         }
         if node.is_control_plane() {
+            if let Some(reason) = ailing_peer(self.cluster, node) {
+                return Verdict::Hold(reason);
+            }
             // It goes alone, and cannot be taken back, so the others' checks come first.
             let checked = line.iter().all(|other| !other.node.is_control_plane() || other.is_prepared());
             return if self.busy.is_empty() && checked { Verdict::Start } else { Verdict::Queue };
@@ -161,7 +179,7 @@ impl<'a> Admission<'a> {
     }
 
     fn within_budget(&self, candidate: &Candidate<'a>) -> Verdict {
-        let policy = match order::policy_of(self.state, candidate.machine) {
+        let policy = match order::policy_of(self.state, candidate.machine, &candidate.update.spec.version) {
             Ok(policy) => policy,
             Err(problem) => return Verdict::Hold(problem),
         };

@@ -34,7 +34,7 @@ impl<'a> Order<'a> {
     ) -> Result<Self, String> {
         let node = node_of(cluster, machine)
             .ok_or_else(|| format!("waiting for Machine {} to have a Node", machine.name()))?;
-        let mut procedure = policy_of(state, machine)?.procedure;
+        let mut procedure = policy_of(state, machine, version)?.procedure;
         if node.is_control_plane() && version.minor() >= FIRST_MINOR_WITH_PHASES {
             procedure.kubeadm.skip_phases.extend(ADD_ONS.map(String::from));
         }
@@ -75,9 +75,14 @@ impl<'a> Order<'a> {
     }
 }
 
-pub fn policy_of(state: &State, machine: &Seen<Machine>) -> Result<UpgradePolicySpec, String> {
+pub fn policy_of(
+    state: &State,
+    machine: &Seen<Machine>,
+    version: &Version,
+) -> Result<UpgradePolicySpec, String> {
     let cluster = machine.id.key.beside(&machine.cluster);
-    let policy = choose_policy(&state.policies, &cluster, machine.meta.label(capi::DEPLOYMENT_NAME))?;
+    let policy =
+        choose_policy(&state.policies, &cluster, machine.meta.label(capi::DEPLOYMENT_NAME), version)?;
     Ok(policy.map(|policy| policy.spec.clone()).unwrap_or_default())
 }
 

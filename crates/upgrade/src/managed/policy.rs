@@ -1,4 +1,5 @@
 use refit_api::UpgradePolicy;
+use refit_protocol::Version;
 use refit_runtime::{Key, Seen, Table, Whole};
 
 use crate::words;
@@ -10,6 +11,7 @@ pub fn choose_policy<'a>(
     policies: &'a Table<Whole<UpgradePolicy>>,
     cluster: &'a Key,
     deployment: Option<&str>,
+    version: &Version,
 ) -> Result<Option<&'a Seen<Whole<UpgradePolicy>>>, String> {
     if let Some((key, cause)) =
         policies.unreadable().iter().find(|(key, _)| key.namespace == cluster.namespace)
@@ -19,6 +21,7 @@ pub fn choose_policy<'a>(
     let fits = |wanted: &Option<String>, actual| wanted.is_none() || wanted.as_deref() == actual;
     let fitting: Vec<_> = policies
         .in_namespace(&cluster.namespace)
+        .filter(|it| it.covers(version))
         .filter(|it| {
             fits(&it.spec.cluster_name, Some(&cluster.name)) && fits(&it.spec.machine_deployment, deployment)
         })

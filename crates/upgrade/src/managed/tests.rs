@@ -4,11 +4,11 @@ use refit_runtime::Key;
 use serde_json::json;
 
 use super::choose_policy;
-use crate::fixtures::{FLEET, Host, NEW, World, assert_has};
+use crate::fixtures::{FLEET, Host, NEW, World, assert_has, v};
 
 fn chosen(world: &World, deployment: Option<&str>) -> Result<String, String> {
     let (policies, cluster) = (world.table("UpgradePolicy"), Key::new(FLEET, "edge"));
-    choose_policy(&policies, &cluster, deployment)
+    choose_policy(&policies, &cluster, deployment, &v(NEW))
         .map(|policy| policy.map_or("none", |it| it.name()).to_owned())
 }
 
@@ -26,6 +26,12 @@ fn the_narrowest_policy_applies_and_a_doubt_is_an_error() {
         world.add_named("UpgradePolicy", name, &json!({"spec": spec}));
     }
     assert_eq!([None, Some("md")].map(|deployment| chosen(&world, deployment).unwrap()), ["edge", "md"]);
+    for (version, applies) in [("v1.33.9", "md"), (NEW, "flags")] {
+        let metadata = json!({"annotations": {refit_api::names::COMMAND_FLAGS: version}});
+        world.add_named("UpgradePolicy", "flags", &json!({"metadata": metadata, "spec": {}}));
+        assert_eq!(chosen(&world, Some("md")).unwrap(), applies);
+        world.delete("UpgradePolicy", "flags");
+    }
     world.add_named("UpgradePolicy", "twin", &json!({"spec": {"clusterName": "edge"}}));
     assert_has(chosen(&world, None).unwrap_err(), "edge and twin apply equally");
     world.patch("UpgradePolicy", "twin", &json!({"spec": {"source": 7}}));
@@ -51,6 +57,7 @@ fn triggers_share_one_budget_in_a_cluster_that_manages_itself() {
     world.hosts.insert("w1".into(), Host::Hangs(Step::Apply));
     world.annotate_workers(NEW).settle().upgrade("direct", &json!({}));
     assert_eq!(world.settle().applied(), ["w1"]);
+    assert_has(world.says("NodeUpdate", &World::lock("w2")), "waiting for the ClusterUpgrade");
     world.hosts.clear();
     assert!(world.settle().old_nodes().is_empty());
     assert_eq!((world.applied().len(), world.most_down), (2, 1));

@@ -34,8 +34,7 @@ impl Wakers {
                 wakers.wake_rollouts(&update.id.key.beside(cluster));
             }
             // A cluster may manage itself, and then its own NodeUpdates draw on the same budget.
-            None if update.is_settled() => wakers.wake_admissions(None),
-            None => {}
+            None => wakers.wake_admissions(None),
         });
         if let Some(chain) = &management.chain {
             let on = wakers.clone();
@@ -66,10 +65,10 @@ impl Wakers {
         // A blocked node is tried again as soon as what blocked it has gone.
         let (on, at) = (self.clone(), key.clone());
         cluster.pods.on_change(move |change| {
-            if change
-                .object()
-                .is_none_or(|pod| pod.node.as_ref().is_some_and(|node| on.is_blocked(&at, node)))
-            {
+            let in_the_way = |node: &String| on.is_blocked(&at, node);
+            if change.object().is_none_or(|pod| {
+                pod.is_control_plane_component() || pod.node.as_ref().is_some_and(in_the_way)
+            }) {
                 on.machines.wake(Kind::Cluster.at(at.clone()));
             }
         });

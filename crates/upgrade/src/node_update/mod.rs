@@ -12,6 +12,7 @@ mod tests;
 use std::fmt;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
 use refit_api::conditions::Health;
 use refit_api::{NodePhase, NodeUpdate, names};
@@ -30,6 +31,7 @@ use crate::sites::{Site, Sites};
 pub struct NodeUpdates {
     pub updates: Index<Whole<NodeUpdate>>,
     pub sites: Sites,
+    pub running_since: Timestamp,
     pub agent_image: Option<String>,
 }
 
@@ -74,7 +76,17 @@ impl Controller for NodeUpdates {
             let (answers, none) =
                 (cluster.as_ref().map(|cluster| cluster.evictions.answers()), Answers::new());
             let (answers, agent_image) = (answers.as_deref().unwrap_or(&none), self.agent_image.as_deref());
-            plan(&Snapshot { update, standing, cluster: state.as_ref(), answers, agent_image }, pass)
+            plan(
+                &Snapshot {
+                    update,
+                    standing,
+                    cluster: state.as_ref(),
+                    answers,
+                    running_since: self.running_since,
+                    agent_image,
+                },
+                pass,
+            )
         };
         let effects = effects.into_iter().map(|effect| Sited { effect, cluster: cluster.clone().ok() });
         Plan { effects: effects.collect(), wake_at }

@@ -13,11 +13,11 @@ use jiff::Timestamp;
 use kube::core::Duration as GoDuration;
 use refit_api::{Blocker, Finding, NodePhase, NodeRole, NodeUpdateStatus, PhaseEntry, conditions, names};
 use refit_protocol::{Outcome, Report, Step, Version, printable};
-use refit_runtime::{Seen, Unknown};
+use refit_runtime::{Pass, Seen, Unknown};
 
 use super::plan::{Snapshot, agents_of, remove_agents};
 use super::{Effect, agent};
-use crate::cluster::{AgentState, ClusterState, Node, Owner, PodState, Workloads};
+use crate::cluster::{AgentState, ClusterState, Node, Workloads};
 use crate::drain::Drain;
 use crate::managed::Standing;
 use crate::skew::{Skew, Violation};
@@ -48,14 +48,19 @@ pub struct Phases<'a> {
     cluster: &'a ClusterState,
     target: &'a Version,
     now: Timestamp,
+    last_error: Option<&'a str>,
     status: NodeUpdateStatus,
 }
 
 impl<'a> Phases<'a> {
-    pub fn new(snapshot: &'a Snapshot<'a>, cluster: &'a ClusterState, now: Timestamp) -> Self {
+    pub fn new(
+        snapshot: &'a Snapshot<'a>,
+        cluster: &'a ClusterState,
+        Pass { now, last_error }: Pass<'a>,
+    ) -> Self {
         let update = snapshot.update;
         let status = update.status.clone().unwrap_or_default();
-        Self { snapshot, update, cluster, target: &update.spec.version, now, status }
+        Self { snapshot, update, cluster, target: &update.spec.version, now, last_error, status }
     }
 
     /// Goes as far as the snapshot allows.
@@ -173,7 +178,9 @@ impl<'a> Phases<'a> {
         self.give_up_over(drain.blockers())?;
 
         let progress = drain.progress(self.snapshot.answers, self.now);
-        let deadline = after(self.entered(), policy.timeout);
+        self.status.drew_on_budget |= progress.evict.iter().any(|eviction| eviction.budget_version.is_some());
+        // Time in which no Refit was evicting does not count against the pods.
+        let deadline = after(self.entered().max(self.snapshot.running_since), policy.timeout);
         if self.now >= deadline {
             self.give_up_over(progress.waiting.clone())?;
         }
@@ -193,7 +200,11 @@ impl<'a> Phases<'a> {
     }
 
     fn apply(&mut self) -> Flow {
-        let report = self.run_agent(Step::Apply, "replacing the kubelet")?;
+        let doing = match self.status.role {
+            NodeRole::Worker => "replacing the kubelet",
+            _ => "replacing the kubelet, then letting the control plane settle",
+        };
+        let report = self.run_agent(Step::Apply, doing)?;
         match report.outcome {
             Outcome::Done => Continue(NodePhase::Verifying),
             Outcome::Restored => {
@@ -208,11 +219,8 @@ impl<'a> Phases<'a> {
     fn verify(&mut self, node: &Seen<Node>) -> Flow {
         self.await_ready(node, self.target)?;
         if node.is_control_plane() {
-            let unready = self.workloads()?.pods.group(node.name()).filter(|pod| {
-                let is_component = pod.labels.get("tier").is_some_and(|tier| tier == "control-plane");
-                pod.owner == Owner::Kubelet && is_component && pod.state != PodState::Ready
-            });
-            let unready = words::some_of(unready.map(Seen::name));
+            self.workloads()?;
+            let unready = words::some_of(self.cluster.unready_components(node.name()).unwrap_or_default());
             if !unready.is_empty() {
                 return self.await_host(&format!("{unready} to be Ready"));
             }
@@ -255,7 +263,14 @@ impl<'a> Phases<'a> {
     /// Continues once the agent has reported on `step`.
     fn run_agent(&mut self, step: Step, doing: &str) -> Flow<Report> {
         let name = agent::pod_name(self.update, step, self.status.agent_restarts);
+        // Once a pod may have run, only the host can say that it is unharmed.
+        let unknown = if step == Step::Stage { Outcome::Untouched } else { Outcome::Broken };
+        let timeout = self.update.spec.procedure.timeouts.step;
         let Some(pod) = agents_of(self.update, self.cluster).find(|pod| pod.name() == name) else {
+            let overdue = self.now >= after(self.entered().max(self.snapshot.running_since), timeout);
+            if let Some(error) = self.last_error.filter(|_| overdue) {
+                return Continue(Report::new(unknown, format!("the agent cannot start: {error}")));
+            }
             let Some(image) = self.snapshot.agent_image else {
                 return wait("waiting for a Refit that was given --agent-image");
             };
@@ -268,9 +283,6 @@ impl<'a> Phases<'a> {
             let effects = tag.into_iter().chain([start]).collect();
             return Break(Wait { message: doing.into(), effects, wake_at: None });
         };
-        // Once a pod may have run, only the host can say that it is unharmed.
-        let unknown = if step == Step::Stage { Outcome::Untouched } else { Outcome::Broken };
-        let timeout = self.update.spec.procedure.timeouts.step;
         let deadline = after(pod.created.unwrap_or(self.now), timeout);
         match &pod.state {
             AgentState::Reported(report) => Continue(report.clone()),

@@ -1,5 +1,6 @@
 //! The life of a NodeUpdate: take the finalizer, run the phases, let go.
 
+use jiff::Timestamp;
 use refit_api::conditions::Summary;
 use refit_api::{NodePhase, NodeUpdateStatus, names};
 use refit_runtime::{Pass, Plan, Seen, Unknown};
@@ -16,6 +17,7 @@ pub struct Snapshot<'a> {
     pub standing: Standing,
     pub cluster: Result<&'a ClusterState, &'a Unknown>,
     pub answers: &'a Answers,
+    pub running_since: Timestamp,
     pub agent_image: Option<&'a str>,
 }
 
@@ -40,7 +42,7 @@ pub fn plan(snapshot: &Snapshot<'_>, pass: Pass<'_>) -> Plan<Effect> {
         return vec![set_finalizer(update, true)].into();
     }
 
-    let (status, Wait { mut message, mut effects, wake_at }) = Phases::new(snapshot, cluster, pass.now).run();
+    let (status, Wait { mut message, mut effects, wake_at }) = Phases::new(snapshot, cluster, pass).run();
     if status.phase.is_final() {
         effects = release(update, &status, cluster);
     } else if let Some(error) = pass.last_error {

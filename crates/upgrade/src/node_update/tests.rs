@@ -1,8 +1,8 @@
 use refit_protocol::{Outcome, Step};
-use refit_runtime::Unknown;
+use refit_runtime::{Key, Unknown};
 use serde_json::{Value, json};
 
-use crate::fixtures::{Host, NEW, OLD, OWN_NAMESPACE, World, assert_has, budget, node, pod, with};
+use crate::fixtures::{Host, NEW, OLD, OWN_NAMESPACE, Work, World, assert_has, budget, node, pod, with};
 
 /// One worker with one pod, and a NodeUpdate made by hand.
 fn world(host: Option<Host>, spec: &Value) -> World {
@@ -115,6 +115,25 @@ fn a_drain_that_runs_out_of_time_names_the_pod_and_the_budget_and_uncordons() {
         "Blocked: cannot be drained: pod apps/web-1 is under the budget web",
     );
     assert!(world.cordoned().is_empty() && world.applied().is_empty());
+}
+
+#[test]
+fn a_drains_time_starts_again_with_refit() {
+    let mut world = world(None, &json!({}));
+    world.add("Budget", budget("web", 0));
+    world.settle().now += jiff::SignedDuration::from_hours(1);
+    world.running_since = world.now;
+    assert_has(says(world.wait_minutes(9)), "Draining");
+    assert_has(says(world.wait_minutes(1)), "Blocked");
+}
+
+#[test]
+fn an_agent_pod_that_cannot_be_created_fails_the_step_in_the_end() {
+    let mut world = world(None, &json!({}));
+    let pass = Work::Update(Key::new(OWN_NAMESPACE, "w1"));
+    (0..2).for_each(|_| world.step(&pass, 1));
+    world.last_error = Some("exceeded quota");
+    assert_eq!(says(world.wait_minutes(20)), "Failed: the agent cannot start: exceeded quota");
 }
 
 #[test]

@@ -139,5 +139,8 @@ impl Triggers {
 /// Whether an update reads its cluster's agent pods, and its workloads.
 fn needs(update: &SeenUpdate) -> (bool, bool) {
     let running = !update.phase().is_final();
-    (running || update.has_finalizer(), running || update.phase() == NodePhase::Blocked)
+    (
+        running || update.has_finalizer(),
+        running || update.phase() == NodePhase::Blocked || update.needs_repair(),
+    )
 }

@@ -76,6 +76,9 @@ impl<'a> Admission<'a> {
                 words::some_of(self.busy)
             )));
         }
+        if let Some(reason) = ailing_peer(self.cluster, next) {
+            return Err(Holdup::passing(reason));
+        }
         Ok(line.iter().copied().filter(|node| node.id == next.id).collect())
     }
 
@@ -140,6 +143,16 @@ pub fn unready_control_planes(cluster: &ClusterState) -> Option<Holdup> {
     let names = words::some_of(unready.iter().map(|node| node.name()));
     let reason = format!("every control plane must be Ready, which leaves out {names}");
     (!unready.is_empty()).then(|| Holdup::by(unready, reason))
+}
+
+/// Why the other control planes could not carry the cluster while `node` restarts. Their Nodes may well be Ready.
+pub fn ailing_peer(cluster: &ClusterState, node: &Seen<Node>) -> Option<String> {
+    let mut peers = cluster.nodes.iter().filter(|other| other.is_control_plane() && other.id != node.id);
+    peers.find_map(|peer| match cluster.unready_components(peer.name()) {
+        Ok(pods) if pods.is_empty() => None,
+        Ok(pods) => Some(format!("waiting for {} to be Ready", words::some_of(pods))),
+        Err(_) => Some("waiting to read the control planes' pods".into()),
+    })
 }
 
 /// How many nodes are kept staged. At least ten, so that a small cluster is checked whole before it is changed.

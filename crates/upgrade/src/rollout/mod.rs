@@ -17,7 +17,7 @@ use refit_api::{ClusterUpgrade, NodePhase, NodeUpdate, RolloutPhase};
 use refit_runtime::{Change, Controller, Error, Index, Notice, Pass, Plan, View, Waker, Whole, Writer};
 use serde_json::json;
 
-pub use admission::{Allowance, budget_spent, staged_ahead, unready_control_planes};
+pub use admission::{Allowance, ailing_peer, budget_spent, staged_ahead, unready_control_planes};
 pub use effect::Effect;
 pub use plan::{Snapshot, plan};
 pub use survey::{Refusal, Survey};
@@ -65,6 +65,9 @@ impl Rollouts {
         // A blocked node is tried again as soon as what blocked it has gone.
         let (updates, namespace) = (self.updates.clone(), self.namespace.clone());
         wake_when(&self.cluster.pods, waker, move |change| {
+            if change.object().is_some_and(|pod| pod.is_control_plane_component()) {
+                return true;
+            }
             let Some(node) = change.object().and_then(|pod| pod.node.as_ref()) else { return false };
             let key = refit_runtime::Key::new(&namespace, refit_api::names::node_update(None, node));
             updates

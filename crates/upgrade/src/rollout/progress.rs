@@ -182,7 +182,8 @@ impl<'a> Rollout<'a> {
             _ if !update.is_settled() => false,
             NodePhase::Cancelled => true,
             NodePhase::Succeeded => node.is_none(),
-            _ if self.upgrade.pending_retry().is_some() || (other_target && self.survey.is_ok()) => true,
+            _ if self.upgrade.pending_retry().is_some() => self.still_ails(update) == Some(false),
+            _ if other_target && self.survey.is_ok() => !update.needs_repair(),
             NodePhase::Blocked if !update.is_control_plane() => {
                 outdated || !behind || node.is_none() || self.cluster.has_unblocked(update)
             }
@@ -191,7 +192,19 @@ impl<'a> Rollout<'a> {
     }
 
     fn is_retrying(&self) -> bool {
-        self.upgrade.pending_retry().is_some() && self.own.iter().any(|update| is_stalled(update))
+        let may_go = |update: &&SeenUpdate| is_stalled(update) && self.still_ails(update) != Some(true);
+        self.upgrade.pending_retry().is_some() && self.own.iter().any(may_go)
+    }
+
+    /// A host that failed with its Node at the target gets no new update, so only its health can clear it.
+    /// `None` while that is unknown.
+    fn still_ails(&self, update: &SeenUpdate) -> Option<bool> {
+        let node = self
+            .cluster
+            .node_of(update)
+            .filter(|node| update.needs_repair() && node.runs(&update.spec.version));
+        let Some(node) = node else { return Some(false) };
+        Some(!node.ready || !self.cluster.unready_components(node.name()).ok()?.is_empty())
     }
 
     fn advance(&self, survey: &Survey<'a>, mut decision: Decision, tally: &str, now: Timestamp) -> Decision {
@@ -303,7 +316,9 @@ impl<'a> Rollout<'a> {
     /// The NodeUpdates that halt the rollout.
     fn failures(&self) -> impl Iterator<Item = &'a SeenUpdate> {
         self.own.iter().copied().filter(|update| {
-            let superseded = update.spec.version != self.upgrade.spec.version && update.is_settled();
+            let superseded = update.spec.version != self.upgrade.spec.version
+                && update.is_settled()
+                && !update.needs_repair();
             update.halts_others() && !superseded
         })
     }

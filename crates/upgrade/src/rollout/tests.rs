@@ -4,7 +4,7 @@ use refit_api::{ClusterUpgradeSpec, names};
 use refit_protocol::{Outcome, Role, Step};
 use serde_json::{Value, json};
 
-use crate::fixtures::{Host, NEW, OLD, World, assert_has, budget, node, pod, v, with};
+use crate::fixtures::{Host, NEW, OLD, World, assert_has, budget, node, pod, static_pod, v, with};
 use crate::preview::Preview;
 
 const KIND: &str = "ClusterUpgrade";
@@ -115,6 +115,38 @@ fn a_blocked_worker_lets_others_go_on_and_follows_once_it_can() {
         "Blocked: 2 of 3 nodes upgraded; w1: cannot be drained: pod apps/db-0 is under the budget db",
     );
     world.patch("Budget", "db", &budget("db", 1));
+    assert_has(says(&mut world), "Succeeded");
+}
+
+#[test]
+fn a_drain_that_used_up_its_own_budget_is_not_repeated_unasked() {
+    let mut world = upgrading(World::of_workers(1), &json!({}), &[]);
+    ["db-0", "db-1"].iter().for_each(|name| world.add("Pod", pod(name, "db", "w1")));
+    world.add("Budget", budget("db", 1));
+    while world.names("Pod").len() == 2 {
+        world.work().iter().for_each(|work| world.step(work, usize::MAX));
+    }
+    world.patch("Budget", "db", &budget("db", 0));
+    assert_has(says(world.wait_minutes(10)), "Blocked");
+    world.patch("Budget", "db", &budget("db", 1));
+    assert_has(says(&mut world), "Blocked");
+    world.annotate(KIND, "up", &json!({names::RETRY: "1"}));
+    assert_has(says(&mut world), "Succeeded");
+}
+
+#[test]
+fn a_control_plane_that_ails_at_the_target_stays_a_failure_until_it_is_healthy() {
+    let mut world = upgrading(World::all_old(2, 0), &json!({}), &[]);
+    world.add("Pod", static_pod("etcd-cp", "cp", false));
+    assert_has(says(world.settle().wait_minutes(20)), "Halted: cp: waited 20m in vain for etcd-cp");
+    world.annotate(KIND, "up", &json!({names::RETRY: "1"}));
+    assert_has(says(&mut world), "Halted");
+    world.patch(KIND, "up", &json!({"spec": {"version": "v1.34.4"}}));
+    assert_eq!(world.settle().cordoned(), ["cp"]);
+    world.patch(KIND, "up", &json!({"spec": {"version": NEW}}));
+    world.delete("NodeUpdate", "cp");
+    assert_has(says(&mut world), "waiting for etcd-cp to be Ready");
+    world.patch("Pod", "etcd-cp", &static_pod("etcd-cp", "cp", true));
     assert_has(says(&mut world), "Succeeded");
 }
 

@@ -58,6 +58,9 @@ pub async fn upgrade(global: &Global, args: &Upgrade, name: &str) -> Result<Exit
         let remarks = if at_rest { Vec::new() } else { deployment.remarks() };
         show::plan(&deployment.title(), preview, &remarks, global.output.is_some());
         if at_rest {
+            if deployment.policy.exists {
+                deployment.policy.withdraw(&connection).await?;
+            }
             return Ok(ExitCode::from(u8::from(!preview.blockers.is_empty())));
         }
     }
@@ -131,7 +134,7 @@ impl Deployment {
         if sets.len() > 1 {
             bail!("Cluster API is in the middle of a rollout of {name}; let that finish first");
         }
-        let policy = Policy::choose(connection, &seen, &goal.spec()).await?;
+        let policy = Policy::choose(connection, &seen, goal).await?;
         Ok(Self { index, seen, machines, policy })
     }
 

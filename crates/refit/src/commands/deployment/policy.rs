@@ -1,15 +1,15 @@
-//! The command's flags reach the controllers as an UpgradePolicy, which lasts until the upgrade is done.
+//! The command's flags reach the controllers as an UpgradePolicy, for that one version.
 
 use anyhow::{Result, anyhow};
 use kube::api::{DeleteParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
-use refit_api::{ClusterUpgradeSpec, UpgradePolicy, UpgradePolicySpec, names};
+use refit_api::{UpgradePolicy, UpgradePolicySpec, names};
 use refit_cluster_api::MachineDeployment;
+use refit_protocol::Version;
 use refit_runtime::{Key, Scope, Seen};
 use refit_upgrade::choose_policy;
-use refit_upgrade::json::merge_patch;
-use serde_json::json;
 
+use crate::args::Goal;
 use crate::commands::table_of;
 use crate::connection::Connection;
 
@@ -18,33 +18,47 @@ pub struct Policy {
     /// The policy that applies without flags.
     pub base: Option<String>,
     pub spec: UpgradePolicySpec,
+    version: Version,
     has_flags: bool,
+    /// Left by an earlier run.
+    pub exists: bool,
 }
 
 impl Policy {
     pub async fn choose(
         connection: &Connection,
         deployment: &Seen<MachineDeployment>,
-        flags: &ClusterUpgradeSpec,
+        goal: &Goal,
     ) -> Result<Self> {
+        let version = goal.spec().version;
         let key = deployment.id.key.beside(format!("{}-flags", deployment.name()));
         let mut policies = table_of::<UpgradePolicy>(connection, Scope::namespace(&key.namespace)).await?;
-        if policies.remove(&key).is_some_and(|earlier| !earlier.is_for_one_command()) {
+        let earlier = policies.remove(&key);
+        if earlier.as_ref().is_some_and(|earlier| !earlier.is_for_one_command()) {
             return Err(anyhow!(
                 "this command keeps its flags in the UpgradePolicy {key}; give yours another name"
             ));
         }
         let cluster = key.beside(&deployment.cluster);
-        let base = choose_policy(&policies, &cluster, Some(deployment.name())).map_err(anyhow::Error::msg)?;
+        let base = choose_policy(&policies, &cluster, Some(deployment.name()), &version)
+            .map_err(anyhow::Error::msg)?;
         let standing = base.map(|policy| policy.spec.clone()).unwrap_or_default();
-        let spec = with_flags(&standing, flags)?;
+        let mut spec = standing.clone();
+        goal.overrule(&mut spec.max_unavailable, &mut spec.procedure);
         let has_flags = spec != standing;
         let spec = UpgradePolicySpec {
             cluster_name: Some(deployment.cluster.clone()),
             machine_deployment: Some(deployment.name().to_owned()),
             ..spec
         };
-        Ok(Self { key, base: base.map(|policy| policy.name().to_owned()), spec, has_flags })
+        Ok(Self {
+            key,
+            base: base.map(|policy| policy.name().to_owned()),
+            spec,
+            version,
+            has_flags,
+            exists: earlier.is_some(),
+        })
     }
 
     /// Also replaces the flags of an earlier run.
@@ -53,7 +67,7 @@ impl Policy {
             return self.withdraw(connection).await;
         }
         let mut policy = UpgradePolicy::new(&self.key.name, self.spec.clone());
-        policy.labels_mut().insert(names::COMMAND_FLAGS.into(), "true".into());
+        policy.annotations_mut().insert(names::COMMAND_FLAGS.into(), self.version.to_string());
         let params = PatchParams::apply("refit").force();
         let stored = self.api(connection).patch(&self.key.name, &params, &Patch::Apply(policy)).await;
         stored.map(drop).map_err(|error| connection.failure("store the flags in an UpgradePolicy", &error))
@@ -70,34 +84,5 @@ impl Policy {
 
     fn api(&self, connection: &Connection) -> Api<UpgradePolicy> {
         Api::namespaced(connection.client.clone(), &self.key.namespace)
-    }
-}
-
-/// A flag that differs from its default wins, and the rest of the policy stands.
-fn with_flags(standing: &UpgradePolicySpec, flags: &ClusterUpgradeSpec) -> Result<UpgradePolicySpec> {
-    let given = UpgradePolicySpec {
-        max_unavailable: flags.max_unavailable,
-        procedure: flags.procedure.clone(),
-        ..UpgradePolicySpec::default()
-    };
-    let mut spec = json!(standing);
-    json_patch::merge(&mut spec, &merge_patch(&json!(UpgradePolicySpec::default()), &json!(given)));
-    Ok(serde_json::from_value(spec)?)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn one_flag_leaves_the_rest_of_a_policy_standing() {
-        let policy = |spec| serde_json::from_value::<UpgradePolicySpec>(spec).unwrap();
-        let mut flags = ClusterUpgradeSpec::to("1.34.3".parse().unwrap());
-        flags.procedure.drain.force = true;
-        assert_eq!(
-            with_flags(&policy(json!({"source": "file:///bin", "drain": {"timeout": "1m"}})), &flags)
-                .unwrap(),
-            policy(json!({"source": "file:///bin", "drain": {"timeout": "1m", "force": true}}))
-        );
     }
 }
