@@ -70,8 +70,13 @@ class Harness:
         command: list[str | Path] = [BED, "run", self.program, *arguments, f"--agent-image={self.image}"]
         return background(command, LOGS / f"{self.scenario}-refit-{self.runs}.log")
 
-    def operator(self, *flags: str) -> AbstractContextManager[Running]:
-        return self.refit("run", "--metrics-bind-address=0", "--health-probe-bind-address=0", *flags)
+    @contextmanager
+    def operator(self, *flags: str) -> Iterator[Running]:
+        """It is stopped as a kubelet would stop it, so that the next scenario finds its Lease free."""
+        with self.refit("run", "--metrics-bind-address=0", "--health-probe-bind-address=0", *flags) as refit:
+            yield refit
+            refit.process.terminate()
+            refit.ends_with(0)
 
     def plan(self, source: str) -> str:
         with self.refit("plan", f"--to={NEW}", f"--source={source}", *BED_FLAGS) as refit:
