@@ -38,6 +38,10 @@ impl State {
         self.root.join("backup")
     }
 
+    pub fn previous_kube_vip(&self) -> PathBuf {
+        self.root.join("kube-vip.previous")
+    }
+
     pub fn snapshots(&self) -> PathBuf {
         self.root.join("etcd")
     }

@@ -30,6 +30,9 @@ pub struct Request {
     pub ignore_preflight_errors: Vec<String>,
     /// How long the new kubelet has to become healthy.
     pub kubelet_timeout_seconds: u64,
+    /// For [`Step::ControlPlane`]: the new content of kube-vip's manifest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kube_vip_manifest: Option<String>,
 }
 
 impl Request {

@@ -17,13 +17,11 @@ use crate::operator::Operator;
 /// Starts a command's name in the Lease. Unlike an operator, a command that dies does not come back.
 const COMMAND: &str = "command";
 
-pub enum Driver {
-    /// The holder of the Lease.
-    Other(String),
-    ThisCommand {
-        trigger: Trigger,
-        agent_image: Option<String>,
-    },
+pub struct Driver {
+    /// The holder of the Lease, if the command only follows it.
+    pub other: Option<String>,
+    trigger: Trigger,
+    agent_image: Option<String>,
 }
 
 /// How a process starts its name in the Lease, so that a command can tell whether it will be served.
@@ -43,16 +41,15 @@ impl Driver {
         agent_image: Option<&str>,
         needs_agent: bool,
     ) -> Result<Self> {
+        let driver = |other| Self { other, trigger, agent_image: agent_image.map(str::to_owned) };
         let can_drive = agent_image.is_some() || !needs_agent;
         // Another command may be dead already, so one that can drive stands by for its Lease.
         match lease_holder(connection).await?.filter(|holder| !(can_drive && holder.starts_with(COMMAND))) {
-            Some(holder) if runs(&holder, trigger) => Ok(Self::Other(holder)),
+            Some(holder) if runs(&holder, trigger) => Ok(driver(Some(holder))),
             Some(holder) => bail!(
                 "{holder} holds Refit's Lease and would ignore this; add {trigger} to its --controllers"
             ),
-            None if can_drive => {
-                Ok(Self::ThisCommand { trigger, agent_image: agent_image.map(str::to_owned) })
-            }
+            None if can_drive => Ok(driver(None)),
             None => bail!(
                 "no Refit operator runs in this cluster, so this command needs an image for the agent.\n\
                  Build one in Refit's source folder and push it where your nodes can pull it:\n\n  \
@@ -64,28 +61,24 @@ impl Driver {
         }
     }
 
-    pub fn operator(&self, connection: &Connection) -> Option<Operator> {
-        let Self::ThisCommand { trigger, agent_image } = self else { return None };
-        let settings = Settings {
-            namespace: connection.namespace.clone(),
-            agent_image: agent_image.clone(),
-            triggers: vec![*trigger],
-        };
+    /// Whether the command could carry on by itself, should the other die.
+    pub fn can_take_over(&self) -> bool {
+        self.agent_image.is_some()
+    }
+
+    pub fn operator(&self, connection: &Connection) -> Operator {
+        let (namespace, triggers) = (connection.namespace.clone(), vec![self.trigger]);
+        let role = role(COMMAND, &triggers);
+        let settings = Settings { namespace, agent_image: self.agent_image.clone(), triggers };
         let family = Arc::new(Family::new(&connection.client, settings));
-        Some(Operator::new(
-            connection,
-            vec![Member { lease: names::LEASE, family }],
-            &role(COMMAND, &[*trigger]),
-        ))
+        Operator::new(connection, vec![Member { lease: names::LEASE, family }], &role)
     }
 
     /// The command that carries on from here.
     pub fn resume_command(&self) -> String {
-        match self {
-            Self::Other(_) => "refit resume".into(),
-            Self::ThisCommand { agent_image, .. } => {
-                format!("refit resume --agent-image {}", agent_image.as_deref().unwrap_or("IMAGE"))
-            }
+        match self.other {
+            Some(_) => "refit resume".into(),
+            None => format!("refit resume --agent-image {}", self.agent_image.as_deref().unwrap_or("IMAGE")),
         }
     }
 }

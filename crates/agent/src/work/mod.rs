@@ -3,6 +3,7 @@
 mod backup;
 mod etcd;
 mod health;
+mod kube_vip;
 mod phase;
 mod settling;
 mod watch;
@@ -183,7 +184,11 @@ impl Job<'_> {
                 rustix::fs::syncfs(file).with_context(|| format!("cannot sync {path}"))?;
             }
         }
-        result
+        result?;
+        if let Some(content) = &self.request.kube_vip_manifest {
+            kube_vip::replace(Path::new(kube_vip::MANIFEST), content, &self.state.previous_kube_vip())?;
+        }
+        Ok(())
     }
 
     fn swap(&self) -> Result<()> {

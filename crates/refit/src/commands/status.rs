@@ -27,7 +27,8 @@ pub async fn status(global: &Global, which: &Which) -> Result<ExitCode> {
         updates.retain(|update| upgrade.owns(update));
     }
     let holder = lease_holder(&connection).await?;
-    let sections = if which.name.is_none() { families::sections(&connection).await } else { Vec::new() };
+    let sections =
+        if which.name.is_none() { Box::pin(families::sections(&connection)).await } else { Vec::new() };
     let warn = |error: anyhow::Error| show::warning(&format!("{error:#}"));
     let sections = sections.into_iter().filter_map(|section| section.map_err(warn).ok());
     if let Some(format) = global.output {

@@ -43,7 +43,7 @@ pub async fn upgrade(global: &Global, args: &Upgrade) -> Result<ExitCode> {
     let driver =
         Driver::find(&connection, Trigger::Upgrade, args.goal.agent.agent_image.as_deref(), !args.no_wait)
             .await?;
-    let alone = matches!(driver, Driver::ThisCommand { .. });
+    let alone = driver.other.is_none();
     if alone && !args.no_wait {
         install::check_rights(&connection).await?;
         refuse_second_namespace(&connection).await?;

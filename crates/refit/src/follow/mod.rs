@@ -18,7 +18,7 @@ use crate::show::Progress;
 use crate::signals;
 
 const REDRAW: Duration = Duration::from_secs(1);
-const LEASE_CHECK: Duration = Duration::from_secs(20);
+const LEASE_CHECK: Duration = Duration::from_secs(10);
 
 /// Returns what `watch` does, or `None` after Ctrl-C. Either way the controllers have stopped.
 async fn supervise<T>(
@@ -29,14 +29,20 @@ async fn supervise<T>(
 ) -> Result<Option<T>> {
     let interrupted = signals::interrupted()?;
     let shutdown = CancellationToken::new();
-    let operator = driver.operator(connection).map(|operator| tokio::spawn(operator.run(shutdown.clone())));
-    if let Driver::Other(holder) = driver {
-        progress.say(&format!("{holder} runs the upgrade; this command only follows it"));
-    }
+    let start = || tokio::spawn(driver.operator(connection).run(shutdown.clone()));
+    let mut operator = None;
+    let drive = async {
+        if let Some(holder) = &driver.other {
+            progress.say(&format!("{holder} runs the upgrade; this command only follows it"));
+            await_vacancy(connection, driver, progress).await;
+        }
+        operator = Some(start());
+        std::future::pending::<Infallible>().await
+    };
     let end = tokio::select! {
         end = Box::pin(watch) => Some(end),
         () = interrupted => None,
-        never = notice_absent_leader(connection, progress), if operator.is_none() => match never {},
+        never = drive => match never {},
     };
     progress.finish();
     shutdown.cancel();
@@ -46,15 +52,19 @@ async fn supervise<T>(
     end.transpose()
 }
 
-async fn notice_absent_leader(connection: &Connection, progress: &Progress) -> Infallible {
-    let mut absent = false;
+/// Returns once no Refit holds the Lease, if the command can take its place.
+async fn await_vacancy(connection: &Connection, driver: &Driver, progress: &Progress) {
+    let mut vacant = false;
     loop {
         tokio::time::sleep(LEASE_CHECK).await;
         let Ok(holder) = lease_holder(connection).await else { continue };
-        if holder.is_none() && !absent {
+        if holder.is_none() && driver.can_take_over() {
+            return progress.say("no Refit is running now, so this command takes over");
+        }
+        if holder.is_none() && !vacant {
             progress
                 .say("no Refit is running now; wait for the operator, or run this again with --agent-image");
         }
-        absent = holder.is_none();
+        vacant = holder.is_none();
     }
 }

@@ -74,9 +74,9 @@ pub fn deployment_interruption(driver: &Driver, key: &Key, underway: &[String]) 
         [] => "No node was being worked on.".to_owned(),
         nodes => format!("These may be cordoned: {}", printable(&nodes.join(", "))),
     };
-    let next = match driver {
-        Driver::Other(_) => format!("The upgrade of {key} goes on without this command."),
-        Driver::ThisCommand { .. } => format!("{key} stays paused. Run the same command to go on."),
+    let next = match driver.other {
+        Some(_) => format!("The upgrade of {key} goes on without this command."),
+        None => format!("{key} stays paused. Run the same command to go on."),
     };
     aside(format_args!("\nInterrupted. {nodes}\n{next}"));
 }
@@ -113,11 +113,9 @@ pub fn interruption(driver: &Driver, cordoned: Option<&[String]>, underway: &[St
         }
         None => format!("The API server does not answer. These may be cordoned: {}", underway.join(", ")),
     };
-    let next = match driver {
-        Driver::Other(_) => {
-            "The upgrade goes on without this command; `refit pause` or `refit abort` stops it."
-        }
-        Driver::ThisCommand { .. } => {
+    let next = match driver.other {
+        Some(_) => "The upgrade goes on without this command; `refit pause` or `refit abort` stops it.",
+        None => {
             "A host finishes or undoes its current step by itself.\n\
              Run the same command to go on, or `refit abort` to release the nodes."
         }

@@ -61,9 +61,9 @@ async fn whole_cluster(release: ClusterApi) -> Result<()> {
         "true"
     );
     let status = fleet.refit("status").ends_with(0).await?;
-    ["fleet/edge  eks-anywhere", "MachineDeployment fleet/md: upgrading in place", "Applying"]
-        .iter()
-        .for_each(|it| assert_has(&status, it));
+    for part in ["fleet/edge  eks-anywhere", "MachineDeployment fleet/md: upgrading in place", "Applying"] {
+        assert_has(&status, part);
+    }
 
     drop(operator);
     let operator = fleet.operator("--controllers eks-anywhere --leader-elect=false");
@@ -92,7 +92,10 @@ async fn whole_cluster(release: ClusterApi) -> Result<()> {
     fleet.until_annotation("Machine", "m-w2", "refit.dev/problem", Some("stale")).await?;
     operator.signal(Signal::TERM);
     operator.ends_with(0).await?;
-    assert_eq!(Vec::from_iter(log.writes()?.iter().map(|write| &*write.resource)), ["machines", "events"]);
+    assert_eq!(
+        log.writes()?.iter().map(|write| &*write.resource).collect::<Vec<_>>(),
+        ["machines", "events"]
+    );
     Ok(())
 }
 
@@ -151,7 +154,8 @@ async fn one_command_pauses_edits_follows_and_unpauses_a_deployment() -> Result<
 
     let command = format!("upgrade {goal} {IMAGE} --yes");
     let said = fleet.refit(&command).ends_with(1).await?;
-    ["failed to run Kubelet", "fleet/md stays paused"].iter().for_each(|part| assert_has(&said, part));
+    assert_has(&said, "failed to run Kubelet");
+    assert_has(&said, "fleet/md stays paused");
     assert_eq!(fleet.get("MachineDeployment", "md").await?["spec"]["paused"], true);
     let restored = until_phase(&fleet.management, "w2", NodePhase::Restored).await?;
     assert_eq!(restored.spec.procedure.source.to_string(), "file:///bin");

@@ -78,6 +78,21 @@ async fn a_leader_that_is_cut_off_gives_way_and_takes_over_again() -> Result<()>
 }
 
 #[tokio::test]
+async fn a_command_with_an_image_takes_over_from_an_operator_that_dies() -> Result<()> {
+    let bed = Bed::start(Controllers::None, &["w1", "w2"], 1).await?;
+    bed.simulate("w1", &[Fault::HoldApply]).await?;
+    request_upgrade(&bed).await?;
+    let operator = Program::operator(&bed.plane.kubeconfig(User::Refit), "");
+    until_phase(&bed.plane, "w1", NodePhase::Applying).await?;
+    let command = bed.upgrade("");
+    command.until_it_says("this command only follows it").await?;
+    drop(operator);
+    bed.simulate("w1", &[]).await?;
+    assert_has(&command.ends_with(0).await?, "this command takes over");
+    bed.promises.verify().await
+}
+
+#[tokio::test]
 async fn an_unreadable_object_stalls_no_other_and_each_events_text_is_kept() -> Result<()> {
     let bed = Bed::start(Controllers::None, &["w1"], 1).await?;
     request_upgrade(&bed).await?;

@@ -35,9 +35,13 @@ async fn bad_and_absent_clusters_say_so_slow_no_other_and_recover_with_their_sec
     let operator = fleet.operator("--controllers eks-anywhere --leader-elect=false");
     operator.until_it_serves("/readyz", "200 OK").await?;
     let watched = || {
-        Vec::from_iter(
-            requests.requests().unwrap().into_iter().filter(|it| it.verb == "watch").map(|it| it.resource),
-        )
+        requests
+            .requests()
+            .unwrap()
+            .into_iter()
+            .filter(|it| it.verb == "watch")
+            .map(|it| it.resource)
+            .collect::<Vec<_>>()
     };
     wait_until("the good cluster is watched", async || !watched().is_empty()).await?;
     assert_eq!(watched(), ["nodes"]);

@@ -12,7 +12,9 @@ const NOW: Timestamp = Timestamp::UNIX_EPOCH;
 
 fn workloads(objects: &[(&str, Value)]) -> Workloads {
     let mut world = World::of_workers(1);
-    objects.iter().for_each(|(kind, object)| world.add(kind, object.clone()));
+    for (kind, object) in objects {
+        world.add(kind, object.clone());
+    }
     world.cluster().unwrap().workloads.unwrap()
 }
 

@@ -382,6 +382,7 @@ fn a_control_plane_is_upgraded_and_written_back() {
     assert_eq!(["m-cp-node-upgrader", "m-cp2-node-upgrader"].map(first), [true, false]);
     let changes = &world.get("NodeUpdate", &World::lock("cp"))["spec"]["controlPlane"];
     assert_eq!(*changes, json!({"etcdImageTag": "3.5.2", "kubeVipManifest": "new"}));
+    assert_eq!(world.requests.last().unwrap().kube_vip_manifest.as_deref(), Some("new"));
 
     assert_eq!(
         go_on(&mut world).get("ControlPlaneUpgrade", "planes-cp-upgrade")["status"],

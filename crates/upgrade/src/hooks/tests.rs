@@ -136,7 +136,8 @@ fn pauses_and_outages_are_reported_as_waits() {
 fn control_planes_go_one_at_a_time_and_leave_add_ons_to_their_owner() {
     let mut world = World::of_control_planes(2);
     world.hosts.insert("cp".into(), Host::Hangs(Step::ControlPlane));
-    ["m-cp", "m-cp2"].iter().for_each(|machine| world.mark_updating(machine));
+    world.mark_updating("m-cp");
+    world.mark_updating("m-cp2");
     assert_has(call(&mut world, "m-cp"), "kubeadm is upgrading");
     assert_has(call(&mut world, "m-cp2"), "waiting for its turn");
     assert_eq!(world.requests[0].kubeadm.skip_phases, ["addon/coredns", "addon/kube-proxy"]);

@@ -28,6 +28,7 @@ pub fn pod_name(update: &SeenUpdate, step: Step, restarts: u32) -> String {
 
 pub fn request(update: &SeenUpdate, status: &NodeUpdateStatus, from: &Version, step: Step) -> Request {
     let procedure = &update.spec.procedure;
+    let changes = update.spec.control_plane.as_ref().filter(|_| step == Step::ControlPlane);
     Request {
         id: update.id.uid.clone(),
         step,
@@ -48,6 +49,7 @@ pub fn request(update: &SeenUpdate, status: &NodeUpdateStatus, from: &Version, s
         },
         ignore_preflight_errors: procedure.ignore_preflight_errors.clone(),
         kubelet_timeout_seconds: Duration::from(procedure.timeouts.kubelet).as_secs(),
+        kube_vip_manifest: changes.and_then(|changes| changes.kube_vip_manifest.clone()),
     }
 }
 

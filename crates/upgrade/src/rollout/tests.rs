@@ -121,7 +121,8 @@ fn a_blocked_worker_lets_others_go_on_and_follows_once_it_can() {
 #[test]
 fn a_drain_that_used_up_its_own_budget_is_not_repeated_unasked() {
     let mut world = upgrading(World::of_workers(1), &json!({}), &[]);
-    ["db-0", "db-1"].iter().for_each(|name| world.add("Pod", pod(name, "db", "w1")));
+    world.add("Pod", pod("db-0", "db", "w1"));
+    world.add("Pod", pod("db-1", "db", "w1"));
     world.add("Budget", budget("db", 1));
     while world.names("Pod").len() == 2 {
         world.work().iter().for_each(|work| world.step(work, usize::MAX));

@@ -67,7 +67,7 @@ pub async fn upgrade(global: &Global, args: &Upgrade, name: &str) -> Result<Exit
     require_chain_kinds(&connection).await?;
     let image = goal.agent.agent_image.as_deref();
     let driver = Driver::find(&connection, Trigger::EksAnywhere, image, !args.no_wait).await?;
-    let alone = matches!(driver, Driver::ThisCommand { .. });
+    let alone = driver.other.is_none();
     let blocked = match preview {
         Ok(preview) => preview.is_ok_and(|preview| !preview.blockers.is_empty()),
         Err(error) if alone && !args.no_wait => return Err(error),
