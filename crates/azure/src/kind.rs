@@ -21,6 +21,7 @@ pub enum Kind {
     Machine,
     NodeImageVersion,
     RoleAssignment,
+    UserAssignedIdentity,
     /// Another resource's tags, through ARM's own API for them.
     Tags,
 }
@@ -32,7 +33,7 @@ const NETWORK: &str = "2025-05-01";
 const AKS: &str = "2025-10-02-preview";
 
 /// Each kind's type and API version, in the order of [`Kind`].
-const KINDS: [(Kind, &str, &str); 17] = [
+const KINDS: [(Kind, &str, &str); 18] = [
     (Kind::VirtualMachine, "Microsoft.Compute/virtualMachines", COMPUTE),
     (Kind::VmExtension, "Microsoft.Compute/virtualMachines/extensions", COMPUTE),
     (Kind::ScaleSet, "Microsoft.Compute/virtualMachineScaleSets", COMPUTE),
@@ -53,6 +54,7 @@ const KINDS: [(Kind, &str, &str); 17] = [
     (Kind::Machine, "Microsoft.ContainerService/managedClusters/agentPools/machines", AKS),
     (Kind::NodeImageVersion, "Microsoft.ContainerService/locations/nodeImageVersions", AKS),
     (Kind::RoleAssignment, "Microsoft.Authorization/roleAssignments", "2022-04-01"),
+    (Kind::UserAssignedIdentity, "Microsoft.ManagedIdentity/userAssignedIdentities", "2023-01-31"),
     (Kind::Tags, "Microsoft.Resources/tags", "2021-04-01"),
 ];
 

@@ -31,6 +31,7 @@ mod operation;
 mod pacing;
 mod secret;
 mod tags;
+mod throwaway;
 mod variables;
 mod write;
 
@@ -44,5 +45,6 @@ pub use kind::{Kind, Method};
 pub use operation::{Operation, Polling, Progress};
 pub use secret::Secret;
 pub use tags::Tags;
+pub use throwaway::Throwaway;
 pub use variables::Variables;
 pub use write::Write;

@@ -149,6 +149,11 @@ impl Write {
         &self.resource
     }
 
+    /// With any secrets in it, so print the write itself instead.
+    pub fn body(&self) -> Option<&Value> {
+        self.body.as_ref()
+    }
+
     /// The API that serves it.
     pub(crate) fn kind(&self) -> Result<Kind, Error> {
         let kind = if self.route == Route::Tags { Some(Kind::Tags) } else { self.resource.kind() };

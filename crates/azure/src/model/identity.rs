@@ -4,6 +4,18 @@ use serde::{Deserialize, Serialize};
 
 use crate::ResourceId;
 
+/// A managed identity that is a resource of its own.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+pub struct UserAssignedIdentity {
+    pub properties: UserAssignedIdentityProperties,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct UserAssignedIdentityProperties {
+    pub client_id: String,
+}
+
 /// The managed identities of a VM or scale set.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(from = "WireIdentity")]

@@ -43,7 +43,7 @@ macro_rules! resources {
 
 resources!(VirtualMachine, VmExtension, Disk, DiskEncryptionSet, CommunityImageVersion);
 resources!(NetworkInterface, Subnet, Machine, NodeImageVersion);
-resources!(ScaleSet, ScaleSetInstance, Sku, RoleAssignment);
+resources!(ScaleSet, ScaleSetInstance, Sku, RoleAssignment, UserAssignedIdentity);
 
 /// A link to another resource.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -19,10 +19,11 @@ pub(super) enum Type {
     Machine,
     NodeImage,
     RoleAssignment,
+    Identity,
 }
 
 /// Each type's name, and the methods that one resource of it answers.
-const TYPES: [(Type, &str, &str); 17] = [
+const TYPES: [(Type, &str, &str); 18] = [
     (Type::Group, "Microsoft.Resources/resourceGroups", "GET PUT DELETE"),
     (Type::Vm, "Microsoft.Compute/virtualMachines", "GET PUT PATCH DELETE"),
     (Type::Extension, "Microsoft.Compute/virtualMachines/extensions", "GET PUT PATCH DELETE"),
@@ -40,6 +41,7 @@ const TYPES: [(Type, &str, &str); 17] = [
     (Type::Machine, "Microsoft.ContainerService/managedClusters/agentPools/machines", "GET PUT"),
     (Type::NodeImage, "Microsoft.ContainerService/locations/nodeImageVersions", ""),
     (Type::RoleAssignment, "Microsoft.Authorization/roleAssignments", "GET PUT"),
+    (Type::Identity, "Microsoft.ManagedIdentity/userAssignedIdentities", "GET"),
 ];
 
 impl Type {
