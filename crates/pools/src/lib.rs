@@ -7,5 +7,9 @@ pub mod machine_pool;
 pub mod nodes;
 pub mod scale_sets;
 
+mod state;
+
+pub use state::PoolState;
+
 /// The API group of CAPZ's kinds.
 pub const GROUP: &str = "infrastructure.cluster.x-k8s.io";

@@ -39,9 +39,9 @@ pub struct Node {
 }
 
 impl Node {
-    /// Ignores case, as Azure does.
+    /// Ignores case, as Azure does. Of two Nodes with one ID, a ready one wins over one that was left behind.
     pub fn find<'a>(nodes: &'a Table<Self>, provider_id: &str) -> Option<&'a Seen<Self>> {
-        nodes.group(&provider_id.to_ascii_lowercase()).next()
+        nodes.group(&provider_id.to_ascii_lowercase()).max_by_key(|node| node.ready)
     }
 }
 

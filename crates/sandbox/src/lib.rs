@@ -17,6 +17,7 @@
 
 pub mod azure;
 pub mod karpenter;
+pub mod scale_sets;
 
 mod assets;
 mod cluster_api;

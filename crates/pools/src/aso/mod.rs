@@ -24,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 use self::controller::AsoController;
 use self::entra::Entra;
 use self::observe::Observed;
-pub use self::summary::{PoolState, PoolSummary, Problem, Summary};
+pub use self::summary::{PoolSummary, Problem, Summary};
 use crate::filter::WatchFilter;
 
 pub struct Family {

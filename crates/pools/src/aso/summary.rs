@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::kinds::Role;
 use super::view::Managed;
+use crate::PoolState;
 use crate::cluster::Cluster;
 use crate::machine_pool::MachinePool;
 
@@ -30,19 +31,6 @@ pub struct PoolSummary {
     pub state: PoolState,
     /// The resources that are not ready, each as `Kind/name`.
     pub waiting_for: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub enum PoolState {
-    /// No controller has taken charge of it.
-    Pending,
-    Provisioning,
-    Updating,
-    Scaling,
-    Ready,
-    Blocked,
-    Paused,
-    Deleting,
 }
 
 #[derive(Debug, Serialize)]

@@ -1,1 +1,72 @@
-//! Pools on virtual machine scale sets.
+//! Pools on virtual machine scale sets: CAPZ's AzureMachinePool and its children.
+//!
+//! Two controllers read the same snapshot. The pool's owns the scale set and the disruption budget: it adds
+//! machines by raising the capacity, and removes them by deleting Cluster API's Machines. The child's reports
+//! on one VM and its Node, and deletes that VM once Cluster API has drained it.
+
+mod azure;
+mod child;
+mod conditions;
+mod controllers;
+mod effect;
+mod halt;
+mod image;
+mod names;
+mod observe;
+mod operations;
+mod pool;
+mod snapshot;
+mod summary;
+mod view;
+
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use kube::Client;
+use refit_azure::{Connector, Variables};
+use refit_runtime::{Executor, Queue, Unknown};
+use tokio_util::sync::CancellationToken;
+
+use self::azure::Access;
+use self::controllers::{ChildController, PoolController};
+use self::observe::{Observed, Standing};
+pub use self::summary::{PoolSummary, summarize};
+use crate::filter::WatchFilter;
+
+pub struct Family {
+    standing: Standing,
+    filter: WatchFilter,
+    access: Arc<Access>,
+}
+
+impl Family {
+    /// Credentials come from each cluster's AzureClusterIdentity. `variables` only say how to reach Azure.
+    pub fn new(client: &Client, filter: WatchFilter, connector: Connector, variables: Variables) -> Self {
+        Self { standing: Standing::new(client), filter, access: Arc::new(Access::new(connector, variables)) }
+    }
+}
+
+impl refit_runtime::Family for Family {
+    fn readiness(&self) -> Result<(), Unknown> {
+        self.standing.readiness()
+    }
+
+    fn run(self: Arc<Self>, executor: Executor, shutdown: CancellationToken) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            let (pools, children) = (Queue::default(), Queue::default());
+            let observed =
+                Arc::new(Observed::new(&self, pools.waker(), children.waker(), executor.metrics()));
+            let controllers = futures::future::join(
+                pools.run(PoolController(Arc::clone(&observed)), executor.clone(), shutdown.clone()),
+                children.run(ChildController(Arc::clone(&observed)), executor, shutdown),
+            );
+            tokio::select! {
+                _ = controllers => {}
+                never = observed.watch() => match never {},
+            }
+        })
+    }
+}

@@ -3,7 +3,8 @@
 use anyhow::Result;
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
-use refit_pools::aso::{PoolState, Summary};
+use refit_pools::PoolState;
+use refit_pools::aso::Summary;
 use refit_sandbox::{RequestLog, User, upstream, wait_until};
 use serde_json::{Value, json};
 

@@ -1,18 +1,51 @@
-#![expect(clippy::unused_async, reason = "not built yet")]
-
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
+use refit_azure::Variables;
+use refit_pools::filter::WatchFilter;
+use refit_pools::scale_sets::{self, PoolSummary};
+use refit_protocol::printable;
 use refit_runtime::Family;
 
-use super::Section;
+use super::{Section, azure_connector};
 use crate::args::Run;
 use crate::connection::Connection;
+use crate::show;
 
-pub async fn start(_: &Connection, args: &Run) -> Result<Arc<dyn Family>> {
-    bail!("these controllers are not built yet ({:?})", args.watch_filter)
+#[expect(clippy::unused_async, reason = "every family starts the same way")]
+pub async fn start(connection: &Connection, args: &Run) -> Result<Arc<dyn Family>> {
+    let filter = WatchFilter(args.watch_filter.clone());
+    let variables = Variables::from_env();
+    Ok(Arc::new(scale_sets::Family::new(&connection.client, filter, azure_connector(&variables)?, variables)))
 }
 
-pub async fn status(_: &Connection) -> Result<Option<Section>> {
-    Ok(None)
+pub async fn status(connection: &Connection) -> Result<Option<Section>> {
+    let pools = scale_sets::summarize(&connection.client).await;
+    let pools = pools.map_err(|error| connection.failure("list scale-set pools", &error))?;
+    if pools.is_empty() {
+        return Ok(None);
+    }
+    let header = ["SCALE-SET POOL", "CLUSTER", "VERSION", "SIZE", "READY", "UP TO DATE", "STATE"];
+    let mut lines = vec![show::table(header, pools.iter().map(row))];
+    lines.extend(pools.iter().filter_map(|PoolSummary { namespace, name, message, .. }| {
+        Some(printable(&format!("AzureMachinePool {namespace}/{name}: {}", message.as_ref()?)))
+    }));
+    Ok(Some(Section { key: "scaleSetPools", data: serde_json::to_value(&pools)?, text: lines.join("\n\n") }))
+}
+
+fn row(pool: &PoolSummary) -> [String; 7] {
+    let ready = match pool.desired {
+        _ if pool.autoscaled => format!("{} (autoscaled)", pool.ready),
+        Some(desired) => format!("{}/{desired}", pool.ready),
+        None => pool.ready.to_string(),
+    };
+    [
+        format!("{}/{}", pool.namespace, pool.name),
+        pool.cluster.clone().unwrap_or_default(),
+        pool.version.clone().unwrap_or_default(),
+        pool.size.clone(),
+        ready,
+        format!("{}/{}", pool.up_to_date, pool.machines),
+        format!("{:?}", pool.state),
+    ]
 }

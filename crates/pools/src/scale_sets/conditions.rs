@@ -1,0 +1,142 @@
+//! Conditions as Cluster API's v1beta1 contract has them: with a severity, and summed up in `Ready`.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::names::READY;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Condition {
+    pub r#type: String,
+    pub status: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub severity: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub reason: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    last_transition_time: String,
+    /// The list is written whole, so it must carry what others put in it.
+    #[serde(flatten)]
+    rest: Map<String, Value>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    Error,
+    Warning,
+    Info,
+}
+
+/// Why a condition is false.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Lapse {
+    pub severity: Severity,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Severity {
+    pub fn because(self, reason: &str, message: impl Into<String>) -> Lapse {
+        Lapse { severity: self, reason: reason.to_owned(), message: message.into() }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Conditions(Vec<Condition>);
+
+impl Conditions {
+    pub fn get(&self, r#type: &str) -> Option<&Condition> {
+        self.0.iter().find(|condition| condition.r#type == r#type)
+    }
+
+    pub fn set(&mut self, r#type: &str, verdict: Result<(), Lapse>, now: Timestamp) {
+        let condition = match verdict {
+            Ok(()) => Condition { status: "True".into(), ..Condition::default() },
+            Err(Lapse { severity, reason, message }) => Condition {
+                status: "False".into(),
+                severity: format!("{severity:?}"),
+                reason,
+                message,
+                ..Condition::default()
+            },
+        };
+        self.put(r#type, condition, now);
+    }
+
+    pub fn remove(&mut self, r#type: &str) {
+        self.0.retain(|condition| condition.r#type != r#type);
+    }
+
+    /// Makes `Ready` a copy of the worst other condition, and lists it first.
+    pub fn summarize(&mut self, now: Timestamp) {
+        let others = self.0.iter().filter(|condition| condition.r#type != READY);
+        match others.min_by_key(|condition| (condition.rank(), &condition.r#type)).cloned() {
+            Some(worst) if worst.status == "True" => self.set(READY, Ok(()), now),
+            Some(worst) => self.put(READY, worst, now),
+            None => self.remove(READY),
+        }
+        self.0.sort_by_cached_key(|condition| (condition.r#type != READY, condition.r#type.clone()));
+    }
+
+    fn put(&mut self, r#type: &str, mut new: Condition, now: Timestamp) {
+        let old = self.get(r#type).cloned().unwrap_or_default();
+        r#type.clone_into(&mut new.r#type);
+        new.rest = old.rest;
+        new.last_transition_time =
+            if old.status == new.status { old.last_transition_time } else { format!("{now:.0}") };
+        match self.0.iter_mut().find(|condition| condition.r#type == r#type) {
+            Some(place) => *place = new,
+            None => self.0.push(new),
+        }
+    }
+}
+
+impl Condition {
+    fn rank(&self) -> u8 {
+        match (self.status.as_str(), self.severity.as_str()) {
+            ("False", "Error") => 0,
+            ("False", "Warning") => 1,
+            ("False", _) => 2,
+            ("True", _) => 3,
+            _ => 4,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn ready_copies_the_worst_and_ties_go_by_type() {
+        let mut conditions = Conditions::default();
+        for (r#type, severity, expected) in [
+            ("D", Severity::Info, "D"),
+            ("C", Severity::Info, "C"),
+            ("E", Severity::Warning, "E"),
+            ("F", Severity::Error, "F"),
+            ("A", Severity::Info, "F"),
+        ] {
+            conditions.set(r#type, Err(severity.because(r#type, "")), Timestamp::UNIX_EPOCH);
+            conditions.summarize(Timestamp::UNIX_EPOCH);
+            assert_eq!((&*conditions.0[0].r#type, &*conditions.0[0].reason), (READY, expected));
+        }
+    }
+
+    #[test]
+    fn a_new_reason_keeps_the_time_and_unknown_fields() {
+        let old = json!([{"type": "A", "status": "False", "lastTransitionTime": "then", "theirs": 1}]);
+        let mut conditions: Conditions = from_value(old).unwrap();
+        conditions.set("A", Err(Severity::Info.because("New", "")), Timestamp::UNIX_EPOCH);
+        assert_eq!(json!(conditions)[0]["lastTransitionTime"], "then");
+        conditions.set("A", Ok(()), Timestamp::UNIX_EPOCH);
+        let new =
+            json!({"type": "A", "status": "True", "lastTransitionTime": "1970-01-01T00:00:00Z", "theirs": 1});
+        assert_eq!(json!(conditions), json!([new]));
+    }
+}

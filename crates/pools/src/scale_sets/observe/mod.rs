@@ -1,0 +1,169 @@
+//! Every watch of the family.
+
+mod secrets;
+mod triggers;
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex};
+
+use futures::FutureExt;
+use k8s_openapi::api::core::v1;
+use kube::Client;
+use refit_cluster_api::{Connections, Machine, kinds};
+use refit_runtime::{Index, Key, Metrics, Scope, Unknown, View, Waker};
+
+use self::secrets::Secrets;
+use self::triggers::Triggers;
+use super::Family;
+use super::azure::{ScaleSets, locked};
+use super::names::{CHILD_KIND, POOL_KIND};
+use super::pool::Needs;
+use super::snapshot::Snapshot;
+use super::view::{self, AzureCluster, Child, ClusterIdentity, ManagedControlPlane, Namespace, Pool};
+use crate::cluster::Cluster;
+use crate::filter::WatchFilter;
+use crate::machine_pool::MachinePool;
+use crate::nodes::{Node, Workload};
+
+/// The watches that run whether or not there is a pool.
+#[derive(Clone)]
+pub struct Standing {
+    pub pools: Index<Pool>,
+    pub children: Index<Child>,
+    pub clusters: Index<Cluster>,
+    pub machine_pools: Index<MachinePool>,
+    pub machines: Index<Machine>,
+    azure_clusters: Index<AzureCluster>,
+    control_planes: Index<ManagedControlPlane>,
+    identities: Index<ClusterIdentity>,
+    namespaces: Index<Namespace>,
+}
+
+impl Standing {
+    pub fn new(client: &Client) -> Self {
+        Self {
+            pools: view::index(client, POOL_KIND),
+            children: view::index(client, CHILD_KIND),
+            clusters: kinds::CLUSTER.index(client, Scope::default()),
+            machine_pools: kinds::MACHINE_POOL.index(client, Scope::default()),
+            machines: kinds::MACHINE.index(client, Scope::default()),
+            azure_clusters: view::index(client, "AzureCluster"),
+            control_planes: view::index(client, "AzureManagedControlPlane"),
+            identities: view::index(client, "AzureClusterIdentity"),
+            namespaces: Index::of::<v1::Namespace>(client, Scope::default()),
+        }
+    }
+
+    pub fn readiness(&self) -> Result<(), Unknown> {
+        self.pools.snapshot()?;
+        self.children.snapshot()?;
+        self.clusters.snapshot()?;
+        self.machine_pools.snapshot()?;
+        self.machines.snapshot()?;
+        self.identities.snapshot()?;
+        self.namespaces.snapshot()?;
+        // A cluster needs only one of these kinds.
+        let either = [self.azure_clusters.snapshot().err(), self.control_planes.snapshot().err()];
+        either.into_iter().flatten().find(|why| !matches!(why, Unknown::Absent(_))).map_or(Ok(()), Err)
+    }
+}
+
+pub struct Observed {
+    pub standing: Standing,
+    pub secrets: Secrets,
+    pub azure: ScaleSets,
+    filter: WatchFilter,
+    workloads: Arc<Connections<Workload<Node>>>,
+    /// The workload cluster of each pool that reads one.
+    clusters_of_pools: Mutex<BTreeMap<Key, Key>>,
+    triggers: Triggers,
+    metrics: Metrics,
+}
+
+impl Observed {
+    pub fn new(family: &Family, pools: Waker<Key>, children: Waker<Key>, metrics: &Metrics) -> Self {
+        let client = family.standing.pools.client();
+        let triggers = Triggers::install(&family.standing, pools, children);
+        Self {
+            standing: family.standing.clone(),
+            secrets: Secrets::new(client, triggers.clone(), metrics.clone()),
+            azure: ScaleSets::new(Arc::clone(&family.access)),
+            filter: family.filter.clone(),
+            workloads: Connections::new(client),
+            clusters_of_pools: Mutex::default(),
+            triggers,
+            metrics: metrics.clone(),
+        }
+    }
+
+    pub fn snapshot(&self, pool: &Key) -> Snapshot {
+        let cluster = locked(&self.clusters_of_pools).get(pool).cloned().ok_or(Unknown::NotYet);
+        Snapshot {
+            filter: self.filter.clone(),
+            pools: self.standing.pools.snapshot(),
+            children: self.standing.children.snapshot(),
+            clusters: self.standing.clusters.snapshot(),
+            machine_pools: self.standing.machine_pools.snapshot(),
+            machines: self.standing.machines.snapshot(),
+            azure_clusters: self.standing.azure_clusters.snapshot(),
+            control_planes: self.standing.control_planes.snapshot(),
+            identities: self.standing.identities.snapshot(),
+            namespaces: self.standing.namespaces.snapshot(),
+            secrets: self.secrets.snapshot(pool),
+            nodes: cluster.and_then(|cluster| self.workloads.get(&cluster)?.nodes.snapshot()),
+            // Last, so that a child that is gone is never seen beside a survey that still has its VM.
+            azure: self.azure.sight(pool),
+        }
+    }
+
+    /// With the pools that went unnoticed while the watch was down, whose reads must stop.
+    pub fn pool_keys(&self) -> Vec<Key> {
+        let mut keys = keys_of(&self.standing.pools);
+        keys.extend(locked(&self.clusters_of_pools).keys().cloned());
+        keys
+    }
+
+    /// Starts the reads that a pool needs, and stops those that it no longer does.
+    pub fn provide(&self, pool: &Key, Needs { secrets, workload, wish }: Needs) {
+        self.secrets.want(pool, secrets);
+        let (triggers, key) = (self.triggers.clone(), pool.clone());
+        self.azure.follow(pool, wish, move || triggers.wake_with_children(&key));
+
+        let mut clusters = locked(&self.clusters_of_pools);
+        if clusters.get(pool) != workload.as_ref() {
+            clusters.remove(pool);
+            clusters.extend(workload.map(|cluster| (pool.clone(), cluster)));
+            self.workloads.want(clusters.values().cloned().collect());
+            self.triggers.wake_with_children(pool);
+        }
+    }
+
+    pub async fn watch(&self) -> Infallible {
+        let (on_open, on_change, metrics) = (self.triggers.clone(), self.triggers.clone(), &self.metrics);
+        let open = move |cluster: &Key, client: Client| {
+            let workload = Workload::new(&client, Scope::default());
+            on_open.follow_nodes(cluster, &workload.nodes);
+            workload
+        };
+        let changed = move |cluster: &Key| on_change.wake_namespace(&cluster.namespace);
+        let standing = self.standing.clone();
+        let watches = [
+            Arc::clone(&self.workloads).run(open, changed, metrics.clone()).boxed(),
+            standing.pools.watch(metrics.clone()).boxed(),
+            standing.children.watch(metrics.clone()).boxed(),
+            standing.clusters.watch(metrics.clone()).boxed(),
+            standing.machine_pools.watch(metrics.clone()).boxed(),
+            standing.machines.watch(metrics.clone()).boxed(),
+            standing.azure_clusters.watch(metrics.clone()).boxed(),
+            standing.control_planes.watch(metrics.clone()).boxed(),
+            standing.identities.watch(metrics.clone()).boxed(),
+            standing.namespaces.watch(metrics.clone()).boxed(),
+        ];
+        futures::future::select_all(watches).await.0
+    }
+}
+
+pub fn keys_of<T: View>(index: &Index<T>) -> Vec<Key> {
+    index.snapshot().iter().flat_map(|table| table.iter()).map(|object| object.id.key.clone()).collect()
+}

@@ -1,0 +1,84 @@
+//! A pool's end: the scale set goes first, then the Machines, then the finalizer.
+
+use refit_azure::model::ProvisioningState;
+use refit_azure::{Method, Write};
+
+use super::{Draft, change};
+use crate::scale_sets::azure::state_of;
+use crate::scale_sets::conditions::Severity;
+use crate::scale_sets::effect::Effect;
+use crate::scale_sets::halt::Halt;
+use crate::scale_sets::names::{POOL_FINALIZER, SCALE_SET_RUNNING};
+use crate::scale_sets::operations::Service;
+use crate::scale_sets::snapshot::{Owners, Place};
+
+pub fn delete(draft: &mut Draft<'_>, owners: Owners<'_>) -> Result<(), Halt> {
+    let (snapshot, pool) = (draft.snapshot, draft.pool);
+    if !pool.metadata.has_finalizer(POOL_FINALIZER) {
+        draft.is_released = true;
+        return Ok(());
+    }
+    draft.status.ready = Some(false);
+    let place = snapshot.place(pool, owners)?;
+    if let Some(place) = &place
+        && !delete_scale_set(draft, place)?
+    {
+        return Ok(());
+    }
+
+    let children = snapshot.children_of(&pool.id.key)?;
+    for child in &children {
+        match snapshot.machine_of(child)? {
+            None if !child.metadata.is_deleting() => draft.push(Effect::DeleteChild(child.id.clone())),
+            machine => draft.delete_machine(machine, "its pool is being deleted"),
+        }
+    }
+    if children.is_empty() {
+        draft.is_released = true;
+        draft.edit.hold_finalizer(&pool.metadata, POOL_FINALIZER, false);
+        if place.is_none() && !pool.spec.provider_id.is_empty() {
+            let note = format!(
+                "the cluster is gone, and its credentials with it; {} may remain",
+                pool.spec.provider_id
+            );
+            draft.edit.warning = Some(("ScaleSetLeft".to_owned(), note));
+        }
+    }
+    Ok(())
+}
+
+/// Returns whether there is none left to delete.
+fn delete_scale_set(draft: &mut Draft<'_>, place: &Place<'_>) -> Result<bool, Halt> {
+    let snapshot = draft.snapshot;
+    if let Err(Halt::Held(_)) = snapshot.identity(place)
+        && draft.pool.status.image.is_none()
+    {
+        // The image is recorded before the first write, so this pool never reached Azure.
+        return Ok(true);
+    }
+    snapshot.login(snapshot.identity(place)?)?;
+    let is_running = draft.track_operation(&place.set).is_some_and(|it| it.method == Method::Delete);
+    let survey = snapshot.azure.fresh(draft.now)?;
+    let Some(set) = survey.set.as_ref().filter(|_| change::ensure_ours(survey, place).is_ok()) else {
+        draft.status.provisioning_state = Some("Deleted".to_owned());
+        draft.report_write(Err(Service::ScaleSets.deleted()));
+        return Ok(true);
+    };
+    draft.status.provisioning_state = Some("Deleting".to_owned());
+    draft.status.conditions.set(
+        SCALE_SET_RUNNING,
+        Err(Severity::Info.because("ScaleSetDeleting", "")),
+        draft.now,
+    );
+    draft.report_write(Err(match snapshot.azure.failure(&place.set) {
+        Some((Method::Delete, error)) => Service::ScaleSets.failed(Method::Delete, error),
+        _ => Service::ScaleSets.pending(Method::Delete),
+    }));
+    if !is_running && *state_of(set) != ProvisioningState::Deleting {
+        draft.send(
+            Write::delete(&place.set),
+            "delete the scale set, because its pool is being deleted".to_owned(),
+        );
+    }
+    Ok(false)
+}

@@ -1,0 +1,99 @@
+//! Plans for one AzureMachinePool.
+
+mod applied;
+mod change;
+mod cloud_config;
+mod defaults;
+mod deletion;
+mod draft;
+mod model;
+mod needs;
+mod new_child;
+mod role;
+mod rollout;
+mod roster;
+mod status;
+mod validate;
+
+use refit_azure::Throwaway;
+use refit_cluster_api::names::BLOCK_MOVE;
+use refit_runtime::{Key, Pass, Plan};
+
+use self::change::Goal;
+pub use self::cloud_config::CLOUD_CONFIG_KEYS;
+use self::draft::Draft;
+pub use self::needs::Needs;
+use self::roster::Roster;
+use super::azure::state_of;
+use super::effect::Effect;
+use super::halt::Halt;
+use super::names::{CHILD_KIND, INVALID_CONFIGURATION, POOL_FINALIZER};
+use super::snapshot::{Owners, Snapshot};
+
+pub fn plan(snapshot: &Snapshot, key: &Key, pass: Pass<'_>, throwaway: &Throwaway) -> Plan<Effect> {
+    let Some(pool) = snapshot.pools.iter().find_map(|pools| pools.get(key)) else { return Plan::default() };
+    let Ok(Some(owners)) = snapshot.owners_of_pool(pool) else { return Plan::default() };
+    let mut draft = Draft::new(snapshot, pool, pass);
+    let outcome = if owners.paused {
+        draft.edit.annotate(&pool.metadata, BLOCK_MOVE, None, "let clusterctl move it");
+        return draft.into_plan();
+    } else if pool.metadata.is_deleting() {
+        deletion::delete(&mut draft, owners)
+    } else if pool.metadata.owner("MachinePool").is_some() {
+        keep(&mut draft, owners, throwaway)
+    } else {
+        return Plan::default();
+    };
+    draft.conclude(outcome)
+}
+
+/// First reports what is there, which nothing but a failed read can stop. Then moves it towards the spec.
+fn keep(draft: &mut Draft<'_>, owners: Owners<'_>, throwaway: &Throwaway) -> Result<(), Halt> {
+    let (snapshot, pool) = (draft.snapshot, draft.pool);
+    let waiting =
+        |what: &str| Halt::waiting("WaitingForClusterInfrastructure", format!("waiting for {what}"));
+    let machine_pool = owners.machine_pool.ok_or(Halt::Unread)?;
+    draft.edit.hold_finalizer(&pool.metadata, POOL_FINALIZER, true);
+    draft.edit.annotate(&pool.metadata, BLOCK_MOVE, Some("true"), "block clusterctl move");
+    draft.status.infrastructure_machine_kind = Some(CHILD_KIND.to_owned());
+
+    let place = snapshot.place(pool, owners)?.ok_or_else(|| waiting("the Cluster and its infrastructure"))?;
+    let spec = defaults::fill(draft, place.site, throwaway);
+    let login = snapshot.login(snapshot.identity(&place)?)?;
+    // Bootstrap data is made from this Secret, so it cannot wait for anything below.
+    let cloud_config = cloud_config::store(draft, &place, &login);
+    draft.note(cloud_config);
+    if !place.cluster.infrastructure_provisioned {
+        return Err(waiting("the Cluster's infrastructure to be ready"));
+    }
+
+    let is_busy = draft.track_operation(&place.set).is_some();
+    let survey = snapshot.azure.fresh(draft.now)?;
+    change::ensure_ours(survey, &place)?;
+    let roster = Roster::take(draft, survey)?;
+    roster.publish(draft, &place);
+    roster.mirror(draft, &place, machine_pool);
+    status::report(draft, &roster, machine_pool);
+
+    if let Some(failure) = pool.status.failure_reason.as_ref().or(pool.status.failure_message.as_ref())
+        && failure != INVALID_CONFIGURATION
+    {
+        let advice = "remove status.failureReason and status.failureMessage to go on";
+        return Err(Halt::blocked("Halted", format!("the pool has failed ({failure}); {advice}")));
+    }
+    let goal = Goal::new(draft, &spec, &place, machine_pool, throwaway)?;
+    draft.status.image = Some(goal.image.clone());
+    if is_busy || survey.set.as_ref().is_some_and(|set| !state_of(set).is_terminal()) {
+        return Ok(());
+    }
+    // A write that keeps failing, as for quota, must not keep machines from being removed.
+    let is_sent = change::send_next(draft, &goal, survey)?;
+    if let Some(set) = survey.set.as_ref().filter(|_| !is_sent) {
+        let role = role::assign(draft, &spec, set);
+        draft.note(role);
+        if !goal.is_autoscaled {
+            roster.thin_out(draft, &goal, set)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,143 @@
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use refit_azure::{Credential, Secret, Variables};
+use refit_runtime::Key;
+use serde_json::{Value, json};
+
+use super::world::World;
+use crate::filter::{WATCH_FILTER, WatchFilter};
+use crate::scale_sets::pool::Needs;
+
+fn needs(world: &World) -> Needs {
+    Needs::of(&world.snapshot(), &Key::new("ns", "p")).unwrap()
+}
+
+fn use_service_principal(world: &mut World) {
+    world.edit(
+        "Identity",
+        "i",
+        json!({"spec": {"type": "ServicePrincipal", "clientSecret": {"name": "credential"}}}),
+    );
+    world.edit("Secret", "credential", json!({"data": {"clientSecret": BASE64_STANDARD.encode("hunter2")}}));
+}
+
+fn cloud_config(world: &World) -> Value {
+    let text = world.get("Secret", "p-azure-json")["data"]["azure.json"].as_str().unwrap();
+    serde_json::from_slice(&BASE64_STANDARD.decode(text).unwrap()).unwrap()
+}
+
+#[test]
+fn a_namespace_that_is_not_allowed_reads_no_secret_and_never_signs_in() {
+    for (allowed, is_allowed) in [
+        (Value::Null, false),
+        (json!({}), true),
+        (json!({"list": []}), false),
+        (json!({"list": ["ns"]}), true),
+        (json!({"list": ["other"], "selector": {}}), false),
+        (json!({"selector": {"matchLabels": {"team": "a"}}}), true),
+        (
+            json!({"selector": {"matchExpressions": [{"key": "team", "operator": "NotIn", "values": ["a"]}]}}),
+            false,
+        ),
+        (json!({"selector": {"matchExpressions": [{"key": "team", "operator": "Like"}]}}), false),
+    ] {
+        let mut world = World::new(1);
+        use_service_principal(&mut world);
+        world.edit("Namespace", "ns", json!({"metadata": {"labels": {"team": "a"}}}));
+        world.edit("Identity", "i", json!({"spec": {"allowedNamespaces": allowed}}));
+        assert_eq!(needs(&world) != Needs::default(), is_allowed, "{allowed}");
+        assert_eq!(world.step().len(), if is_allowed { 2 } else { 0 }, "{allowed}");
+    }
+}
+
+#[test]
+fn a_pool_that_was_always_refused_can_be_deleted_and_one_with_a_scale_set_waits() {
+    for (mut world, finalizers) in [(World::new(0), 0), (World::running(0), 1)] {
+        world.edit("Identity", "i", json!({"spec": {"allowedNamespaces": null}}));
+        world.step();
+        world.mark_deleted("Pool", "p");
+        assert_eq!(world.step(), [""; 0]);
+        assert_eq!(world.pool()["metadata"]["finalizers"].as_array().unwrap().len(), finalizers);
+    }
+}
+
+#[test]
+fn the_filter_needs_the_pool_its_machine_pool_and_its_cluster() {
+    let mut world = World::running(1);
+    world.distort = |snapshot| snapshot.filter = WatchFilter(Some("refit".into()));
+    world.mark_deleted("Child", "p-0");
+    for (kind, name) in [("Pool", "p"), ("MachinePool", "p"), ("Cluster", "c")] {
+        assert_eq!((world.pass(), needs(&world)), (Vec::new(), Needs::default()));
+        world.edit(kind, name, json!({"metadata": {"labels": {WATCH_FILTER: "refit"}}}));
+    }
+    assert!(world.write().is_some());
+}
+
+#[tokio::test]
+async fn each_type_of_identity_gives_its_credential() {
+    let folder = tempfile::tempdir().unwrap();
+    let (certificate, bundle) = (folder.path().join("pem"), folder.path().join("json"));
+    std::fs::write(&certificate, "from a file").unwrap();
+    let fields =
+        json!({"tenant_id": "t", "client_id": "app", "client_secret": BASE64_STANDARD.encode("bundled")});
+    std::fs::write(&bundle, fields.to_string()).unwrap();
+
+    let (tenant_id, client_id) = (|| "t".to_owned(), || "app".to_owned());
+    let pem = |text| Credential::Certificate {
+        tenant_id: tenant_id(),
+        client_id: client_id(),
+        pem: Secret::new(text),
+    };
+    let secret =
+        Credential::Secret { tenant_id: tenant_id(), client_id: client_id(), secret: Secret::new("hunter2") };
+    let token_file = "/var/run/secrets/azure/tokens/azure-identity-token".into();
+    for (spec, expected) in [
+        (
+            json!({"type": "WorkloadIdentity"}),
+            Credential::WorkloadIdentity { tenant_id: tenant_id(), client_id: client_id(), token_file },
+        ),
+        (
+            json!({"type": "UserAssignedMSI"}),
+            Credential::ManagedIdentity { client_id: Some(client_id()), endpoint: None },
+        ),
+        (json!({"type": "ManualServicePrincipal"}), secret),
+        (json!({"type": "ServicePrincipalCertificate"}), pem("hunter2")),
+        (json!({"type": "ServicePrincipalCertificate", "certPath": certificate}), pem("from a file")),
+        (
+            json!({"type": "UserAssignedIdentityCredential", "userAssignedIdentityCredentialsPath": bundle}),
+            pem("bundled"),
+        ),
+    ] {
+        let mut world = World::new(1);
+        use_service_principal(&mut world);
+        world.edit("Identity", "i", json!({"spec": spec}));
+        // This only builds the value. Nothing signs in.
+        let credential = needs(&world).wish.unwrap().target.login.credential(&Variables::default()).await;
+        assert_eq!(credential, Ok(expected), "{spec}");
+    }
+}
+
+#[test]
+fn the_cloud_config_follows_the_cluster_unless_it_is_the_users() {
+    let mut world = World::running(0);
+    assert_eq!([&cloud_config(&world)["aadClientId"], &cloud_config(&world)["subnetName"]], ["app", "nodes"]);
+    use_service_principal(&mut world);
+    let limit = |name| json!({"name": name, "config": {"cloudProviderRateLimitQPS": "1200m", "cloudProviderRateLimit": false}});
+    let overrides = json!({
+        "rateLimits": [limit("defaultRateLimit"), limit("diskRateLimit")],
+        "backOffs": {"cloudProviderBackoffExponent": "2"},
+    });
+    world.edit("AzureCluster", "c", json!({"spec": {"cloudProviderConfigOverrides": overrides}}));
+    assert!(!format!("{:?}", world.pass()).contains("hunter2"));
+    let config = cloud_config(&world);
+    assert_eq!(config["aadClientSecret"], "hunter2");
+    assert_eq!(
+        [&config["cloudProviderRateLimitQPS"], &config["cloudProviderBackoffExponent"]],
+        [&json!(1.2), &json!(2)]
+    );
+    assert_eq!(config["diskRateLimit"], json!({"cloudProviderRateLimitQPS": 1.2}));
+    assert_eq!(world.pass(), []);
+
+    world.edit("Secret", "p-azure-json", json!({"metadata": {"labels": null}, "data": {"azure.json": ""}}));
+    assert_eq!(world.pass(), []);
+}

@@ -1,0 +1,8 @@
+//! The planners on a [`world::World`] of JSON, with no server.
+
+mod access;
+mod children;
+mod model;
+mod pools;
+mod updates;
+mod world;

@@ -1,0 +1,337 @@
+//! One cluster with one pool, both called by a letter, and the scale set as a survey would show it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use jiff::Timestamp;
+use refit_azure::{Method, ResourceId, Secret, Throwaway, Write};
+use refit_runtime::{Identity, Key, Pass, Plan, Seen, Unknown, View};
+use serde_json::{Value, from_value, json};
+
+use crate::filter::WatchFilter;
+use crate::scale_sets::azure::{Attempt, Member, Missing, Outcome, Sight, Survey, slug};
+use crate::scale_sets::effect::Effect;
+use crate::scale_sets::snapshot::{Known, Snapshot};
+use crate::scale_sets::{child, pool};
+
+pub const SET: &str =
+    "/subscriptions/s/resourceGroups/g/providers/Microsoft.Compute/virtualMachineScaleSets/p";
+pub const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
+pub const UID: &str = "00000000-0000-4000-8000-000000000000";
+
+pub struct World {
+    /// By kind and name.
+    pub objects: BTreeMap<(&'static str, String), Value>,
+    /// Null if there is none.
+    pub set: Value,
+    pub vms: BTreeMap<usize, Value>,
+    pub missing: BTreeMap<ResourceId, Missing>,
+    pub size: Value,
+    pub attempts: BTreeMap<ResourceId, Attempt>,
+    /// Has the last word on each snapshot.
+    pub distort: fn(&mut Snapshot),
+}
+
+pub fn vm(number: usize) -> ResourceId {
+    format!("{SET}/virtualMachines/{number}").parse().unwrap()
+}
+
+impl World {
+    /// Before Refit has seen it.
+    pub fn new(replicas: usize) -> Self {
+        let capabilities = json!([{"name": "vCPUs", "value": "2"}, {"name": "MemoryGB", "value": "3.5"}]);
+        let mut world = Self {
+            objects: BTreeMap::new(),
+            set: Value::Null,
+            vms: BTreeMap::new(),
+            missing: BTreeMap::new(),
+            size: json!({"capabilities": capabilities, "locationInfo": [{"location": "west", "zones": ["1", "2"]}]}),
+            attempts: BTreeMap::new(),
+            distort: |_| {},
+        };
+        let reference = json!({"kind": "AzureCluster", "name": "c"});
+        world.edit(
+            "Cluster",
+            "c",
+            json!({"spec": {"infrastructureRef": reference}, "status": {"infrastructureReady": true}}),
+        );
+        world.edit(
+            "AzureCluster",
+            "c",
+            json!({"spec": {
+                "subscriptionID": "s", "resourceGroup": "g", "location": "west", "identityRef": {"name": "i"},
+                "networkSpec": {"vnet": {"name": "net"}, "subnets": [{"name": "nodes", "role": "node"}]},
+            }}),
+        );
+        let identity =
+            json!({"type": "WorkloadIdentity", "tenantID": "t", "clientID": "app", "allowedNamespaces": {}});
+        world.edit("Identity", "i", json!({"spec": identity}));
+        world.edit(
+            "MachinePool",
+            "p",
+            json!({"spec": {"clusterName": "c", "replicas": replicas, "template": {"spec": {
+                "version": "v1.33.4", "bootstrap": {"dataSecretName": "boot"},
+            }}}}),
+        );
+        world.edit("Secret", "boot", json!({"data": {"value": "b2xk"}}));
+        world.edit_pool(json!({
+            "metadata": {
+                "ownerReferences": [{"kind": "MachinePool", "name": "p"}],
+                "labels": {"cluster.x-k8s.io/cluster-name": "c"},
+            },
+            "spec": {"location": "west", "template": {"vmSize": "small", "image": {"id": "old"}}},
+        }));
+        world
+    }
+
+    /// With every machine ready, and nothing left to do.
+    pub fn running(replicas: usize) -> Self {
+        let mut world = Self::new(replicas);
+        world.run();
+        world
+    }
+
+    /// A merge patch, which makes the object if there is none.
+    #[expect(clippy::needless_pass_by_value, reason = "tests read better without the borrow")]
+    pub fn edit(&mut self, kind: &'static str, name: &str, patch: Value) {
+        let object = self
+            .objects
+            .entry((kind, name.to_owned()))
+            .or_insert_with(|| json!({"metadata": {"name": name}}));
+        json_patch::merge(object, &patch);
+    }
+
+    pub fn edit_pool(&mut self, patch: Value) {
+        self.edit("Pool", "p", patch);
+    }
+
+    #[expect(clippy::needless_pass_by_value, reason = "tests read better without the borrow")]
+    pub fn edit_template(&mut self, patch: Value) {
+        self.edit_pool(json!({"spec": {"template": patch}}));
+    }
+
+    pub fn mark_deleted(&mut self, kind: &'static str, name: &str) {
+        self.edit(kind, name, json!({"metadata": {"deletionTimestamp": NOW}}));
+    }
+
+    pub fn remove(&mut self, kind: &'static str, name: &str) {
+        self.objects.remove(&(kind, name.to_owned()));
+    }
+
+    pub fn get(&self, kind: &'static str, name: &str) -> &Value {
+        self.objects.get(&(kind, name.to_owned())).unwrap_or(&Value::Null)
+    }
+
+    pub fn pool(&self) -> &Value {
+        self.get("Pool", "p")
+    }
+
+    /// Such as `False/Info/Creating`, `True//`, or `//` if there is none.
+    pub fn condition(&self, kind: &'static str, name: &str, r#type: &str) -> String {
+        let mut conditions = self.get(kind, name)["status"]["conditions"].as_array().into_iter().flatten();
+        let condition = conditions.find(|it| it["type"] == r#type).unwrap_or(&Value::Null);
+        ["status", "severity", "reason"].map(|field| condition[field].as_str().unwrap_or_default()).join("/")
+    }
+
+    /// The message of the pool's `Ready`.
+    pub fn complaint(&self) -> &str {
+        self.pool()["status"]["conditions"][0]["message"].as_str().unwrap_or_default()
+    }
+
+    pub fn record(
+        &mut self,
+        resource: ResourceId,
+        method: Method,
+        why: &str,
+        outcome: Outcome,
+    ) -> &mut Attempt {
+        let repeat_at = NOW + jiff::SignedDuration::from_secs(10);
+        let attempt =
+            Attempt { method, why: why.to_owned(), operation: None, outcome, repeat_at, repeats: 0 };
+        self.attempts.entry(resource).insert_entry(attempt).into_mut()
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        let members = self
+            .vms
+            .iter()
+            .map(|(&n, body)| (slug(&vm(n)), Member::new(vm(n), &from_value(body.clone()).unwrap())));
+        let named = |name: &str| {
+            let mut size = self.size.clone();
+            size["name"] = name.into();
+            from_value(size).unwrap()
+        };
+        let survey = Survey {
+            set: from_value(self.set.clone()).unwrap(),
+            members: members.collect(),
+            missing: self.missing.clone(),
+            sizes: Ok(Arc::new(vec![named("small"), named("large")])),
+            role: None,
+            client_id: None,
+        };
+        let secrets =
+            ["boot", "credential", "p-azure-json"].map(|name| (Key::new("ns", name), self.table("Secret")));
+        let mut snapshot = Snapshot {
+            filter: WatchFilter::default(),
+            pools: self.table("Pool"),
+            children: self.table("Child"),
+            clusters: self.table("Cluster"),
+            machine_pools: self.table("MachinePool"),
+            machines: self.table("Machine"),
+            azure_clusters: self.table("AzureCluster"),
+            control_planes: Err(Unknown::Absent("azuremanagedcontrolplanes".into())),
+            identities: self.table("Identity"),
+            namespaces: self.table("Namespace"),
+            secrets: secrets.into(),
+            nodes: self.table("Node"),
+            azure: Sight {
+                survey: Ok(Arc::new(survey)),
+                surveyed_at: NOW,
+                attempts: Arc::new(self.attempts.clone()),
+            },
+        };
+        (self.distort)(&mut snapshot);
+        snapshot
+    }
+
+    #[expect(clippy::unnecessary_wraps, reason = "a snapshot's tables can be unknown")]
+    fn table<T: View>(&self, kind: &str) -> Known<T> {
+        let namespace = if kind == "Namespace" { "" } else { "ns" };
+        let seen = self.objects.iter().filter(|(key, _)| key.0 == kind).map(|((_, name), object)| {
+            let uid = if kind == "Pool" { UID } else { name }.to_owned();
+            let id = Identity { key: Key::new(namespace, name), uid, resource_version: String::new() };
+            Seen { id, view: from_value(object.clone()).unwrap() }
+        });
+        Ok(Arc::new(seen.collect()))
+    }
+
+    pub fn plan(&self) -> Plan<Effect> {
+        let ssh_public_key = BASE64_STANDARD.encode("ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAAA==");
+        let throwaway = Throwaway { ssh_public_key, password: Secret::new("throwaway") };
+        pool::plan(&self.snapshot(), &Key::new("ns", "p"), Pass { now: NOW, last_error: None }, &throwaway)
+    }
+
+    /// One pass for the pool and one for each child. Kubernetes takes its writes, and Azure's are only returned.
+    /// Returns every effect but the saving of pools and children, as the log would have it.
+    pub fn step(&mut self) -> Vec<String> {
+        let effects = self.pass();
+        let told = effects.iter().filter(|it| !matches!(it, Effect::SavePool(_) | Effect::SaveChild(_)));
+        told.map(
+            |effect| if let Effect::Send { why, .. } = effect { why.clone() } else { effect.to_string() },
+        )
+        .collect()
+    }
+
+    /// The write to Azure in one step.
+    pub fn write(&mut self) -> Option<Write> {
+        self.pass()
+            .into_iter()
+            .find_map(|effect| if let Effect::Send { write, .. } = effect { Some(write) } else { None })
+    }
+
+    pub fn pass(&mut self) -> Vec<Effect> {
+        let (mut effects, snapshot) = (self.plan().effects, self.snapshot());
+        for child in snapshot.children.iter().flat_map(|children| children.iter()) {
+            effects.extend(child::plan(&snapshot, &child.id.key, NOW).effects);
+        }
+        for effect in effects.clone() {
+            self.apply(effect);
+        }
+        effects
+    }
+
+    fn apply(&mut self, effect: Effect) {
+        let kind = if matches!(effect, Effect::SavePool(_)) { "Pool" } else { "Child" };
+        match effect {
+            Effect::SavePool(edit) | Effect::SaveChild(edit) => {
+                let status = (!edit.status.is_null()).then(|| json!({"status": edit.status}));
+                for patch in status.into_iter().chain([edit.patch]).filter(Value::is_object) {
+                    self.edit(kind, &edit.id.key.name, patch);
+                }
+            }
+            Effect::CreateChild { key, mut object } => {
+                let owners = object["metadata"]["ownerReferences"].as_array_mut().unwrap();
+                owners.push(json!({"kind": "Machine", "name": key.name}));
+                self.edit("Child", &key.name, object);
+                self.edit("Machine", &key.name, json!({}));
+            }
+            Effect::DeleteChild(id) => self.mark_deleted("Child", &id.key.name),
+            Effect::DeleteMachine { machine, .. } => self.mark_deleted("Machine", &machine.key.name),
+            Effect::FollowCapacity { replicas, .. } => {
+                self.edit("MachinePool", "p", json!({"spec": {"replicas": replicas}}))
+            }
+            Effect::StoreCloudConfig { key, metadata, text, .. } => {
+                let data = pool::CLOUD_CONFIG_KEYS.map(|name| (name, BASE64_STANDARD.encode(text.expose())));
+                self.edit("Secret", &key.name, json!({"metadata": metadata, "data": BTreeMap::from(data)}));
+            }
+            Effect::Send { .. } => {}
+        }
+    }
+
+    /// Steps until nothing is planned, with an Azure and a Cluster API that answer at once.
+    /// Returns the most VMs and the fewest ready machines on the way.
+    pub fn run(&mut self) -> (usize, usize) {
+        let (mut most, mut fewest) = (0, usize::MAX);
+        for _ in 0..200 {
+            let effects = self.pass();
+            let staying = self.vms.keys().filter(|n| {
+                self.get("Machine", &format!("p-{n}"))["metadata"]["deletionTimestamp"].is_null()
+            });
+            (most, fewest) = (most.max(self.vms.len()), fewest.min(staying.count()));
+            if effects.is_empty() {
+                return (most, fewest);
+            }
+            for effect in effects {
+                match effect {
+                    Effect::Send { write, .. } => self.serve(&write),
+                    Effect::DeleteMachine { machine, .. } => self.mark_deleted("Child", &machine.key.name),
+                    Effect::SaveChild(edit) if edit.patch["metadata"]["finalizers"] == json!([]) => {
+                        for kind in ["Child", "Machine", "Node"] {
+                            self.remove(kind, &edit.id.key.name);
+                        }
+                    }
+                    _ => {}
+                }
+            }
+        }
+        panic!("it never rests: {:?}", self.pass())
+    }
+
+    pub fn serve(&mut self, write: &Write) {
+        if write.method() == Method::Delete {
+            self.vms.remove(&write.resource().name().parse().unwrap());
+            self.missing.insert(write.resource().clone(), Missing::Gone);
+            self.set["sku"]["capacity"] = self.vms.len().into();
+            return;
+        }
+        json_patch::merge(&mut self.set, write.body().unwrap());
+        json_patch::merge(
+            &mut self.set,
+            &json!({"id": SET, "properties": {"provisioningState": "Succeeded"}}),
+        );
+        while self.set["sku"]["capacity"] != self.vms.len() {
+            let number = self.vms.len() + self.missing.len();
+            let storage = &self.set["properties"]["virtualMachineProfile"]["storageProfile"];
+            let properties = json!({"provisioningState": "Succeeded", "storageProfile": storage});
+            self.vms
+                .insert(number, json!({"id": vm(number), "sku": self.set["sku"], "properties": properties}));
+            self.edit(
+                "Node",
+                &format!("p-{number}"),
+                json!({"spec": {"providerID": vm(number).provider_id()}}),
+            );
+            self.set_ready(number, true);
+        }
+    }
+
+    pub fn set_ready(&mut self, number: usize, is_ready: bool) {
+        let conditions = json!([{"type": "Ready", "status": if is_ready { "True" } else { "False" }}]);
+        self.edit("Node", &format!("p-{number}"), json!({"status": {"conditions": conditions}}));
+    }
+
+    pub fn set_state(&mut self, number: usize, state: &str) {
+        self.vms.get_mut(&number).unwrap()["properties"]["provisioningState"] = state.into();
+    }
+}
