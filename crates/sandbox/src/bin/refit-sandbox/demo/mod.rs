@@ -1,6 +1,7 @@
 //! Stories that show the real `refit` at work. Each has a file, a variant and an arm here.
 
 mod karpenter;
+mod pools;
 mod upgrade;
 
 use std::io::{IsTerminal, stdout};
@@ -18,6 +19,8 @@ pub enum Scenario {
     Upgrade,
     /// Keep Karpenter's classes and VMs at their goal, in a simulated Azure
     Karpenter,
+    /// Roll a machine pool to a new version and size, on a simulated scale set
+    Pools,
 }
 
 impl Scenario {
@@ -26,6 +29,7 @@ impl Scenario {
         match self {
             Self::Upgrade => upgrade::play().await,
             Self::Karpenter => karpenter::play().await,
+            Self::Pools => pools::play().await,
         }
     }
 
@@ -34,6 +38,7 @@ impl Scenario {
         match self {
             Self::Upgrade => crate::cluster::up().await,
             Self::Karpenter => karpenter::up().await,
+            Self::Pools => pools::up().await,
         }
     }
 }
