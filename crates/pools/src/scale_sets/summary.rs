@@ -4,7 +4,7 @@ use kube::Client;
 use refit_runtime::{Key, Seen, Table};
 use serde::Serialize;
 
-use super::names::{POOL_FINALIZER, READY};
+use super::names::{MODEL_UPDATED, POOL_FINALIZER, READY};
 use super::observe::Standing;
 use super::view::{Child, Pool};
 use crate::PoolState;
@@ -93,6 +93,11 @@ impl PoolSummary {
         } else {
             PoolState::Ready
         };
+        let cause = match state {
+            PoolState::Paused => None,
+            PoolState::Updating => pool.status.conditions.get(MODEL_UPDATED),
+            _ => lapse,
+        };
         Self {
             cluster: owner.map(|owner| owner.cluster.clone()),
             version: owner.and_then(|owner| owner.version.clone()),
@@ -103,9 +108,7 @@ impl PoolSummary {
             desired: owner.and_then(|owner| owner.replicas),
             autoscaled: owner.is_some_and(|owner| owner.replicas_manager().is_some()),
             state,
-            message: lapse
-                .map(|lapse| lapse.message.clone())
-                .filter(|message| !message.is_empty() && state != PoolState::Paused),
+            message: cause.map(|cause| cause.message.clone()).filter(|message| !message.is_empty()),
             ..Self::named(key)
         }
     }

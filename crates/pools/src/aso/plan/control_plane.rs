@@ -16,6 +16,33 @@ const NOT_IN_PROFILES: [&str; 3] = ["azureName", "operatorSpec", "owner"];
 /// Returns whether it is ready.
 pub fn run(draft: &mut Draft<'_>, cluster: &Seen<Cluster>) -> Result<bool, Halt> {
     claim(draft, cluster, Role::Cluster)?;
+    let (live, all_ready) = converge(draft, cluster).inspect_err(|_| keep_access(draft, cluster))?;
+    let Some(live) = live else { return Ok(false) };
+    if all_ready {
+        draft.status.control_plane_endpoint.clone_from(&live.aks.endpoint);
+        if let Some(version) = &live.aks.version {
+            draft.status.version = Some(format!("v{version}"));
+        }
+    }
+    // A token may expire during an upgrade, so this does not wait for readiness.
+    let has_kubeconfig = kubeconfig::keep(draft, cluster, live, all_ready)?;
+    Ok(all_ready && has_kubeconfig && live.aks.endpoint.is_some())
+}
+
+/// A bad edit must not let the token run out, which would lock Cluster API out of a running cluster.
+fn keep_access(draft: &mut Draft<'_>, cluster: &Seen<Cluster>) {
+    if let Some(live) = draft.snapshot.owned_managed_cluster(draft.object)
+        && let Err(halt) = kubeconfig::keep(draft, cluster, live, false)
+    {
+        draft.halt(halt);
+    }
+}
+
+/// Returns the live ManagedCluster, and whether every resource is ready.
+fn converge<'a>(
+    draft: &mut Draft<'a>,
+    cluster: &Seen<Cluster>,
+) -> Result<(Option<&'a Seen<Resource>>, bool), Halt> {
     let mut manifests = draft.object.manifests.clone()?;
     let embedded = draft.object.aks_manifest(MANAGED_CLUSTER);
     let embedded = embedded.ok_or_else(|| format!("spec.resources has no {MANAGED_CLUSTER}; add one"))?;
@@ -29,16 +56,7 @@ pub fn run(draft: &mut Draft<'_>, cluster: &Seen<Cluster>) -> Result<bool, Halt>
         }
         Err(unknown) => return Err(unknown),
     };
-    let Some(live) = live else { return Ok(false) };
-    if all_ready {
-        draft.status.control_plane_endpoint.clone_from(&live.aks.endpoint);
-        if let Some(version) = &live.aks.version {
-            draft.status.version = Some(format!("v{version}"));
-        }
-    }
-    // A token may expire during an upgrade, so this does not wait for readiness.
-    let has_kubeconfig = kubeconfig::keep(draft, cluster, live, all_ready)?;
-    Ok(all_ready && has_kubeconfig && live.aks.endpoint.is_some())
+    Ok((live, all_ready))
 }
 
 fn mutate(

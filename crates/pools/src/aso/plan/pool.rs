@@ -128,7 +128,9 @@ fn list_nodes(
     live: Option<&Seen<Resource>>,
 ) -> Result<bool, Halt> {
     let Draft { snapshot, object: pool, .. } = *draft;
-    let owner = embedded.spec()["owner"]["name"].as_str().ok_or_else(|| {
+    // ASO refuses a new owner, and under another cluster's name no Node would match.
+    let owner = live.and_then(|live| live.parent.as_deref()).or(embedded.spec()["owner"]["name"].as_str());
+    let owner = owner.ok_or_else(|| {
         format!("spec.resources[{}].spec.owner.name must name a ManagedCluster", embedded.place)
     })?;
     let managed_cluster = snapshot.resource(&embedded.kind.managed_cluster(), &beside(pool, owner))?;

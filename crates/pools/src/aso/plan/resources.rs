@@ -42,11 +42,14 @@ pub fn reconcile(draft: &mut Draft<'_>, manifests: &[Manifest]) -> Result<bool, 
 
     let embedded = manifests.iter().map(|manifest| &manifest.kind);
     let Draft { object, snapshot, .. } = *draft;
-    let unserved = object.recorded_kinds.iter().filter(|kind| {
-        snapshot.resources(kind).is_err() && !embedded.clone().any(|other| other.overlaps(kind))
+    // A kind is forgotten once it is seen to hold no leftover, or another version shows its objects.
+    let is_served = |kind: &AsoKind| snapshot.resources(kind).is_ok();
+    let unsettled = object.recorded_kinds.iter().filter(|kind| {
+        let mut successors = embedded.clone().filter(|other| other.overlaps(kind)).peekable();
+        if successors.peek().is_some() { !successors.any(is_served) } else { !is_served(kind) }
     });
     let kinds: BTreeSet<_> =
-        embedded.clone().chain(leftovers.iter().map(|(kind, _)| *kind)).chain(unserved).collect();
+        embedded.clone().chain(leftovers.iter().map(|(kind, _)| *kind)).chain(unsettled).collect();
     draft.record_kinds(&kinds);
     Ok(draft.status.resources.iter().all(|status| status.ready))
 }

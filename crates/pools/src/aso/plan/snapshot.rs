@@ -79,6 +79,14 @@ impl Snapshot {
         Ok(name.or(object.cluster()).map(|name| beside(object, name)))
     }
 
+    /// Found by its owner, whatever `spec.resources` says by now.
+    pub fn owned_managed_cluster(&self, control_plane: &Seen<Managed>) -> Option<&Seen<Resource>> {
+        let kinds = control_plane.kinds().filter(|kind| kind.is_aks(MANAGED_CLUSTER));
+        let tables = kinds.filter_map(|kind| self.resources(kind).as_ref().ok());
+        let mut owned = tables.flat_map(|table| table.group(&control_plane.id.uid));
+        owned.find(|live| live.id.key.namespace == control_plane.id.key.namespace)
+    }
+
     /// `None` while a standing watch is down, which is no reason to end the others.
     pub fn needs(&self) -> Option<Needs> {
         let mut needs = Needs::default();
@@ -111,7 +119,8 @@ impl Snapshot {
     fn secrets_of(&self, control_plane: &Seen<Managed>, cluster: Option<&Key>) -> Vec<Key> {
         let manifest = control_plane.aks_manifest(MANAGED_CLUSTER);
         let live = manifest.and_then(|it| self.resource(&it.kind, &beside(control_plane, &it.name)).ok()?);
-        live.zip(cluster).map(|(live, cluster)| kubeconfig::secrets_read(live, cluster)).unwrap_or_default()
+        let both = live.into_iter().chain(self.owned_managed_cluster(control_plane));
+        both.filter_map(|live| Some(kubeconfig::secrets_read(live, cluster?))).flatten().collect()
     }
 }
 

@@ -52,6 +52,11 @@ impl Manifest {
         let Some(Value::String(name)) = metadata.remove("name").filter(|name| name != "") else {
             return Err("needs a metadata.name".into());
         };
+        // It becomes part of a URL. The API server judges the rest.
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+        if name.starts_with('.') || !name.chars().all(is_plain) {
+            return Err(format!("cannot be named {name:?}; use lower-case letters, digits, - and ."));
+        }
         let is_empty = |value: &Value| *value == json!({}) || *value == json!([]);
         metadata.retain(|field, value| USERS_METADATA.contains(&field.as_str()) && !is_empty(value));
         body.insert("metadata".into(), metadata.into());
@@ -131,6 +136,9 @@ mod tests {
             (json!({}), "needs an apiVersion and a kind"),
             (group(&json!({"apiVersion": "v1", "kind": "Secret"})), "is a Secret of v1, but only"),
             (group(&json!({"metadata": []})), "needs a metadata.name"),
+            (group(&json!({"metadata": {"name": "b/status"}})), r#"cannot be named "b/status""#),
+            (group(&json!({"metadata": {"name": "b?dryRun=All"}})), "cannot be named"),
+            (group(&json!({"metadata": {"name": ".."}})), "cannot be named"),
             (group(&json!({"spec": "x"})), "has a spec that is not an object"),
             (group(&json!({"apiVersion": "resources.azure.com/v1api20990101"})), "repeats spec.resources[0]"),
         ] {

@@ -21,6 +21,8 @@ pub struct Resource {
     pub applied: Option<Applied>,
     pub readiness: Readiness,
     pub azure_name: Option<String>,
+    /// The object in `spec.owner`, such as an agent pool's ManagedCluster.
+    pub parent: Option<String>,
     /// An agent pool's size, as ASO last read it from Azure.
     pub count: Option<i32>,
     /// Says nothing in any other kind than ManagedCluster.
@@ -84,6 +86,7 @@ impl From<Value> for Resource {
             }),
             readiness: readiness(&object),
             azure_name: text(&object["spec"]["azureName"]),
+            parent: text(&object["spec"]["owner"]["name"]),
             count: i32::deserialize(&object["status"]["count"]).ok(),
             aks: Box::new(aks(&object)),
         }

@@ -1,6 +1,7 @@
 //! Control planes, their kubeconfigs, and the cluster that copies their endpoint.
 
 use refit_azure::Secret;
+use refit_runtime::Unknown;
 
 use super::world::*;
 use crate::aso::plan::with_token;
@@ -128,6 +129,35 @@ fn a_token_is_renewed_when_due_even_during_an_upgrade() {
     assert!(!world.settle(Role::ControlPlane).contains(&renewal));
     world.now = world.plan(Role::ControlPlane).wake_at.unwrap();
     assert_eq!(world.settle(Role::ControlPlane), [renewal]);
+}
+
+#[test]
+fn a_token_is_renewed_through_a_bad_edit() {
+    let edits: [fn(&mut Value); 4] = [
+        |resources| resources[0]["metadata"] = Value::Null,
+        |resources| resources[0]["apiVersion"] = json!("containerservice.azure.com/v1api19990101"),
+        |resources| *resources = json!([]),
+        |resources| *resources = json!([resources[0], resource_group("forbidden")]),
+    ];
+    for edit in edits {
+        let mut world = with_user_credentials();
+        world.unknown.insert("v1api19990101", Unknown::Absent("managedclusters".into()));
+        world.unknown.insert("ResourceGroup", Unknown::Failed("forbidden".into()));
+        disable_local_accounts(&mut world);
+        world.store_secret("from-aso", "config", WITH_EXEC);
+        world.store_secret("aso-credential", "AZURE_CLIENT_SECRET", "hunter2");
+        world.settle(Role::ControlPlane);
+
+        let mut resources = world.get(CONTROL_PLANE, "c")["spec"]["resources"].clone();
+        edit(&mut resources);
+        world.embed_all(Role::ControlPlane, &resources);
+        world.settle(Role::ControlPlane);
+        world.wait(60);
+        world.settle(Role::ControlPlane);
+        assert_ne!(world.problem(Role::ControlPlane), "");
+        world.now = world.plan(Role::ControlPlane).wake_at.unwrap();
+        assert_eq!(world.settle(Role::ControlPlane), ["store the Secret c-kubeconfig with a new token"]);
+    }
 }
 
 #[test]

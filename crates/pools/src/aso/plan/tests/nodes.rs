@@ -7,6 +7,7 @@ use proptest::test_runner::RngSeed;
 use refit_runtime::Unknown;
 
 use super::world::*;
+use crate::aso::plan::Answer;
 
 fn listed(world: &World) -> Vec<&str> {
     let ids = world.pool()["spec"]["providerIDList"].as_array().into_iter().flatten();
@@ -56,6 +57,18 @@ fn nodes_are_tracked_through_an_update_and_a_bad_edit() {
         world.settle(Role::Pool);
         assert_eq!((is_ready(&world), listed(&world)), (true, vec!["a", "b", "c"]));
         assert_eq!(world.pool()["status"]["replicas"], 3, "ASO's count still says 2");
+    }
+}
+
+#[test]
+fn a_refused_edit_of_the_name_or_owner_empties_nothing() {
+    for edit in [json!({"azureName": "other"}), json!({"owner": {"name": "d"}})] {
+        let mut world = World::with_ready_pool();
+        world.set(MANAGED_CLUSTER, "d", &json!({"status": {"nodeResourceGroup": "MC_d"}}));
+        world.embed(Role::Pool, &json!({"spec": edit}));
+        world.answer_next_apply(Answer::Refused { cause: "it is immutable".into(), at: world.now });
+        world.settle(Role::Pool);
+        assert_eq!((is_ready(&world), listed(&world)), (true, vec!["a", "b"]));
     }
 }
 

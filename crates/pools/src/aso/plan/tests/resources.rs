@@ -16,13 +16,6 @@ fn with_extra_group() -> World {
     world
 }
 
-fn answer_next_apply(world: &mut World, answer: Answer) {
-    let effects = world.plan(Role::Pool).effects;
-    let apply =
-        effects.iter().find_map(|effect| if let Effect::Apply(apply) = effect { Some(apply) } else { None });
-    world.memory.record(apply.unwrap(), answer);
-}
-
 #[test]
 fn a_changed_or_dropped_field_is_applied_and_a_defaulted_one_is_not() {
     let mut world = World::with_ready_pool();
@@ -72,6 +65,18 @@ fn a_new_version_of_an_object_is_not_a_leftover() {
         world.settle(Role::Pool),
         ["record the kinds owned", "update ManagedClustersAgentPool p", "report ready"]
     );
+}
+
+#[test]
+fn a_mistyped_version_loses_track_of_nothing() {
+    let mut world = with_extra_group();
+    let mut mistyped = resource_group("g");
+    mistyped["apiVersion"] = json!("resources.azure.com/v1api20200610");
+    world.unknown.insert("v1api20200610", Unknown::Absent("resourcegroups".into()));
+    world.embed_all(Role::Pool, &json!([agent_pool("p"), mistyped]));
+    world.settle(Role::Pool);
+    world.embed_all(Role::Pool, &json!([agent_pool("p")]));
+    assert!(world.settle(Role::Pool).contains(&"delete ResourceGroup g".into()));
 }
 
 #[test]
@@ -126,7 +131,7 @@ fn a_refused_apply_is_reported_retried_later_and_prunes_nothing() {
     let mut world = World::with_ready_pool();
     world.embed_all(Role::Pool, &json!([agent_pool("q")]));
     let refusal = Answer::Refused { cause: "bad field".into(), at: world.now };
-    answer_next_apply(&mut world, refusal);
+    world.answer_next_apply(refusal);
     assert_eq!(
         world.settle(Role::Pool),
         ["report a problem: cannot create ManagedClustersAgentPool q: bad field", "report not ready"]
@@ -139,7 +144,7 @@ fn a_refused_apply_is_reported_retried_later_and_prunes_nothing() {
 fn an_apply_that_a_webhook_undoes_is_not_repeated() {
     let mut world = World::with_ready_pool();
     world.embed(Role::Pool, &json!({"spec": {"azureName": "P"}}));
-    answer_next_apply(&mut world, Answer::Accepted);
+    world.answer_next_apply(Answer::Accepted);
     assert_eq!(world.settle(Role::Pool), NOTHING);
 }
 

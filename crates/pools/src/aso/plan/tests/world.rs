@@ -12,7 +12,7 @@ pub use crate::aso::effect::Effect;
 use crate::aso::kinds::AsoKind;
 pub use crate::aso::kinds::{AGENT_POOL, MANAGED_CLUSTER, Role};
 pub use crate::aso::names::*;
-use crate::aso::plan::{Known, Memory, Snapshot, plan};
+use crate::aso::plan::{Answer, Known, Memory, Snapshot, plan};
 use crate::filter::WatchFilter;
 use crate::machine_pool::REPLICAS_MANAGED_BY;
 
@@ -24,7 +24,7 @@ pub const NOTHING: [&str; 0] = [];
 /// The cluster `c`, with the pool `p` of two replicas. Every object is in the namespace `ns`.
 pub struct World {
     objects: BTreeMap<(String, String), Value>,
-    /// By kind.
+    /// By kind, or by the version of one of ASO's.
     pub unknown: BTreeMap<&'static str, Unknown>,
     pub filter: WatchFilter,
     pub memory: Memory,
@@ -200,7 +200,11 @@ impl World {
             nodes: self.known("Node"),
         };
         let kinds = snapshot.needs().unwrap_or_default().kinds.into_iter();
-        snapshot.resources = kinds.map(|kind: AsoKind| (kind.clone(), self.known(kind.name()))).collect();
+        let known = |kind: &AsoKind| match self.unknown.get(kind.version()) {
+            Some(why) => Err(why.clone()),
+            None => self.known(kind.name()),
+        };
+        snapshot.resources = kinds.map(|kind| (kind.clone(), known(&kind))).collect();
         let secrets = snapshot.needs().unwrap_or_default().secrets.into_iter();
         snapshot.secrets = secrets.map(|key| (key, self.known("Secret"))).collect();
         snapshot
@@ -213,6 +217,14 @@ impl World {
             plan(&snapshot, &self.memory, Pass { now: self.now, last_error: self.last_error }, role, object);
         self.memory.blind_since = decision.blind_since;
         decision.plan
+    }
+
+    /// Has the API server answer the pool's next apply, and change nothing.
+    pub fn answer_next_apply(&mut self, answer: Answer) {
+        let mut effects = self.plan(Role::Pool).effects.into_iter();
+        let apply =
+            effects.find_map(|effect| if let Effect::Apply(apply) = effect { Some(apply) } else { None });
+        self.memory.record(&apply.unwrap(), answer);
     }
 
     /// One pass. Returns its effects in words.
