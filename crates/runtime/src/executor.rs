@@ -1,4 +1,5 @@
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use jiff::Timestamp;
 use kube::Client;
@@ -15,13 +16,15 @@ pub struct Executor {
     metrics: Metrics,
     events: Events,
     dry_run: bool,
+    /// In a dry run, the last plan of each controller and key. Nothing changes, so most passes repeat it.
+    rehearsed: Arc<Mutex<HashMap<String, Vec<String>>>>,
 }
 
 impl Executor {
     /// Events go to the cluster of `client`.
     pub fn new(client: Client, leadership: Leadership, metrics: Metrics) -> Self {
         let events = Events::start(client, leadership.clone());
-        Self { leadership, metrics, events, dry_run: false }
+        Self { leadership, metrics, events, dry_run: false, rehearsed: Arc::default() }
     }
 
     /// Logs effects instead of performing them.
@@ -61,19 +64,30 @@ impl Executor {
         let plan = span.in_scope(|| {
             controller.plan(&key, Pass { now: Timestamp::now(), last_error: last_error.as_deref() })
         });
-        let outcome = self.perform(&*controller, &plan.effects).instrument(span).await;
+        let outcome = if self.dry_run {
+            span.in_scope(|| self.rehearse(format!("{} {key}", C::NAME), &plan.effects));
+            Ok(())
+        } else {
+            self.perform(&*controller, &plan.effects).instrument(span).await
+        };
         self.metrics.pass_ended(C::NAME, outcome.as_ref().err(), started.elapsed());
         // A dry run changes nothing, so planning again for its effects' sake would go on for ever.
         outcome.map(|()| plan.wake_at.filter(|_| !self.dry_run || plan.effects.is_empty()))
     }
 
-    async fn perform<C: Controller>(&self, controller: &C, effects: &[C::Effect]) -> Result<(), Error> {
-        if self.dry_run {
-            for effect in effects {
-                tracing::info!("would {effect}");
-            }
-            return Ok(());
+    fn rehearse(&self, work: String, effects: &[impl ToString]) {
+        let orders: Vec<_> = effects.iter().map(ToString::to_string).collect();
+        let mut rehearsed = self.rehearsed.lock().unwrap_or_else(PoisonError::into_inner);
+        let before = rehearsed.remove(&work).unwrap_or_default();
+        for order in orders.iter().filter(|order| !before.contains(order)) {
+            tracing::info!("would {order}");
         }
+        if !orders.is_empty() {
+            rehearsed.insert(work, orders);
+        }
+    }
+
+    async fn perform<C: Controller>(&self, controller: &C, effects: &[C::Effect]) -> Result<(), Error> {
         let writer = Writer::new(self.leadership.clone(), self.metrics.clone());
         let performed = async {
             for effect in effects {

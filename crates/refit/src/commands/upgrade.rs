@@ -99,7 +99,7 @@ fn remarks(preview: &Preview, upgrades: &[ClusterUpgrade]) -> Vec<String> {
                 Some(format!("This replaces the upgrade to {version}, which is {phase:?}."))
             }
             _ => Some(format!(
-                "This upgrade is {phase:?}. Upgrading goes on with it, under the flags given now."
+                "An earlier run is {phase:?}. This one carries on from there, under the flags given now."
             )),
         }
     };

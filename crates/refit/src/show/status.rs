@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use console::style;
 use kube::ResourceExt;
 use refit_api::conditions::Health;
-use refit_api::{ClusterUpgrade, NodePhase, NodeUpdate};
+use refit_api::{ClusterUpgrade, NodePhase, NodeUpdate, RolloutPhase};
 use refit_protocol::printable;
 use refit_runtime::Table;
 use refit_upgrade::cluster::Node;
@@ -28,7 +28,13 @@ pub fn status(
         let title =
             style(format!("ClusterUpgrade {} to {}", upgrade.name_any(), upgrade.spec.version)).bold();
         let message = upgrade.status.as_ref().map_or("no Refit has seen it yet", |status| status.message());
-        line(format_args!("\n{title}: {phase}\n{}", printable(message)));
+        line(format_args!("\n{title}: {phase}"));
+        // A halt is told below, with the host's own words.
+        if upgrade.phase() == RolloutPhase::Halted && updates.iter().any(NodeUpdate::halts_others) {
+            line("`refit resume` tries again.");
+        } else {
+            line(printable(message));
+        }
     }
 
     for part in nodes_at_work(updates) {
