@@ -20,6 +20,13 @@ LABELS = {f"{CORE}/deployment-name": "workers"}
 CHAIN = ["--controllers=eks-anywhere", "--leader-elect=false"]
 
 
+def upgrading(kind: str, name: str) -> bool:
+    """Fails at once on a problem that will not pass."""
+    marks = annotations(kind, name)
+    assert marks.get("refit.dev/problem", "waiting").startswith("waiting"), marks
+    return WORKERS_NEEDED in marks or CONTROL_PLANE_NEEDED in marks
+
+
 @scenario(Start.OLD_WORKERS)
 def annotation(harness: Harness) -> None:
     """An annotated MachineDeployment's workers upgrade from the image that EKS Anywhere's ConfigMap names."""
@@ -38,7 +45,7 @@ def annotation(harness: Harness) -> None:
             patch(
                 "MachineDeployment", "workers", metadata={"annotations": {WORKERS_NEEDED: "true"}}, spec=new
             )
-            wait_for("the annotation to go", lambda: not annotations("MachineDeployment", "workers"), 600)
+            wait_for("the annotation to go", lambda: not upgrading("MachineDeployment", "workers"), 600)
 
         assert_same(get("MachineSet", "workers")["spec"]["template"], new["template"])
         for worker in WORKERS:
@@ -114,6 +121,9 @@ def control_plane_annotation(harness: Harness) -> None:
             "files": [{"path": KUBE_VIP, "content": stand_in(version)}],
         }
 
+    images = ["ctr", "--namespace=k8s.io", "images"]
+    [etcd] = (name for name in CP.run(*images, "list", "--quiet").split() if "/etcd:" in name)
+    CP.run(*images, "tag", etcd, f"refit.test/etcd:for-{NEW}")
     CP.run("install", "-m", "600", "/dev/stdin", KUBE_VIP, stdin=stand_in(OLD))
     with managed(harness, FOLDER_SOURCE), harness.operator(*CHAIN):
         create("KubeadmConfig", "cp", spec=config(OLD))
@@ -124,11 +134,13 @@ def control_plane_annotation(harness: Harness) -> None:
             "KubeadmControlPlane", "planes", metadata, spec={"version": NEW, "kubeadmConfigSpec": config(NEW)}
         )
 
-        wait_for(
-            "the write-back", lambda: get("KubeadmConfig", "cp")["spec"]["files"] == config(NEW)["files"], 900
-        )
+        def is_written_back() -> bool:
+            assert upgrading("KubeadmControlPlane", "planes")
+            return bool(get("KubeadmConfig", "cp")["spec"]["files"] == config(NEW)["files"])
+
+        wait_for("the write-back", is_written_back, 900)
         patch("KubeadmControlPlane", "planes", status={"version": NEW})
-        wait_for("the annotation to go", lambda: not annotations("KubeadmControlPlane", "planes"))
+        wait_for("the annotation to go", lambda: not upgrading("KubeadmControlPlane", "planes"))
 
     assert_upgraded(CP)
     assert_same(get("pod", "kube-vip-cp", "--namespace=kube-system")["metadata"]["labels"]["version"], NEW)

@@ -36,7 +36,9 @@ impl<'a> Order<'a> {
             .ok_or_else(|| format!("waiting for Machine {} to have a Node", machine.name()))?;
         let mut procedure = policy_of(state, machine, version)?.procedure;
         if node.is_control_plane() && version.minor() >= FIRST_MINOR_WITH_PHASES {
-            procedure.kubeadm.skip_phases.extend(ADD_ONS.map(String::from));
+            let skipped = &mut procedure.kubeadm.skip_phases;
+            skipped.retain(|phase| !ADD_ONS.contains(&&**phase));
+            skipped.extend(ADD_ONS.map(String::from));
         }
         let spec = NodeUpdateSpec {
             cluster_ref: Some(ClusterRef {
