@@ -1,14 +1,14 @@
 //! Whether Refit and the Karpenter beside it have the same goal. The claims' hashes are the evidence.
 
-use std::collections::HashSet;
-
-use refit_runtime::{Key, Table};
+use refit_runtime::Table;
 
 use super::goal;
 use crate::kinds::{NodeClaim, NodeClass};
 use crate::{Mode, Recipe, Settings};
 
-/// Says so if there are hashes, and none is the one that Refit computes.
+/// Says so if the newest claim's hash is not the one that Refit computes.
+///
+/// An older claim proves nothing: its hash may predate a change of Karpenter's settings, or be Refit's own.
 pub fn disagreement(
     settings: &Settings,
     claims: &Table<NodeClaim>,
@@ -17,22 +17,21 @@ pub fn disagreement(
     if settings.options.mode == Mode::Own {
         return None;
     }
-    let hashed = || {
-        claims.iter().filter_map(|claim| {
-            let class = classes.get(&Key::unscoped(claim.class.as_ref()?))?;
-            Some((claim, claim.update_hash.as_ref()?, class))
-        })
-    };
+    let hashed = claims.iter().filter(|claim| !claim.deleting).filter_map(|claim| {
+        let class = classes.iter().find(|class| Some(class.name()) == claim.class.as_deref())?;
+        Some((claim, claim.update_hash.as_ref()?, class))
+    });
+    let mut witnesses: Vec<_> = hashed.collect();
     // A machine's hash leaves out the identities, so it cannot vouch for a VM's.
-    let machines_only = hashed().all(|(claim, ..)| claim.machine_id.is_some());
+    let rank = |claim: &NodeClaim| (claim.machine_id.is_none(), claim.created);
+    let best = witnesses.iter().map(|(claim, ..)| rank(claim)).max()?;
+    witnesses.retain(|(claim, ..)| rank(claim) == best);
     let any_matches = |recipe| {
-        let mut tried = HashSet::new();
-        hashed()
-            .filter(|(claim, ..)| machines_only || claim.machine_id.is_none())
-            .filter(|&(claim, hash, class)| tried.insert((class.name(), &claim.pool, hash)))
-            .any(|(claim, hash, class)| *hash == goal::hash(recipe, settings, claim, &class.spec.tags))
+        witnesses
+            .iter()
+            .any(|&(claim, hash, class)| *hash == goal::hash(recipe, settings, claim, &class.spec.tags))
     };
-    if hashed().next().is_none() || any_matches(settings.options.recipe) {
+    if any_matches(settings.options.recipe) {
         return None;
     }
     let cause = match Recipe::ALL.into_iter().find(|&recipe| any_matches(recipe)) {
@@ -43,5 +42,7 @@ pub fn disagreement(
                  compare CLUSTER_NAME, NODE_IDENTITIES and ADDITIONAL_TAGS"
             .to_owned(),
     };
-    Some(format!("no NodeClaim has the hash that Refit computes, so Refit leaves them alone. {cause}"))
+    Some(format!(
+        "the newest NodeClaim lacks the hash that Refit computes, so Refit leaves alone all that lack it. {cause}"
+    ))
 }

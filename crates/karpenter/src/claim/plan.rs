@@ -31,7 +31,7 @@ pub struct Snapshot<'a> {
     pub claim: &'a Seen<NodeClaim>,
     pub classes: &'a Table<NodeClass>,
     pub inventory: Inventory<'a>,
-    /// No claim's hash is the one that Refit computes.
+    /// The newest claim's hash is not the one that Refit computes.
     pub disagreement: bool,
 }
 

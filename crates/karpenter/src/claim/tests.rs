@@ -432,6 +432,24 @@ fn settings_disagree_when_there_are_hashes_and_none_matches() {
     assert!(verdict(Mode::Beside, &[&older], None).unwrap().ends_with("--karpenter-hash=v1.6"));
 }
 
+#[test]
+fn only_the_newest_claim_vouches_for_refits_settings() {
+    let mut world = World::new().stamped();
+    world.settings.options.mode = Mode::Beside;
+    world.claim.view.created = at(10);
+    let disagrees = |ours: &Seen<NodeClaim>, second| {
+        let mut theirs = claim("b");
+        (theirs.view.update_hash, theirs.view.created) = (Some("1".into()), at(second));
+        disagreement(&world.settings, &[ours.clone(), theirs].into_iter().collect(), &world.classes).is_some()
+    };
+    assert_eq!([9, 10, 11].map(|second| disagrees(&world.claim, second)), [false, false, true]);
+
+    // Karpenter no longer updates a claim that is going.
+    let mut going = world.claim.clone();
+    going.view.deleting = true;
+    assert!(disagrees(&going, 9));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 

@@ -1,5 +1,6 @@
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
 use refit_runtime::View;
 use serde::Deserialize;
 
@@ -16,6 +17,7 @@ pub struct NodeClaim {
     pub provider_id: Option<String>,
     /// Set if AKS runs the VM, as a machine of an agent pool.
     pub machine_id: Option<String>,
+    pub created: Timestamp,
     pub deleting: bool,
     pub registered: bool,
     /// Whether it has a `Drifted` condition, of any status.
@@ -78,6 +80,7 @@ impl From<Stored> for NodeClaim {
             class: (spec.node_class_ref.kind == class::KIND).then_some(spec.node_class_ref.name),
             pool: metadata.labels.remove(POOL_LABEL),
             machine_id: take(annotation::MACHINE_ID),
+            created: metadata.creation_timestamp,
             deleting: metadata.deletion_timestamp.is_some(),
             registered: condition("Registered").is_some_and(|condition| condition.status == "True"),
             drift_judged: condition("Drifted").is_some(),
@@ -100,6 +103,7 @@ mod tests {
     fn a_claim_is_reduced_to_what_decisions_need() {
         let claim = json!({
             "metadata": {
+                "creationTimestamp": "1970-01-01T00:00:07Z",
                 "labels": {POOL_LABEL: "p"},
                 "annotations": {
                     annotation::UPDATE_HASH: "7",
@@ -115,6 +119,7 @@ mod tests {
         let expected = NodeClaim {
             class: Some("default".into()),
             pool: Some("p".into()),
+            created: crate::fixtures::at(7),
             drift_judged: true,
             update_hash: Some("7".into()),
             managed_tags: ["team".into()].into(),

@@ -1,10 +1,11 @@
 //! Running next to Karpenter's own controllers.
 
 use anyhow::Result;
+use jiff::Timestamp;
 use refit_karpenter::Mode;
 use refit_sandbox::karpenter::{Launch, UPDATE_HASH};
 use refit_sandbox::{User, wait_until};
-use serde_json::json;
+use serde_json::{from_value, json};
 
 use crate::classes::{plain, until_reason};
 use crate::scene::{Scene, patch, with_identities};
@@ -72,5 +73,22 @@ pub async fn a_replaced_hash_is_not_put_back(scene: &mut Scene<'_>) -> Result<()
     scene.until_event("a", "HashReplaced").await?;
     scene.after_audits().await?;
     assert_eq!(scene.hash_of("a").await?, "1");
+    Ok(())
+}
+
+pub async fn a_launch_with_newer_settings_is_not_undone(scene: &mut Scene<'_>) -> Result<()> {
+    let (ours, theirs) = (with_identities(&["logs"]), with_identities(&["other"]));
+    scene.want(&ours).await?;
+    scene.options.mode = Mode::Beside;
+    scene.karpenter.launch("old", &ours).await?;
+    let created: Timestamp = from_value(scene.claim("old").await?["metadata"]["creationTimestamp"].take())?;
+    scene.start().await?;
+    wait_until("a claim would be newer", async || Timestamp::now().as_second() > created.as_second()).await?;
+
+    let vm = scene.karpenter.launch("new", &theirs).await?.vm;
+    scene.until_logged("the recipe or settings differ").await?;
+    scene.after_audits().await?;
+    assert_eq!(scene.karpenter.identities_of(&vm), ["other"]);
+    assert_eq!(scene.hash_of("new").await?, theirs.hash());
     Ok(())
 }

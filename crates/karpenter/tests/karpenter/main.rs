@@ -61,6 +61,7 @@ async fn classes_are_resolved_or_only_compared() -> Result<()> {
         beside::classes_are_compared_and_never_written,
         beside::other_settings_are_reported_and_not_fought,
         beside::a_replaced_hash_is_not_put_back,
+        beside::a_launch_with_newer_settings_is_not_undone,
         lifecycle::a_dry_run_reads_azure_and_prints_its_requests,
         lifecycle::nothing_is_sent_without_the_lease,
     );
