@@ -16,6 +16,7 @@ use super::names::{
     READY, VM_RUNNING,
 };
 use super::operations::Service;
+use super::ownership;
 use super::snapshot::{Owners, Snapshot, find};
 use super::view::{Child, ChildStatus, NodeRef, Pool};
 use crate::nodes::Node;
@@ -89,6 +90,9 @@ impl Draft<'_> {
             self.report_node(snapshot.node_of(resource)?);
         }
         let survey = survey?;
+        let place = snapshot.place(pool, owners)?.ok_or(Halt::Unread)?;
+        ownership::ensure_unmoved(snapshot, pool, &place)?;
+        ownership::ensure_ours(snapshot, pool, &place, survey)?;
         match survey.member_for(child) {
             Some(member) => {
                 self.report_member(member, pool, owners);

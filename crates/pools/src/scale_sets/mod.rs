@@ -14,6 +14,7 @@ mod image;
 mod names;
 mod observe;
 mod operations;
+mod ownership;
 mod pool;
 mod snapshot;
 mod summary;

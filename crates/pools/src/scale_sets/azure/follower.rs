@@ -41,7 +41,7 @@ impl Follower {
         let target = wish.target.clone();
         let mut state =
             State { wish, sight: Sight::default(), client: None, epoch: 0, poll_at: HashMap::new() };
-        state.adopt(&[]);
+        state.adopt();
         Self { target, access, state: Mutex::new(state), hurry: Notify::new(), changed }
     }
 
@@ -52,9 +52,14 @@ impl Follower {
     pub fn steer(&self, wish: Wish) {
         let mut state = locked(&self.state);
         if state.wish != wish {
-            let old = std::mem::replace(&mut state.wish, wish);
-            state.adopt(&old.stored);
+            let is_news = state.wish.stored != wish.stored;
+            state.wish = wish;
+            state.adopt();
+            drop(state);
             self.hurry.notify_one();
+            if is_news {
+                (self.changed)();
+            }
         }
     }
 
@@ -206,7 +211,8 @@ impl Follower {
 
 impl State {
     /// Follows the stored operations that CAPZ or an earlier Refit began.
-    fn adopt(&mut self, considered: &[Operation]) {
+    fn adopt(&mut self) {
+        let considered = std::mem::replace(&mut self.sight.considered, self.wish.stored.as_slice().into());
         for operation in self.wish.stored.clone().into_iter().filter(|it| !considered.contains(it)) {
             let known = self.sight.attempts.get(&operation.resource);
             if known

@@ -23,6 +23,8 @@ pub struct Sight {
     pub surveyed_at: Timestamp,
     /// The last write to each resource.
     pub attempts: Arc<BTreeMap<ResourceId, Attempt>>,
+    /// The stored operations that `attempts` answers for, even if a poll has since changed their link.
+    pub considered: Arc<[Operation]>,
 }
 
 /// One whole reading.
@@ -86,7 +88,12 @@ pub enum Outcome {
 
 impl Default for Sight {
     fn default() -> Self {
-        Self { survey: Err(Unknown::NotYet), surveyed_at: Timestamp::UNIX_EPOCH, attempts: Arc::default() }
+        Self {
+            survey: Err(Unknown::NotYet),
+            surveyed_at: Timestamp::UNIX_EPOCH,
+            attempts: Arc::default(),
+            considered: Arc::default(),
+        }
     }
 }
 
@@ -101,7 +108,8 @@ impl Sight {
         match self.attempts.get(resource) {
             Some(attempt) if attempt.outcome == Outcome::Running => attempt.operation.clone(),
             Some(attempt) if attempt.operation == stored => None,
-            _ => stored,
+            Some(_) => stored.filter(|stored| !self.considered.contains(stored)),
+            None => stored,
         }
     }
 

@@ -18,7 +18,13 @@ impl Triggers {
     pub fn install(standing: &Standing, pools: Waker<Key>, children: Waker<Key>) -> Self {
         let this =
             Self { pools: (standing.pools.clone(), pools), children: (standing.children.clone(), children) };
-        this.on(&standing.pools, |this, pool| this.wake_with_children(&pool.id.key));
+        this.on(&standing.pools, |this, pool| {
+            this.wake_with_children(&pool.id.key);
+            // Another pool may be waiting for the name of its scale set.
+            if pool.metadata.is_deleting() {
+                wake_within(&this.pools, &pool.id.key.namespace);
+            }
+        });
         this.on(&standing.children, Self::wake_with_pool);
         this.on(&standing.machines, |this, machine| {
             let infrastructure = machine.infrastructure.as_ref().filter(|it| it.kind == CHILD_KIND);

@@ -3,14 +3,14 @@
 use refit_azure::model::{
     Identity, OsProfile, ProvisioningState, ScaleSet, ScaleSetSku, ScaleSetSpec, VmProfile,
 };
-use refit_azure::{Secret, Tags, Throwaway, Write};
+use refit_azure::{Method, Secret, Tags, Throwaway, Write};
 use refit_runtime::Seen;
 use sha2::{Digest, Sha256};
 
 use super::rollout::Bounds;
 use super::{Draft, applied, model, validate};
 use crate::machine_pool::MachinePool;
-use crate::scale_sets::azure::{Build, Survey, state_of};
+use crate::scale_sets::azure::{Build, Member, Outcome, Sight, Survey, state_of};
 use crate::scale_sets::halt::Halt;
 use crate::scale_sets::image::Image;
 use crate::scale_sets::names::{CUSTOM_DATA_ANNOTATION, CUSTOM_DATA_TAG, OWNED, OWNER_TAG, ROLE_TAG};
@@ -75,22 +75,6 @@ impl<'a> Goal<'a> {
     }
 }
 
-/// Two clusters can share a resource group, and their pools a name.
-pub fn ensure_ours(survey: &Survey, place: &Place<'_>) -> Result<(), Halt> {
-    let tags = survey.set.iter().flat_map(|set| &set.spec.tags).flat_map(Tags::iter);
-    let owners: Vec<_> =
-        tags.filter(|tag| tag.1 == OWNED).filter_map(|tag| tag.0.strip_prefix(OWNER_TAG)).collect();
-    match owners.first() {
-        Some(other) if !owners.iter().any(|owner| owner.eq_ignore_ascii_case(place.cluster.name())) => {
-            let set = place.set.name();
-            Err(Halt::invalid(format!(
-                "the scale set {set} belongs to the cluster {other}; give this pool another name"
-            )))
-        }
-        _ => Ok(()),
-    }
-}
-
 /// Call it only while the scale set is idle. Returns whether the plan now holds a write.
 pub fn send_next(draft: &mut Draft<'_>, goal: &Goal<'_>, survey: &Survey) -> Result<bool, Halt> {
     let next = match &survey.set {
@@ -136,7 +120,7 @@ fn update(
     let mut tags = applied::tags(draft, goal, &actual_tags);
     let identity = applied::identity(draft, goal, &set.identity)?;
     let identity_change = set.identity.change_to(&identity);
-    let growth = growth(goal, survey, set);
+    let growth = growth(goal, &draft.snapshot.azure, survey, set);
 
     let mut reasons = model_changes(goal, set)?;
     let hash = actual_tags.get(CUSTOM_DATA_TAG).or(draft.pool.metadata.annotation(CUSTOM_DATA_ANNOTATION));
@@ -195,13 +179,18 @@ fn model_changes(goal: &Goal<'_>, set: &ScaleSet) -> Result<Vec<String>, Halt> {
 }
 
 /// The capacity is only ever raised. Lowering it would have Azure pick the VMs, and drain none.
-fn growth(goal: &Goal<'_>, survey: &Survey, set: &ScaleSet) -> Option<(u32, String)> {
+fn growth(goal: &Goal<'_>, azure: &Sight, survey: &Survey, set: &ScaleSet) -> Option<(u32, String)> {
     let capacity = set.spec.sku.as_ref()?.capacity.filter(|_| !goal.is_autoscaled)?;
     let wanted = goal.build();
     let outdated = survey.members.values().filter(|member| member.build.differs_from(&wanted)).count();
     // A VM that is being deleted counts until it is gone, whether or not the capacity still includes it.
     let present = survey.members.len().max(usize::try_from(capacity).ok()?);
-    let more = goal.bounds.size_with(outdated).checked_sub(present)?;
+    let size = goal.bounds.size_with(outdated);
+    let more = size.checked_sub(present)?;
+    // Azure may have taken these off the capacity since it was read, and would then make that many more.
+    let going = survey.members.values().filter(|member| is_being_deleted(azure, member)).count();
+    let room = size.checked_sub(going)?.checked_sub(usize::try_from(capacity).ok()?)?;
+    let more = more.min(room);
     if more == 0 {
         let lacks_vms = has_failed(set) && survey.members.len() < present;
         return lacks_vms.then(|| (capacity, format!("ask again for the capacity of {capacity}")));
@@ -212,6 +201,13 @@ fn growth(goal: &Goal<'_>, survey: &Survey, set: &ScaleSet) -> Option<(u32, Stri
         _ => format!("with {outdated} left to replace"),
     };
     Some((raised, format!("raise the capacity from {capacity} to {raised} {why}")))
+}
+
+/// The survey can be older than the request to delete it.
+fn is_being_deleted(azure: &Sight, member: &Member) -> bool {
+    let attempt = azure.attempts.get(&member.id);
+    member.state == ProvisioningState::Deleting
+        || attempt.is_some_and(|it| it.method == Method::Delete && !matches!(it.outcome, Outcome::Failed(_)))
 }
 
 /// The whole model, with the tags that go with one.

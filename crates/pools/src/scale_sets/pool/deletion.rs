@@ -2,15 +2,18 @@
 
 use refit_azure::model::ProvisioningState;
 use refit_azure::{Method, Write};
+use refit_runtime::Seen;
 
-use super::{Draft, change};
+use super::Draft;
 use crate::scale_sets::azure::state_of;
 use crate::scale_sets::conditions::Severity;
 use crate::scale_sets::effect::Effect;
 use crate::scale_sets::halt::Halt;
 use crate::scale_sets::names::{POOL_FINALIZER, SCALE_SET_RUNNING};
 use crate::scale_sets::operations::Service;
-use crate::scale_sets::snapshot::{Owners, Place};
+use crate::scale_sets::ownership;
+use crate::scale_sets::snapshot::{Owners, Place, Snapshot};
+use crate::scale_sets::view::Pool;
 
 pub fn delete(draft: &mut Draft<'_>, owners: Owners<'_>) -> Result<(), Halt> {
     let (snapshot, pool) = (draft.snapshot, draft.pool);
@@ -19,7 +22,12 @@ pub fn delete(draft: &mut Draft<'_>, owners: Owners<'_>) -> Result<(), Halt> {
         return Ok(());
     }
     draft.status.ready = Some(false);
-    let place = snapshot.place(pool, owners)?;
+    // The image is recorded before the first write. The ID outlasts a move or a restore, which lose the status.
+    let never_reached_azure = pool.status.image.is_none() && pool.spec.provider_id.is_empty();
+    let place = match reachable_place(snapshot, pool, owners) {
+        Err(Halt::Held(_)) if never_reached_azure => None,
+        place => place?,
+    };
     if let Some(place) = &place
         && !delete_scale_set(draft, place)?
     {
@@ -47,19 +55,24 @@ pub fn delete(draft: &mut Draft<'_>, owners: Owners<'_>) -> Result<(), Halt> {
     Ok(())
 }
 
+fn reachable_place<'a>(
+    snapshot: &'a Snapshot,
+    pool: &Seen<Pool>,
+    owners: Owners<'a>,
+) -> Result<Option<Place<'a>>, Halt> {
+    let Some(place) = snapshot.place(pool, owners)? else { return Ok(None) };
+    ownership::ensure_unmoved(snapshot, pool, &place)?;
+    snapshot.login(snapshot.identity(&place)?)?;
+    Ok(Some(place))
+}
+
 /// Returns whether there is none left to delete.
 fn delete_scale_set(draft: &mut Draft<'_>, place: &Place<'_>) -> Result<bool, Halt> {
     let snapshot = draft.snapshot;
-    if let Err(Halt::Held(_)) = snapshot.identity(place)
-        && draft.pool.status.image.is_none()
-    {
-        // The image is recorded before the first write, so this pool never reached Azure.
-        return Ok(true);
-    }
-    snapshot.login(snapshot.identity(place)?)?;
     let is_running = draft.track_operation(&place.set).is_some_and(|it| it.method == Method::Delete);
     let survey = snapshot.azure.fresh(draft.now)?;
-    let Some(set) = survey.set.as_ref().filter(|_| change::ensure_ours(survey, place).is_ok()) else {
+    let is_ours = ownership::ensure_ours(snapshot, draft.pool, place, survey).is_ok();
+    let Some(set) = survey.set.as_ref().filter(|_| is_ours) else {
         draft.status.provisioning_state = Some("Deleted".to_owned());
         draft.report_write(Err(Service::ScaleSets.deleted()));
         return Ok(true);

@@ -28,6 +28,7 @@ use super::azure::state_of;
 use super::effect::Effect;
 use super::halt::Halt;
 use super::names::{CHILD_KIND, INVALID_CONFIGURATION, POOL_FINALIZER};
+use super::ownership;
 use super::snapshot::{Owners, Snapshot};
 
 pub fn plan(snapshot: &Snapshot, key: &Key, pass: Pass<'_>, throwaway: &Throwaway) -> Plan<Effect> {
@@ -58,6 +59,7 @@ fn keep(draft: &mut Draft<'_>, owners: Owners<'_>, throwaway: &Throwaway) -> Res
     draft.status.infrastructure_machine_kind = Some(CHILD_KIND.to_owned());
 
     let place = snapshot.place(pool, owners)?.ok_or_else(|| waiting("the Cluster and its infrastructure"))?;
+    ownership::ensure_unmoved(snapshot, pool, &place)?;
     let spec = defaults::fill(draft, place.site, throwaway);
     let login = snapshot.login(snapshot.identity(&place)?)?;
     // Bootstrap data is made from this Secret, so it cannot wait for anything below.
@@ -69,7 +71,7 @@ fn keep(draft: &mut Draft<'_>, owners: Owners<'_>, throwaway: &Throwaway) -> Res
 
     let is_busy = draft.track_operation(&place.set).is_some();
     let survey = snapshot.azure.fresh(draft.now)?;
-    change::ensure_ours(survey, &place)?;
+    ownership::ensure_ours(snapshot, pool, &place, survey)?;
     let roster = Roster::take(draft, survey)?;
     roster.publish(draft, &place);
     roster.mirror(draft, &place, machine_pool);

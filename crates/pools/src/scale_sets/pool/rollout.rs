@@ -24,6 +24,10 @@ pub fn desired(machine_pool: &MachinePool) -> usize {
 
 impl Bounds {
     pub fn new(spec: &PoolSpec, machine_pool: &MachinePool) -> Result<Self, Halt> {
+        // Taking either for 0 would remove every machine.
+        if machine_pool.replicas.map_or(machine_pool.replicas_manager().is_none(), i32::is_negative) {
+            return Err(Halt::invalid("set the MachinePool's spec.replicas to 0 or more"));
+        }
         let (given, desired) = (&spec.strategy.rolling_update, desired(machine_pool));
         let of = |total| given.max_surge.hundredths_of(total).zip(given.max_unavailable.hundredths_of(total));
         let invalid = |fault| {

@@ -181,6 +181,23 @@ fn a_deletion_is_stored_retried_and_finished() {
 }
 
 #[test]
+fn an_operation_that_ends_under_a_newer_link_than_the_stored_one_is_over() {
+    fn at(link: &str) -> Operation {
+        let polling = Polling::Location(format!("https://arm.test/{link}"));
+        Operation { method: Method::Delete, resource: vm(0), polling }
+    }
+    let mut world = World::running(1);
+    world.mark_deleted("Child", "p-0");
+    world.record(vm(0), Method::Delete, "", Outcome::Running).operation = Some(at("first"));
+    world.step();
+    world.record(vm(0), Method::Delete, "", Outcome::Failed("locked".into())).operation = Some(at("second"));
+    assert_eq!(world.step(), [""; 0], "until the follower has seen it, it may be someone else's");
+    world.distort = |snapshot| snapshot.azure.considered = [at("first")].into();
+    assert_eq!(world.step(), [DELETES]);
+    assert_eq!(status(&world)["longRunningOperationStates"], json!([]));
+}
+
+#[test]
 fn an_orphan_is_released_but_not_while_pools_are_unknown() {
     let mut world = World::running(1);
     world.remove("Pool", "p");

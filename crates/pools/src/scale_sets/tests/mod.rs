@@ -3,6 +3,7 @@
 mod access;
 mod children;
 mod model;
+mod ownership;
 mod pools;
 mod updates;
 mod world;

@@ -180,13 +180,29 @@ fn deletion_finishes_without_a_cluster_and_says_what_may_remain() {
 }
 
 #[test]
-fn another_clusters_scale_set_is_neither_changed_nor_deleted() {
-    let mut world = World::running(0);
-    world.set["tags"] = json!({"sigs.k8s.io_cluster-api-provider-azure_cluster_other": "owned"});
-    assert_eq!(world.write(), None);
-    assert!(world.complaint().contains("belongs to the cluster other"));
+fn a_pool_that_never_reached_azure_can_be_deleted_whatever_stopped_it() {
+    for (kind, name, spec) in [
+        ("Cluster", "c", json!({"infrastructureRef": null})),
+        ("Cluster", "c", json!({"infrastructureRef": {"kind": "DockerCluster"}})),
+        ("AzureCluster", "c", json!({"subscriptionID": null})),
+        ("Identity", "i", json!({"type": "ServicePrincipal", "clientSecret": {"name": "credential"}})),
+    ] {
+        let mut world = World::new(1);
+        world.edit(kind, name, json!({"spec": spec}));
+        world.step();
+        world.mark_deleted("Pool", "p");
+        assert_eq!((world.write(), &world.pool()["metadata"]["finalizers"]), (None, &json!([])), "{spec}");
+    }
+}
+
+#[test]
+fn a_pool_that_lost_its_status_in_a_move_does_not_abandon_its_scale_set() {
+    let mut world = World::running(1);
+    world.edit_pool(json!({"status": null}));
+    world.remove("Identity", "i");
     world.mark_deleted("Pool", "p");
-    assert_eq!((world.write(), &world.pool()["metadata"]["finalizers"]), (None, &json!([])));
+    assert_eq!(world.step(), [""; 0]);
+    assert_eq!(world.condition("Pool", "p", "Ready"), "False/Error/IdentityRefused");
 }
 
 #[test]

@@ -124,6 +124,30 @@ fn a_vm_that_is_being_deleted_still_counts_against_the_surge() {
 }
 
 #[test]
+fn a_capacity_that_was_read_before_a_deletion_is_not_raised_past_the_surge() {
+    let mut world = World::running(2);
+    scale(&mut world, 4);
+    world.record(vm(1), Method::Delete, "", Outcome::Running);
+    assert_eq!(world.step(), ["raise the capacity from 2 to 3 for 4 replicas"]);
+    scale(&mut world, 3);
+    assert_eq!(world.write(), None);
+    world.record(vm(1), Method::Delete, "", Outcome::Failed("locked".into()));
+    assert_eq!(world.step(), ["raise the capacity from 2 to 3 for 3 replicas"]);
+    world.set_state(1, "Deleting");
+    assert_eq!(world.write(), None);
+}
+
+#[test]
+fn replicas_that_are_missing_or_negative_remove_no_machine() {
+    for replicas in [Value::Null, json!(-1)] {
+        let mut world = World::running(2);
+        world.edit("MachinePool", "p", json!({"spec": {"replicas": replicas}}));
+        assert_eq!(world.step(), [""; 0]);
+        assert_eq!(world.complaint(), "set the MachinePool's spec.replicas to 0 or more");
+    }
+}
+
+#[test]
 fn a_rotated_token_goes_out_only_with_the_next_machine() {
     let mut world = World::running(1);
     scale(&mut world, 2);

@@ -190,6 +190,7 @@ impl World {
                 survey: Ok(Arc::new(survey)),
                 surveyed_at: NOW,
                 attempts: Arc::new(self.attempts.clone()),
+                considered: Arc::default(),
             },
         };
         (self.distort)(&mut snapshot);
