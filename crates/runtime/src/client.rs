@@ -45,14 +45,14 @@ mod tests {
 
     use super::*;
 
-    async fn client_of(listener: &TcpListener) -> Client {
+    fn client_of(listener: &TcpListener) -> Client {
         let url = format!("http://{}", listener.local_addr().unwrap());
         connect(Config::new(url.parse().unwrap())).unwrap()
     }
 
     async fn throttling_server() -> (Client, Arc<AtomicUsize>) {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let client = client_of(&listener).await;
+        let client = client_of(&listener);
         let requests = Arc::new(AtomicUsize::new(0));
         let counter = Arc::clone(&requests);
         let app = axum::Router::new().fallback(move || async move {
@@ -82,7 +82,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_silent_server_is_given_up_on() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let client = client_of(&listener).await;
+        let client = client_of(&listener);
         let answer = tokio::time::timeout(RESPONSE_TIMEOUT + BURST, client.apiserver_version()).await;
         assert!(answer.expect("the client's own timeout comes first").is_err());
     }
