@@ -66,7 +66,9 @@ impl ForeignKind {
     }
 
     fn definition(&self) -> Result<Value> {
-        let Some(upstream) = upstream().filter(|_| !self.release.is_empty()) else { return Ok(self.stand_in()) };
+        let Some(upstream) = upstream().filter(|_| !self.release.is_empty()) else {
+            return Ok(self.stand_in());
+        };
         let folder = upstream.join("crds").join(self.release);
         let names = [format!("{}_{}.yaml", self.group, self.plural), format!("{}.yaml", self.name())];
         let text = names.iter().find_map(|name| fs::read_to_string(folder.join(name)).ok());
