@@ -179,6 +179,11 @@ impl BarePod {
         self
     }
 
+    pub fn grace_period(mut self, seconds: u32) -> Self {
+        self.0["spec"]["terminationGracePeriodSeconds"] = json!(seconds);
+        self
+    }
+
     pub fn empty_dir(mut self) -> Self {
         self.0["spec"]["volumes"] = json!([{"name": "scratch", "emptyDir": {}}]);
         self

@@ -49,12 +49,18 @@ impl ForeignKind {
 
     /// An empty namespace means all, or none.
     pub fn api(&self, client: &Client, namespace: &str) -> Api<DynamicObject> {
-        let kind = GroupVersionKind::gvk(self.group, self.version, self.kind);
-        let resource = ApiResource::from_gvk_with_plural(&kind, self.plural);
+        let resource = self.resource();
         match namespace {
             "" => Api::all_with(client.clone(), &resource),
             _ => Api::namespaced_with(client.clone(), namespace, &resource),
         }
+    }
+
+    pub fn resource(&self) -> ApiResource {
+        ApiResource::from_gvk_with_plural(
+            &GroupVersionKind::gvk(self.group, self.version, self.kind),
+            self.plural,
+        )
     }
 
     pub fn api_version(&self) -> String {

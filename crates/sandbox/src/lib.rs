@@ -15,11 +15,13 @@
 //! # }
 //! ```
 
+pub mod aso;
 pub mod azure;
 pub mod karpenter;
 pub mod scale_sets;
 
 mod assets;
+mod breakpoint;
 mod cluster_api;
 mod control_plane;
 mod fixtures;
@@ -29,12 +31,16 @@ mod process;
 mod prometheus;
 mod promises;
 mod roles;
+mod tls;
 mod wait;
 mod watch;
 
 pub use assets::{Assets, DEFAULT_VERSION, Tool};
+pub use breakpoint::Breakpoint;
 pub use cluster_api::{ClusterApi, owned_by, store_kubeconfig};
-pub use control_plane::{ApiRequest, ControlPlane, Controllers, Proxy, RequestLog, User, connect};
+pub use control_plane::{
+    ApiRequest, Call, ControlPlane, Controllers, HttpProxy, Proxy, RequestLog, Treatment, User, connect,
+};
 pub use fixtures::{BarePod, SimulatedNode, Workload, create_namespace};
 pub use foreign::{ForeignKind, upstream};
 pub use kubelets::{Fault, KubeletOptions, Kubelets, SIMULATE, SIMULATED, simulate};

@@ -7,7 +7,6 @@
 mod bed;
 mod entra;
 mod life;
-mod stand_ins;
 mod take_over;
 mod templates;
 mod trouble;

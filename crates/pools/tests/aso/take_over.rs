@@ -70,11 +70,11 @@ async fn add_running_cluster(space: &Space<'_>) -> Result<()> {
         space.manifest(MANAGED_CLUSTER, "aks", &json!({"location": "westus", "owner": {"name": "aks"}}));
     cluster["status"] = json!({"nodeResourceGroup": format!("MC_{}", space.name)});
     space.create(MANAGED_CLUSTER, cluster).await?;
-    store_kubeconfig(&space.client, space.name, "aks", &space.bed.plane.kubeconfig(User::Refit)).await
+    store_kubeconfig(&space.client, space.name, "aks", &space.management.plane.kubeconfig(User::Refit)).await
 }
 
 async fn add_ready_pool(space: &Space<'_>, name: &str) -> Result<()> {
-    let (kind, mut agent_pool) = (space.bed.kind(AGENT_POOL), space.agent_pool(name));
+    let (kind, mut agent_pool) = (space.management.kind(AGENT_POOL)?, space.agent_pool(name));
     space.add_pool(name, std::slice::from_ref(&agent_pool)).await?;
     space.join(name, 0).await?;
 

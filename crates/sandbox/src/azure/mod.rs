@@ -148,6 +148,11 @@ impl Azure {
         self.shared.cloud().operations.forget_ended();
     }
 
+    /// From now on, `breakpoint` counts the writes to Resource Manager too. Only the first call has an effect.
+    pub fn attach(&self, breakpoint: &crate::Breakpoint) {
+        self.shared.breakpoint.get_or_init(|| breakpoint.clone());
+    }
+
     pub fn inject(&self, fault: Fault) -> Injected {
         self.shared.cloud().faults.add(fault)
     }

@@ -1,12 +1,12 @@
 //! HTTPS on loopback, in front of the [`Cloud`].
 
 use std::io;
-use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use anyhow::Result;
 use axum::body::{Body, Bytes};
-use axum::extract::State;
+use axum::extract::{self, State};
+use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use http::{HeaderMap, Method, StatusCode, Uri};
 use rcgen::{
@@ -14,21 +14,21 @@ use rcgen::{
     KeyUsagePurpose,
 };
 use rustls::ServerConfig;
-use tokio::net::{TcpListener, TcpStream};
-use tokio::task::JoinSet;
-use tokio_rustls::TlsAcceptor;
-use tokio_rustls::server::TlsStream;
+use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use super::cloud::{Cloud, injected_reply};
 use super::faults::{Effect, Hit};
 use super::message::{Reply, Request};
 use super::sign_in::{Form, discovery};
+use crate::Breakpoint;
+use crate::tls::{self, TlsListener};
 
 #[derive(Clone, Default)]
 pub(super) struct Shared {
     cloud: Arc<Mutex<Cloud>>,
     pub stopped: CancellationToken,
+    pub breakpoint: Arc<OnceLock<Breakpoint>>,
 }
 
 impl Shared {
@@ -45,8 +45,11 @@ pub(super) async fn start(shared: &Shared) -> Result<String> {
     let (config, authority) = tls()?;
     let tcp = TcpListener::bind("127.0.0.1:0").await?;
     shared.cloud().origin = format!("https://{}", tcp.local_addr()?);
-    let listener = TlsListener { tcp, acceptor: Arc::new(config).into(), handshakes: JoinSet::new() };
-    let router = axum::Router::new().fallback(handle).with_state(shared.clone());
+    let listener = TlsListener::new(tcp, config);
+    let router = axum::Router::new()
+        .fallback(handle)
+        .layer(from_fn_with_state(shared.clone(), count_writes))
+        .with_state(shared.clone());
     let serving =
         axum::serve(listener, router).with_graceful_shutdown(shared.stopped.clone().cancelled_owned());
     tokio::spawn(serving.into_future());
@@ -66,45 +69,18 @@ fn tls() -> Result<(ServerConfig, String)> {
     server.use_authority_key_identifier_extension = true;
     let key = KeyPair::generate()?;
     let chain = vec![server.signed_by(&key, &authority)?.into()];
-    let config = ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
-        .with_safe_default_protocol_versions()?
-        .with_no_client_auth()
-        .with_single_cert(chain, key.into())?;
-    Ok((config, authority.pem()))
+    Ok((tls::server_config(chain, key.into())?, authority.pem()))
 }
 
-struct TlsListener {
-    tcp: TcpListener,
-    acceptor: TlsAcceptor,
-    /// Side by side, so that a silent peer holds up nobody else.
-    handshakes: JoinSet<io::Result<(TlsStream<TcpStream>, SocketAddr)>>,
-}
-
-impl axum::serve::Listener for TlsListener {
-    type Io = TlsStream<TcpStream>;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
-        loop {
-            tokio::select! {
-                (stream, peer) = axum::serve::Listener::accept(&mut self.tcp) => {
-                    let acceptor = self.acceptor.clone();
-                    self.handshakes.spawn(async move {
-                        stream.set_nodelay(true)?;
-                        Ok((acceptor.accept(stream).await?, peer))
-                    });
-                }
-                Some(handshake) = self.handshakes.join_next() => {
-                    if let Ok(Ok(connection)) = handshake {
-                        return connection;
-                    }
-                }
-            }
+/// Sign-ins are no writes.
+async fn count_writes(State(shared): State<Shared>, request: extract::Request, next: Next) -> Response {
+    match shared.breakpoint.get() {
+        Some(breakpoint)
+            if request.method() != Method::GET && request.uri().path().starts_with("/subscriptions/") =>
+        {
+            breakpoint.pass(request, next).await
         }
-    }
-
-    fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.tcp.local_addr()
+        _ => next.run(request).await,
     }
 }
 

@@ -10,6 +10,9 @@ use kube::{Client, Config};
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
 };
+use rustls::ServerConfig;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::json;
 
 /// Who talks to the API server. Each has its own kubeconfig and request log.
@@ -89,6 +92,13 @@ impl Credentials {
         });
         format!("{config:#}\n")
     }
+}
+
+/// Lets a proxy show the API server's own certificate.
+pub(super) fn server_config(folder: &Path) -> Result<ServerConfig> {
+    let certificate = CertificateDer::from_pem_slice(&fs::read(folder.join("server.crt"))?)?;
+    let key = PrivateKeyDer::from_pem_slice(&fs::read(folder.join("server.key"))?)?;
+    Ok(crate::tls::server_config(vec![certificate], key)?)
 }
 
 fn token() -> Result<String> {

@@ -2,6 +2,7 @@
 
 mod audit;
 mod credentials;
+mod http_proxy;
 mod port;
 mod proxy;
 mod server;
@@ -23,11 +24,13 @@ use tokio::net::{TcpListener, TcpStream};
 pub use self::audit::{ApiRequest, RequestLog};
 use self::credentials::Credentials;
 pub use self::credentials::{User, connect};
+pub use self::http_proxy::{Call, HttpProxy, Treatment};
 pub(crate) use self::port::Port;
 pub use self::proxy::Proxy;
 use self::server::{Launcher, Server};
 use crate::process::Janitor;
-use crate::{Assets, create_namespace, wait_until};
+use crate::tls::TlsListener;
+use crate::{Assets, Breakpoint, create_namespace, wait_until};
 
 /// What runs beside etcd and the API server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -150,11 +153,25 @@ impl ControlPlane {
     }
 
     pub async fn proxy(&self, user: User) -> Result<Proxy> {
+        let (listener, kubeconfig) = self.entrance(user).await?;
+        Ok(Proxy::start(listener, self.ports[0].number, kubeconfig))
+    }
+
+    /// `breakpoint` counts the writes that pass through it.
+    pub async fn http_proxy(&self, user: User, breakpoint: &Breakpoint) -> Result<HttpProxy> {
+        let (listener, kubeconfig) = self.entrance(user).await?;
+        let server = connect(&self.kubeconfig(user)).await?;
+        let listener = TlsListener::new(listener, credentials::server_config(self.folder())?);
+        Ok(HttpProxy::start(listener, server, breakpoint.clone(), kubeconfig))
+    }
+
+    /// A new port, and a kubeconfig that leads to it.
+    async fn entrance(&self, user: User) -> Result<(TcpListener, PathBuf)> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let port = listener.local_addr()?.port();
         let kubeconfig = self.folder().join(format!("proxy-{port}.conf"));
         fs::write(&kubeconfig, self.credentials.kubeconfig(user, port))?;
-        Ok(Proxy::start(listener, self.ports[0].number, kubeconfig))
+        Ok((listener, kubeconfig))
     }
 
     /// Installs Refit's CRDs, namespace and roles, and returns once its kinds are served.

@@ -88,13 +88,10 @@ impl Fleet {
         ForeignKind::install(&self.client, &self.kinds).await
     }
 
-    /// Makes the namespace, the resource group and the Secrets, and no other object.
-    pub async fn prepare<'a>(&'a self, namespace: &'a str, name: &'a str) -> Result<Pool<'a>> {
-        create_namespace(&self.client, namespace).await?;
-        self.azure.put(&group_id(namespace), json!({"location": LOCATION}))?;
-        store_kubeconfig(&self.client, namespace, namespace, &self.workload_kubeconfig).await?;
+    /// Makes nothing.
+    pub fn pool<'a>(&'a self, namespace: &'a str, name: &'a str) -> Pool<'a> {
         let (most_vms, fewest_available) = (0, usize::MAX);
-        let pool = Pool {
+        Pool {
             fleet: self,
             namespace,
             name,
@@ -102,7 +99,15 @@ impl Fleet {
             nodes_shout: false,
             most_vms,
             fewest_available,
-        };
+        }
+    }
+
+    /// Makes the namespace, the resource group and the Secrets, and no other object.
+    pub async fn prepare<'a>(&'a self, namespace: &'a str, name: &'a str) -> Result<Pool<'a>> {
+        create_namespace(&self.client, namespace).await?;
+        self.azure.put(&group_id(namespace), json!({"location": LOCATION}))?;
+        store_kubeconfig(&self.client, namespace, namespace, &self.workload_kubeconfig).await?;
+        let pool = self.pool(namespace, name);
         pool.store_secret("credential", "clientSecret", CLIENT_SECRET).await?;
         pool.store_secret(BOOTSTRAP_SECRET, "value", "#cloud-config first-token").await?;
         Ok(pool)

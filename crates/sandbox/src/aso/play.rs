@@ -2,18 +2,18 @@
 
 use std::fs;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 use kube::api::PostParams;
-use refit_sandbox::{User, owned_by};
 use serde_json::{Value, json};
 
-use crate::bed::{
+use super::{
     AGENT_POOL, ASO_CLUSTER, CLUSTER, CONTROL_PLANE, MACHINE_POOL, MANAGED_CLUSTER, POOL, RESOURCE_GROUP,
     Space,
 };
+use crate::owned_by;
 
 pub const ASO_FINALIZER: &str = "serviceoperator.azure.com/finalizer";
 
@@ -88,8 +88,9 @@ impl Space<'_> {
 
     async fn write_kubeconfig(&self, destinations: &Value) -> Result<()> {
         let to = destinations.get("adminCredentials").unwrap_or(&destinations["userCredentials"]);
-        let text = fs::read(self.bed.plane.kubeconfig(User::Refit))?;
-        let (name, key) = (to["name"].as_str().unwrap(), to["key"].as_str().unwrap());
+        let text = fs::read(&self.management.workload_kubeconfig)?;
+        let (name, key) =
+            to["name"].as_str().zip(to["key"].as_str()).context("no Secret is named for the kubeconfig")?;
         if self.secrets().get_opt(name).await?.is_none() {
             self.add_secret(name, &json!({key: ByteString(text)})).await?;
         }
@@ -108,5 +109,5 @@ impl Space<'_> {
 }
 
 pub fn name(object: &Value) -> &str {
-    object["metadata"]["name"].as_str().unwrap()
+    object["metadata"]["name"].as_str().unwrap_or_default()
 }
