@@ -22,6 +22,9 @@ mod trigger;
 mod upgrade_policy;
 mod window;
 
+#[cfg(test)]
+mod fuzz;
+
 pub use blocker::{Blocker, BlockerReason};
 pub use cluster_upgrade::{ClusterUpgrade, ClusterUpgradeSpec, ClusterUpgradeStatus, NodeNote, RolloutPhase};
 pub use crds::{SCHEMA_REVISION, crds, schema_revision_of};

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use jiff::civil::{Date, Time};
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan};
-use refit_protocol::printable;
+use refit_protocol::{printable, shortened};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -50,12 +50,16 @@ pub enum Day {
 pub enum InvalidWindow {
     #[error("write a window as [DAYS] START-END [ZONE], such as \"Mon-Fri 22:00-04:00 Europe/Berlin\"")]
     Form,
-    #[error("\"{}\" is no day; give Mon, Tue, Wed, Thu, Fri, Sat or Sun", printable(.0))]
+    #[error("\"{}\" is no day; give Mon, Tue, Wed, Thu, Fri, Sat or Sun", quotable(.0))]
     Day(String),
-    #[error("\"{}\" is no time of day; give one from 00:00 to 23:59", printable(.0))]
+    #[error("\"{}\" is no time of day; give one from 00:00 to 23:59", quotable(.0))]
     Time(String),
-    #[error("\"{}\" is no time zone; give a name such as Europe/Berlin or UTC", printable(.0))]
+    #[error("\"{}\" is no time zone; give a name such as Europe/Berlin or UTC", quotable(.0))]
     Zone(String),
+}
+
+fn quotable(text: &str) -> String {
+    printable(&shortened(text, 64))
 }
 
 impl Window {

@@ -8,8 +8,8 @@ use std::fmt;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use refit_protocol::{printable, shortened};
-use refit_runtime::Metrics;
 use refit_runtime::client::{Peer, connect_counted};
+use refit_runtime::{Metrics, describe};
 use serde_json::{Map, Value, json};
 
 const CLUSTER_FIELDS: [&str; 3] = ["server", "certificate-authority-data", "tls-server-name"];
@@ -26,7 +26,8 @@ pub struct Credentials {
 impl Credentials {
     /// No error quotes the text, which holds secrets.
     pub fn parse(text: &[u8]) -> Result<Self, String> {
-        let file: Value = serde_saphyr::from_slice(text).map_err(|_| "it is not valid YAML")?;
+        let file: Value = serde_saphyr::from_slice_with_options(text, crate::yaml_limits())
+            .map_err(|_| "it is not valid YAML")?;
         let context = match (file["current-context"].as_str(), file["contexts"].as_array().map(Vec::as_slice))
         {
             (None | Some(""), Some([only])) => &only["context"],
@@ -63,7 +64,10 @@ impl Credentials {
         }))
         .map_err(|_| unusable)?;
         let config = Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await;
-        connect_counted(config.map_err(|_| unusable)?, metrics, Peer::Workload).map_err(|_| unusable.into())
+        connect_counted(config.map_err(|_| unusable)?, metrics, Peer::Workload).map_err(|error| match error {
+            kube::Error::Auth(_) | kube::Error::Service(_) => describe(&error),
+            _ => unusable.into(),
+        })
     }
 }
 
@@ -110,6 +114,9 @@ fn refusal(field: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
     use super::*;
 
     fn parse(cluster: &str, user: &str) -> Result<Credentials, String> {
@@ -167,6 +174,42 @@ mod tests {
         assert_eq!(Credentials::parse(b"token: [hunter2").unwrap_err(), "it is not valid YAML");
         for text in ["[1]", "7", "contexts: 3", "{}"] {
             assert_eq!(Credentials::parse(text.as_bytes()).unwrap_err(), "it has no current context");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_token_with_a_line_break_is_refused_with_the_reason() {
+        let error = parse(SERVER, r#"token: "hunter2\n""#).unwrap().client(&Metrics::default()).await.err();
+        assert_eq!(error.unwrap(), "its token holds a line break or another control character");
+    }
+
+    #[test]
+    fn yaml_that_multiplies_or_nests_without_end_is_refused() {
+        let levels =
+            (1..30).map(|level| format!("a{level}: &a{level} [{}]\n", format!("*a{},", level - 1).repeat(9)));
+        let laughs = format!("a0: &a0 x\n{}", levels.collect::<String>());
+        for text in [laughs, "[".repeat(1 << 20), format!("{}x", "- ".repeat(100_000))] {
+            assert_eq!(Credentials::parse(text.as_bytes()).unwrap_err(), "it is not valid YAML");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn no_kubeconfig_causes_a_panic_or_is_quoted(
+            server in r"(https://|.{0,2})127\.0\.0\.1(:1|.{0,3})",
+            field in "token|token|client-key-data|exec|[a-z]{1,3}",
+            value in r#"hunter2|"hunter2\\[nt0eu]"|\[hunter2\]|[*&!]hunter2|(?s)hunter2.{0,4}|7"#,
+        ) {
+            let cluster = format!("server: '{server}', certificate-authority-data: Zm9v");
+            let connecting = async { parse(&cluster, &format!("{field}: {value}"))?.client(&Metrics::default()).await };
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+            if let Err(error) = runtime.block_on(connecting) {
+                prop_assert!(!error.contains("hunter2") && !error.contains(char::is_control), "{error}");
+            } else {
+                prop_assert!(server.starts_with("https://") && field == "token");
+            }
         }
     }
 }

@@ -8,7 +8,9 @@ mod connections;
 mod kubeconfig;
 mod machines;
 mod meta;
+mod yaml;
 
 pub use connections::{Connections, Observer, connect_once};
 pub use machines::{Cluster, Machine, MachineDeployment, MachineHealthCheck, MachineSet, Reference};
 pub use meta::{Meta, Owner};
+pub use yaml::yaml_limits;

@@ -12,6 +12,9 @@ mod source;
 mod text;
 mod version;
 
+#[cfg(test)]
+mod fuzz;
+
 pub use addons::{Addon, AddonPlan, Fate};
 pub use host::{
     ArchiveDigest, Component, HostOptions, InvalidArchiveDigest, InvalidProxy, Network, PackageUse, ProxyUrl,

@@ -79,6 +79,10 @@ impl Report {
     }
 
     pub fn decode(text: &str) -> Result<Self, DecodeError> {
+        if text.len() > TERMINATION_MESSAGE_BYTES {
+            let cause = format!("it has more than {TERMINATION_MESSAGE_BYTES} bytes");
+            return Err(DecodeError::Malformed(serde::de::Error::custom(cause)));
+        }
         crate::decode(text).map(Self::tidied)
     }
 

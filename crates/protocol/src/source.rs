@@ -5,6 +5,9 @@ use crate::{Binary, Version};
 
 const OFFICIAL_MIRROR: &str = "https://dl.k8s.io/release";
 
+/// Refit's kinds store no more.
+const LONGEST: usize = 1024;
+
 /// Where a node gets kubeadm, kubelet and kubectl.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Source {
@@ -29,6 +32,8 @@ pub enum InvalidSource {
     RelativeFolder,
     #[error("the source holds a character that cannot be part of it, such as a space in a URL")]
     BadCharacter,
+    #[error("a source has at most {LONGEST} characters")]
+    TooLong,
 }
 
 impl Source {
@@ -54,6 +59,9 @@ impl FromStr for Source {
 
     fn from_str(text: &str) -> Result<Self, InvalidSource> {
         let text = text.trim();
+        if text.chars().count() > LONGEST {
+            return Err(InvalidSource::TooLong);
+        }
         let made_of =
             |text: &str, marks: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c));
         let (scheme, rest) = text.split_once(':').ok_or(InvalidSource::UnknownKind)?;

@@ -10,8 +10,14 @@ use std::str::FromStr;
 pub struct Version(semver::Version);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0:?} is not a Kubernetes version; give all three numbers, as in v1.34.3")]
-pub struct InvalidVersion(String);
+#[error("{text:?} is not a Kubernetes version; give {wanted}, as in v1.34.3")]
+pub struct InvalidVersion {
+    text: String,
+    wanted: &'static str,
+}
+
+/// With its `v`. Refit's kinds store no more.
+const LONGEST: usize = 64;
 
 impl Version {
     pub fn new(major: u64, minor: u64, patch: u64) -> Self {
@@ -65,7 +71,11 @@ impl FromStr for Version {
     fn from_str(text: &str) -> Result<Self, InvalidVersion> {
         let trimmed = text.trim();
         let bare = trimmed.strip_prefix(['v', 'V']).unwrap_or(trimmed);
-        bare.parse().map(Self).map_err(|_| InvalidVersion(crate::shortened(text, 64)))
+        let invalid = |wanted| InvalidVersion { text: crate::shortened(text, LONGEST), wanted };
+        if bare.len() >= LONGEST {
+            return Err(invalid("at most 64 characters"));
+        }
+        bare.parse().map(Self).map_err(|_| invalid("all three numbers"))
     }
 }
 

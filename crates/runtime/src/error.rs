@@ -58,6 +58,9 @@ fn describe_auth(error: &AuthError) -> String {
         AuthError::AuthExecStart(cause) => {
             format!("the kubeconfig's credential plugin did not start: {cause}")
         }
+        AuthError::InvalidBearerToken(_) => {
+            "its token holds a line break or another control character".to_owned()
+        }
         AuthError::ReadTokenFile(cause, path) => {
             format!("cannot read the token in {}: {cause}", path.display())
         }

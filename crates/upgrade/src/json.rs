@@ -2,23 +2,30 @@
 
 use std::collections::BTreeSet;
 
+use refit_protocol::{printable, shortened};
 use serde_json::Value;
+
+/// In bytes. Each field below a long name repeats it, so memory would grow with their product.
+const LONGEST_PATH: usize = 200;
 
 /// The dotted paths at which two values differ. Absent and empty are the same, and a list is one value.
 pub fn differences(one: &Value, other: &Value) -> Vec<String> {
+    let mut paths = Vec::new();
+    add_differences("", one, other, &mut paths);
+    paths
+}
+
+fn add_differences(path: &str, one: &Value, other: &Value, paths: &mut Vec<String>) {
     if one == other || (is_empty(one) && is_empty(other)) {
-        return Vec::new();
+        return;
     }
     if ![one, other].iter().all(|value| value.is_object() || value.is_null()) {
-        return vec![String::new()];
+        return paths.push(path.to_owned());
     }
-    let below = |name: &String| {
-        let paths = differences(&one[name], &other[name]).into_iter();
-        paths
-            .map(|path| if path.is_empty() { name.clone() } else { format!("{name}.{path}") })
-            .collect::<Vec<_>>()
-    };
-    names(one, other).into_iter().flat_map(below).collect()
+    for name in names(one, other) {
+        let below = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
+        add_differences(&printable(&shortened(&below, LONGEST_PATH)), &one[name], &other[name], paths);
+    }
 }
 
 /// The JSON merge patch that turns `old` into `new`.

@@ -141,9 +141,11 @@ fn judge(body: &[u8]) -> Result<(), String> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
     use serde_json::json;
 
     use super::*;
+    use crate::fixtures::fuzz;
 
     #[test]
     fn only_samples_that_are_all_true_pass() {
@@ -160,6 +162,21 @@ mod tests {
             (of("matrix", json!([])), Err("cannot be read: the answer is not an instant vector or a scalar")),
         ] {
             assert_eq!(judge(answer.to_string().as_bytes()), verdict.map_err(String::from));
+        }
+    }
+
+    proptest! {
+        #![proptest_config(fuzz::config(256))]
+
+        #[test]
+        fn no_damage_turns_a_failing_answer_into_a_passing_one(
+            answer in fuzz::damaged(json!({"status": "success", "data": {"resultType": "vector",
+                "result": [{"metric": {"a": "b"}, "value": [1, "1"]}, {"value": [1, "0"]}]}})),
+            cut in 0..3_usize,
+        ) {
+            let body = answer.to_string().into_bytes();
+            let is_number = answer["data"]["result"][1]["value"][1].as_str().is_some_and(|it| it.parse::<u64>().is_ok_and(|it| it > 0));
+            prop_assert!(is_number || judge(&body[..body.len().saturating_sub(cut)]).is_err());
         }
     }
 }

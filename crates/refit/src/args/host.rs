@@ -2,6 +2,8 @@
 
 use std::ffi::OsStr;
 use std::fmt::Display;
+use std::fs::File;
+use std::io::{Read, read_to_string};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::error::ErrorKind;
@@ -157,8 +159,9 @@ fn secret_name(text: &str) -> Result<String, &'static str> {
 }
 
 fn authority(path: &str) -> Result<String, String> {
-    let text =
-        std::fs::read_to_string(path).map_err(|error| format!("cannot read it as PEM text: {error}"))?;
+    // The file may have no end.
+    let text = File::open(path).and_then(|file| read_to_string(file.take(u64::from(LONGEST_AUTHORITY) + 1)));
+    let text = text.map_err(|error| format!("cannot read it as PEM text: {error}"))?;
     if text.contains("PRIVATE KEY") {
         return Err(
             "it holds a private key, which would be stored in the cluster; give only certificates".into()
@@ -204,6 +207,11 @@ mod tests {
         let after = |flags| overruled(&policy, flags).unwrap()["runtime"]["containerd"].take();
         assert_eq!(after("--containerd 2.1.4"), containerd);
         assert_eq!(after("--containerd 2.1.5"), json!({"version": "v2.1.5", "source": "https://m.test"}));
+    }
+
+    #[test]
+    fn an_endless_file_is_not_read_to_its_end() {
+        assert_eq!(authority("/dev/zero").unwrap_err(), "it holds no PEM certificate");
     }
 
     #[test]

@@ -9,6 +9,9 @@ mod selector;
 mod share;
 mod status;
 
+#[cfg(test)]
+mod fuzz;
+
 use std::net::SocketAddr;
 use std::path::PathBuf;
 

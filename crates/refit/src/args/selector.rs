@@ -1,6 +1,7 @@
 //! Reads kubectl's label selectors, which kube can write but not parse.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, LabelSelectorRequirement};
+use refit_protocol::shortened;
 
 pub fn parse(text: &str) -> Result<LabelSelector, String> {
     let mut in_set = false;
@@ -11,8 +12,9 @@ pub fn parse(text: &str) -> Result<LabelSelector, String> {
     let requirements = terms.map(|term| {
         requirement(term.trim()).ok_or_else(|| {
             format!(
-                "{:?} is not KEY, !KEY, KEY=VALUE, KEY!=VALUE, KEY in (A,B) or KEY notin (A,B)",
-                term.trim()
+                "{:?} is not KEY, !KEY, KEY=VALUE, KEY!=VALUE, KEY in (A,B) or KEY notin (A,B), \
+                 with the key and values of a label",
+                shortened(term.trim(), 100)
             )
         })
     });
@@ -38,15 +40,25 @@ fn requirement(term: &str) -> Option<LabelSelectorRequirement> {
     };
     let key = key.trim();
     let values: Vec<String> = values.into_iter().map(|value| value.trim().to_owned()).collect();
-    let made_of =
-        |text: &str, marks: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c));
-    (!key.is_empty() && made_of(key, "-_./") && values.iter().all(|value| made_of(value, "-_."))).then(|| {
+    let is_name = |name: &str| is_word(name, 63);
+    let is_key =
+        key.split_once('/').map_or(is_name(key), |(prefix, name)| is_word(prefix, 253) && is_name(name));
+    (is_key && values.iter().all(|value| value.is_empty() || is_name(value))).then(|| {
         LabelSelectorRequirement {
             key: key.to_owned(),
             operator: operator.to_owned(),
             values: (!values.is_empty()).then_some(values),
         }
     })
+}
+
+/// No label has any other, so a negation of one would select every node.
+fn is_word(text: &str, longest: usize) -> bool {
+    let is_plain = |c: char| c.is_ascii_alphanumeric();
+    text.len() <= longest
+        && text.starts_with(is_plain)
+        && text.ends_with(is_plain)
+        && text.chars().all(|c| is_plain(c) || "-_.".contains(c))
 }
 
 #[cfg(test)]
@@ -67,8 +79,14 @@ mod tests {
     /// An unset shell variable must not select every node.
     #[test]
     fn refuses_the_rest() {
-        for text in ["", "a=1,", "=1", "a b", "a in (1", "a on (1)", "a=1;b=2", "!a=1", "a>1"] {
+        for text in
+            ["", "a=1,", "=1", "a b", "a in (1", "a on (1)", "a=1;b=2", "!a=1", "a>1", "!/", "!a/b/c", "a!=-"]
+        {
             assert!(parse(text).is_err(), "{text}");
         }
+        assert!(
+            parse(&format!("a={}", "b".repeat(63))).is_ok()
+                && parse(&format!("a={}", "b".repeat(64))).is_err()
+        );
     }
 }

@@ -35,6 +35,13 @@ pub fn status(
         } else {
             line(printable(message));
         }
+        // A node that is left out has no NodeUpdate to speak for it.
+        for note in upgrade.status.iter().flat_map(|status| &status.problems) {
+            if !message.contains(&note.to_string()) && updates.iter().all(|it| it.spec.node_name != note.node)
+            {
+                line(printable(&note.to_string()));
+            }
+        }
     }
 
     for part in nodes_at_work(updates) {

@@ -4,8 +4,9 @@ mod counted;
 
 use std::time::Duration;
 
-use kube::client::ClientBuilder;
+use kube::client::{AuthError, ClientBuilder};
 use kube::{Client, Config};
+use secrecy::ExposeSecret;
 use tower::layer::layer_fn;
 use tower::limit::RateLimitLayer;
 use tower::timeout::TimeoutLayer;
@@ -24,6 +25,9 @@ const READ_TIMEOUT: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 15);
 
 const REQUESTS_PER_BURST: u64 = 50;
 const BURST: Duration = Duration::from_millis(100);
+
+/// In bytes. Each request's path is added to it.
+const LONGEST_SERVER: usize = 2048;
 
 /// Which API server a client talks to, as far as metrics tell them apart.
 #[derive(Clone, Copy, Debug)]
@@ -48,6 +52,7 @@ pub fn connect(config: Config) -> Result<Client, kube::Error> {
 }
 
 pub fn connect_counted(mut config: Config, metrics: &Metrics, peer: Peer) -> Result<Client, kube::Error> {
+    check(&config)?;
     // Fails only when a provider is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     // kube would repeat a refused eviction for minutes, and hide an outage from the watches.
@@ -61,6 +66,20 @@ pub fn connect_counted(mut config: Config, metrics: &Metrics, peer: Peer) -> Res
         .with_layer(&RateLimitLayer::new(REQUESTS_PER_BURST, BURST))
         .with_layer(&layer_fn(|inner| Counted::new(inner, metrics.clone(), peer)))
         .build())
+}
+
+/// kube panics over each of these.
+fn check(config: &Config) -> Result<(), kube::Error> {
+    let server = &config.cluster_url;
+    if server.scheme().is_none() || server.to_string().len() > LONGEST_SERVER {
+        let cause =
+            format!("its server must be a URL such as https://HOST:PORT, of at most {LONGEST_SERVER} bytes");
+        return Err(kube::Error::Service(cause.into()));
+    }
+    let token = config.auth_info.token.as_ref().map_or("", ExposeSecret::expose_secret);
+    http::HeaderValue::try_from(token)
+        .map(drop)
+        .map_err(|it| kube::Error::Auth(AuthError::InvalidBearerToken(it)))
 }
 
 #[cfg(test)]
@@ -123,5 +142,20 @@ mod tests {
         let client = client_of(&listener, &Metrics::default());
         let answer = tokio::time::timeout(RESPONSE_TIMEOUT + BURST, client.apiserver_version()).await;
         assert!(answer.expect("the client's own timeout comes first").is_err());
+    }
+
+    #[tokio::test]
+    async fn what_kube_would_panic_over_is_refused() {
+        let refusal = |server: &str, token: &str| {
+            let mut config = Config::new(server.parse().unwrap());
+            config.auth_info.token = Some(token.into());
+            crate::describe(&connect(config).err().unwrap())
+        };
+        for server in ["127.0.0.1:1", "/api", &format!("http://127.0.0.1:1/{}", "a".repeat(65_500))] {
+            assert!(refusal(server, "").starts_with("its server must be a URL"));
+        }
+        assert!(
+            refusal("http://127.0.0.1:1", "hunter2\n").ends_with("a line break or another control character")
+        );
     }
 }

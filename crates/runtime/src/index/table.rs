@@ -106,6 +106,8 @@ impl<T> Deref for Seen<T> {
     }
 }
 
+pub(super) type Labels = BTreeMap<String, String>;
+
 /// All objects of one kind, in order of namespace and name.
 #[derive(Debug)]
 pub struct Table<T> {
@@ -113,6 +115,8 @@ pub struct Table<T> {
     /// Each in order of key.
     groups: HashMap<String, Vec<Arc<Seen<T>>>>,
     unreadable: BTreeMap<Key, String>,
+    /// Of the unreadable objects.
+    labels: BTreeMap<Key, Labels>,
 }
 
 impl<T: View> Table<T> {
@@ -159,6 +163,17 @@ impl<T: View> Table<T> {
         &self.unreadable
     }
 
+    /// The [unreadable](Self::unreadable) objects that have a label, which may say whose they are.
+    pub fn unreadable_with(&self, label: &str, value: &str) -> impl Iterator<Item = (&Key, &String)> {
+        let has_label =
+            move |key| self.labels.get(key).and_then(|it| it.get(label)).is_some_and(|it| it == value);
+        self.unreadable.iter().filter(move |&(key, _)| has_label(key))
+    }
+
+    pub(super) fn label_unreadable(&mut self, key: Key, labels: Labels) {
+        self.labels.insert(key, labels);
+    }
+
     /// Returns the object that it replaces.
     pub fn insert(&mut self, seen: impl Into<Arc<Seen<T>>>) -> Option<Arc<Seen<T>>> {
         let mut seen = seen.into();
@@ -185,6 +200,7 @@ impl<T: View> Table<T> {
 
     pub fn remove(&mut self, key: &Key) -> Option<Arc<Seen<T>>> {
         self.unreadable.remove(key);
+        self.labels.remove(key);
         let old = self.objects.remove(key)?;
         if let Some(group) = old.group()
             && let Some(members) = self.groups.get_mut(group)
@@ -200,7 +216,12 @@ impl<T: View> Table<T> {
 
 impl<T> Default for Table<T> {
     fn default() -> Self {
-        Self { objects: BTreeMap::new(), groups: HashMap::new(), unreadable: BTreeMap::new() }
+        Self {
+            objects: BTreeMap::new(),
+            groups: HashMap::new(),
+            unreadable: BTreeMap::new(),
+            labels: BTreeMap::new(),
+        }
     }
 }
 
@@ -210,6 +231,7 @@ impl<T> Clone for Table<T> {
             objects: self.objects.clone(),
             groups: self.groups.clone(),
             unreadable: self.unreadable.clone(),
+            labels: self.labels.clone(),
         }
     }
 }

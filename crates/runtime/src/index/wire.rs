@@ -11,13 +11,26 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
+use super::table::Labels;
 use super::{Identity, Key, Seen, Table, View};
 
 pub(crate) struct Wire<T> {
     /// Only what kube's watcher reads.
     meta: ObjectMeta,
     pub key: Key,
-    pub decoded: Result<Arc<Seen<T>>, String>,
+    pub decoded: Result<Arc<Seen<T>>, (String, Labels)>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Labelled {
+    metadata: LabelledMeta,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct LabelledMeta {
+    labels: Labels,
 }
 
 #[derive(Deserialize)]
@@ -40,9 +53,11 @@ impl<T: View> Wire<T> {
     pub fn store_in(self, table: &mut Table<T>) -> Option<Arc<Seen<T>>> {
         match self.decoded {
             Ok(seen) => table.insert(seen),
-            Err(reason) => {
+            Err((reason, labels)) => {
                 tracing::warn!(object = %self.key, reason, "ignoring an object that cannot be read");
-                table.insert_unreadable(self.key, reason)
+                let old = table.insert_unreadable(self.key.clone(), reason);
+                table.label_unreadable(self.key, labels);
+                old
             }
         }
     }
@@ -58,10 +73,23 @@ impl<'de, T: View> Deserialize<'de> for Wire<T> {
         let id = Identity { key: key.clone(), uid, resource_version };
         let decoded = match serde_json::from_str(json.get()) {
             Ok(view) => Ok(Arc::new(Seen { id, view })),
-            Err(error) => Err(error.to_string()),
+            Err(error) => {
+                let labelled: Labelled = serde_json::from_str(json.get()).unwrap_or_default();
+                Err((brief(&error.to_string()), labelled.metadata.labels))
+            }
         };
         Ok(Self { meta, key, decoded })
     }
+}
+
+/// serde quotes the value that it cannot read, which may be huge, and ends with what it expected.
+fn brief(reason: &str) -> String {
+    const HALF: usize = 150;
+    if reason.len() <= 2 * HALF {
+        return reason.to_owned();
+    }
+    let (head, tail) = (reason.floor_char_boundary(HALF), reason.ceil_char_boundary(reason.len() - HALF));
+    format!("{}…{}", &reason[..head], &reason[tail..])
 }
 
 impl<T> Resource for Wire<T> {

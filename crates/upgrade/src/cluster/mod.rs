@@ -11,6 +11,9 @@ mod resources;
 mod server_version;
 mod writes;
 
+#[cfg(test)]
+mod fuzz;
+
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -122,6 +125,8 @@ impl ClusterState {
         let drain = Drain::of(&update.spec.node_name, workloads, &update.spec.procedure.drain, None);
         status.phase == NodePhase::Blocked
             && !update.is_control_plane()
+            // Without any, its cordon was refused, and nothing would show that it no longer is.
+            && !status.blockers.is_empty()
             && drain.is_clear_of(&status.blockers, status.drew_on_budget)
     }
 }
@@ -289,6 +294,7 @@ impl Observer for Cluster {
 struct Condition {
     r#type: String,
     status: String,
+    #[serde(deserialize_with = "crate::time::lenient")]
     last_transition_time: Option<Timestamp>,
 }
 

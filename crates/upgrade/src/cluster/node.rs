@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use refit_api::names;
-use refit_protocol::{InvalidVersion, Version};
+use refit_protocol::{InvalidVersion, Version, printable, shortened};
 use refit_runtime::{Seen, Table, View};
 use serde::Deserialize;
 
@@ -13,6 +13,9 @@ const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
 const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 /// Cluster API puts it on the Node of each Machine.
 const MACHINE_ANNOTATION: &str = "cluster.x-k8s.io/machine";
+
+/// In bytes: as long as an object's name.
+const LONGEST_WORD: usize = 253;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(from = "Wire")]
@@ -121,18 +124,28 @@ impl From<Wire> for Node {
                 os_image: &status.node_info.os_image,
                 kubelet_version: &status.node_info.kubelet_version,
             }),
-            machine: metadata.annotations.remove(MACHINE_ANNOTATION),
+            machine: metadata.annotations.get(MACHINE_ANNOTATION).map(|name| tidy(name)),
             labels: metadata.labels,
             version: status.node_info.kubelet_version.parse(),
-            operating_system: status.node_info.operating_system,
+            operating_system: tidy(&status.node_info.operating_system),
             ready: ready.is_some_and(Condition::is_true),
             ready_changed: ready.and_then(|ready| ready.last_transition_time),
             cordoned: spec.unschedulable,
-            boot_id: status.node_info.boot_id,
-            architecture: status.node_info.architecture,
+            boot_id: tidy(&status.node_info.boot_id),
+            architecture: architecture(&status.node_info.architecture),
             allocatable: status.allocatable,
             taints: spec.taints,
             cordoned_by: metadata.annotations.remove(names::CORDONED_BY),
         }
     }
+}
+
+/// A Node may say anything at any length, and these words reach statuses and terminals.
+fn tidy(text: &str) -> String {
+    printable(&shortened(text, LONGEST_WORD))
+}
+
+/// It becomes part of a URL.
+fn architecture(text: &str) -> String {
+    tidy(text).replace(|c: char| !c.is_ascii_alphanumeric(), "_")
 }

@@ -173,6 +173,7 @@ struct Volume {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
+    #[serde(deserialize_with = "time::lenient")]
     start_time: Option<Timestamp>,
     phase: String,
     conditions: Vec<Condition>,

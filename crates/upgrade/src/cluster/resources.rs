@@ -98,7 +98,10 @@ fn thousandths(quantity: &str) -> Option<f64> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::fixtures::fuzz;
 
     #[test]
     fn quantities() {
@@ -115,6 +118,23 @@ mod tests {
             ("1e999", None),
         ] {
             assert_eq!(thousandths(text), amount, "{text}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(fuzz::config(256))]
+
+        #[test]
+        fn any_quantity_is_a_finite_amount_or_none(text in r"(?s)[-+]?[0-9]{0,30}\.?[0-9]?(e-?[0-9]{1,3}|[KMGTPEnumk]i?|inf|.{0,2})") {
+            prop_assert!(thousandths(&text).is_none_or(f64::is_finite));
+        }
+
+        #[test]
+        fn spellings_of_one_amount_agree(number in 0..1_000_000_u64) {
+            for (one, other) in [("k", "e3"), ("000m", ""), ("G", "000M")] {
+                prop_assert_eq!(thousandths(&format!("{number}{one}")), thousandths(&format!("{number}{other}")));
+            }
+            prop_assert_eq!(thousandths(&format!("{number}Mi")), thousandths(&(number << 20).to_string()));
         }
     }
 }

@@ -64,7 +64,8 @@ impl Cluster {
 /// `None` if there is nothing to change: the tag is set, or etcd is external.
 fn with_etcd_tag(configuration: &str, tag: &str) -> Result<Option<String>, String> {
     let unreadable = || format!("kube-system/{KUBEADM_CONFIG} has no readable {CLUSTER_CONFIGURATION}");
-    let options = serde_saphyr::options! { strict_booleans: true };
+    let mut options = refit_cluster_api::yaml_limits();
+    options.strict_booleans = true;
     let parsed = serde_saphyr::from_str_with_options::<Value>(configuration, options);
     let mut configuration = parsed.ok().filter(Value::is_object).ok_or_else(unreadable)?;
     let etcd = &configuration["etcd"];

@@ -60,8 +60,15 @@ fn advance(
     let machines = group.machines(state);
     target.check(&machines, chain)?;
 
-    let finished =
-        !machines.iter().any(|machine| target.is_behind(machine)) && write_back::has_landed(&target, chain);
+    let has_work = machines.iter().any(|machine| target.is_behind(machine));
+    // Nothing says that such a Machine has arrived, so the upgrade must not be called done.
+    let mut unread = state.machines.unreadable_with(role.machine_label(), &key.name);
+    if let Some((machine, why)) = unread.find(|(it, _)| it.namespace == key.namespace).filter(|_| !has_work) {
+        return Err(
+            format!("the Machine {} cannot be read: {why}; correct or delete it", machine.name).into()
+        );
+    }
+    let finished = !has_work && write_back::has_landed(&target, chain);
     let spec = parent_spec(&target, &machines, parent);
     let change = match parent {
         None if finished => {

@@ -413,6 +413,10 @@ fn a_kubeadm_config_that_refit_would_not_apply_is_refused() {
             "clusterConfiguration.apiServer.certSANs",
         ),
         (json!({"files": [{"path": "/etc/other", "content": "hunter2"}]}), "files"),
+        (
+            json!({"clusterConfiguration": {"apiServer": {"extraArgs": {"a.b": "c"}}}}),
+            "clusterConfiguration.apiServer.extraArgs.a.b",
+        ),
     ] {
         let mut world = World::of_control_planes(1);
         world.annotate_control_plane(&with(

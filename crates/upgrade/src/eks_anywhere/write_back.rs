@@ -217,9 +217,10 @@ fn config_changes(wanted: &Value, config: &Value, machine: &Machine) -> Vec<Stri
     let is_harmless = |path: &String| {
         let default = DEFAULTS.iter().find(|(field, _)| field == path).map(|(_, default)| *default);
         let pointer = format!("/{}", path.replace('.', "/"));
-        let defaulted = [&has, &wanted]
-            .iter()
-            .all(|spec| spec.pointer(&pointer).is_none_or(|it| it.as_str() == default && default.is_some()));
+        let defaulted = default.is_some()
+            && [&has, &wanted]
+                .iter()
+                .all(|spec| spec.pointer(&pointer).is_none_or(|it| it.as_str() == default));
         defaulted || HARMLESS.iter().any(|field| path == field || path.starts_with(&format!("{field}.")))
     };
     let mut paths: Vec<_> =

@@ -3,7 +3,7 @@
 //! It keeps an answer for a day, so answers depend on the request alone.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use refit_protocol::Version;
+use refit_protocol::{Version, shortened};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -89,6 +89,7 @@ fn answer(
     match objection {
         Some(objection) => {
             let name = request.current.get(layout.objects[0]).and_then(|it| it["metadata"]["name"].as_str());
+            let name = name.map(|name| shortened(name, super::LONGEST_NAME));
             tracing::info!(name, objection, "declined to update in place");
             json!({"message": format!("not in place: {objection}")})
         }

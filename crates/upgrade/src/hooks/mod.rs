@@ -6,10 +6,13 @@ mod tls;
 mod update;
 
 #[cfg(test)]
+mod fuzz;
+#[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
 
+use refit_protocol::{printable, shortened};
 use refit_runtime::{Error, Key, Metrics, Unknown, Writer};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -26,6 +29,9 @@ const API_VERSION: &str = "hooks.runtime.cluster.x-k8s.io/v1alpha1";
 /// Nothing brings Cluster API's next call forward, so the waits are short.
 const RETRY_SECONDS: u32 = 1;
 const STALLED_RETRY_SECONDS: u32 = 5;
+
+/// Of any object, in bytes.
+const LONGEST_NAME: usize = 253;
 
 /// Answers on every replica, whether it leads or not.
 #[derive(Clone)]
@@ -101,7 +107,8 @@ impl Extension {
     async fn update(&self, machine: &Value) -> Result<Value, String> {
         let text =
             |path| machine.pointer(path).and_then(Value::as_str).ok_or(format!("the Machine has no {path}"));
-        let key = Key::new(text("/metadata/namespace")?, text("/metadata/name")?);
+        let name = |path| text(path).map(|name| printable(&shortened(name, LONGEST_NAME)));
+        let key = Key::new(name("/metadata/namespace")?, name("/metadata/name")?);
         let version =
             text("/spec/version")?.parse().map_err(|error| format!("the Machine's version {error}"))?;
         let verdict = match self.management.state() {

@@ -71,9 +71,15 @@ async fn handle(State(extension): State<Arc<Extension>>, Path(path): Path<String
     let Some(hook) = path.split('/').next().and_then(Hook::in_path) else {
         return (StatusCode::NOT_FOUND, "Refit serves no such hook\n").into_response();
     };
-    let Ok(Ok(body)) = timeout(PATIENCE, to_bytes(body, BODY_LIMIT)).await else {
-        let message = format!("the body must arrive within {PATIENCE:?} and have at most {BODY_LIMIT} bytes");
-        return (StatusCode::PAYLOAD_TOO_LARGE, Json(hook.response(Err(message)))).into_response();
+    let refusal = |code: StatusCode, message| (code, Json(hook.response(Err(message)))).into_response();
+    let Ok(body) = timeout(PATIENCE, to_bytes(body, BODY_LIMIT)).await else {
+        return refusal(StatusCode::REQUEST_TIMEOUT, format!("the body must arrive within {PATIENCE:?}"));
+    };
+    let Ok(body) = body else {
+        return refusal(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("the body must be whole and have at most {BODY_LIMIT} bytes"),
+        );
     };
     let outcome = extension.answer(hook, &body).await;
     if let Err(message) = &outcome {

@@ -11,7 +11,9 @@ pub async fn configuration(client: &Client) -> Result<Value, kube::Error> {
     let stored =
         Api::<ConfigMap>::namespaced(client.clone(), "kube-system").get_opt("kubeadm-config").await?;
     let text = stored.and_then(|map| map.data?.remove("ClusterConfiguration"));
-    Ok(text.and_then(|text| serde_saphyr::from_str(&text).ok()).unwrap_or_default())
+    Ok(text
+        .and_then(|text| serde_saphyr::from_str_with_options(&text, refit_cluster_api::yaml_limits()).ok())
+        .unwrap_or_default())
 }
 
 /// Each host decides again, in the same way, just before its kubeadm runs.

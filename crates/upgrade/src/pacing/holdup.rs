@@ -14,11 +14,13 @@ pub struct Holdup {
     pub blocks_from: Option<Timestamp>,
     /// When it ends with no event to say so.
     pub ends_at: Option<Timestamp>,
+    /// It is only that a first list has not arrived, as at every start.
+    pub is_premature: bool,
 }
 
 impl Holdup {
     pub fn passing(reason: String) -> Self {
-        Self { reason, blocks_from: None, ends_at: None }
+        Self { reason, blocks_from: None, ends_at: None, is_premature: false }
     }
 
     pub fn until(end: Timestamp, reason: String) -> Self {

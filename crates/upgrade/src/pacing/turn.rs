@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use kube::ResourceExt;
 use refit_api::{DrainPolicy, Pacing, names};
-use refit_runtime::Seen;
+use refit_runtime::{Seen, Unknown};
 
 use super::places::Places;
 use super::{Applicant, Grant, Holdup, Lineup};
@@ -60,6 +60,7 @@ impl<'a> Turn<'a> {
             && applicants.iter().any(|it| it.drain.is_some())
         {
             let holdup = Holdup::passing(format!("waiting to read the cluster's pods: {why}"));
+            let holdup = Holdup { is_premature: *why == Unknown::NotYet, ..holdup };
             return Choice { holdup: Some(holdup), ..Choice::default() };
         }
 

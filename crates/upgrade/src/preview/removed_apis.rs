@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use refit_protocol::{Version, printable};
+use refit_protocol::{Version, printable, shortened};
 use serde::Serialize;
 
 /// What `--ignore-preflight-errors` accepts.
@@ -38,7 +38,7 @@ pub fn among(metrics: &str, target: &Version) -> Vec<RemovedApi> {
         // These labels are API names, which hold no comma or quote.
         let label = |name: &str| {
             let value = labels.split(',').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
-            printable(value.unwrap_or_default().trim_matches('"'))
+            printable(&shortened(value.unwrap_or_default().trim_matches('"'), 253))
         };
         let (group, removed_in) = (label("group"), label("removed_release"));
         let gone_from: Version = format!("{removed_in}.0").parse().ok()?;
@@ -56,8 +56,10 @@ pub fn among(metrics: &str, target: &Version) -> Vec<RemovedApi> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
-    use crate::fixtures::v;
+    use crate::fixtures::{fuzz, v};
 
     /// The first two samples are from a v1.33.4 API server.
     const METRICS: &str = r#"# TYPE apiserver_requested_deprecated_apis gauge
@@ -75,5 +77,20 @@ apiserver_requested_deprecated_apis{nonsense
             [&api.api_version, &api.resource, &api.removed_in],
             ["admissionregistration.k8s.io/v1beta1", "validatingadmissionpolicies", "1.34"]
         );
+    }
+
+    proptest! {
+        #![proptest_config(fuzz::config(256))]
+
+        #[test]
+        fn a_damaged_line_hides_no_other(place in 0..200_usize, damage in fuzz::odd_text()) {
+            let mut line = METRICS.lines().nth(2).unwrap().to_owned();
+            line.insert_str(place.min(line.len()), &damage);
+            let found = among(&format!("{line}\n{METRICS}"), &v("v1.34.0"));
+            prop_assert!(found.contains(&among(METRICS, &v("v1.34.0"))[0]));
+            for api in found {
+                fuzz::assert_fit_to_show(&api.to_string(), 1200);
+            }
+        }
     }
 }

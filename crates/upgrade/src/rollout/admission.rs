@@ -162,6 +162,7 @@ impl Decision {
     pub(super) fn grant(&mut self, choice: Choice<'_>, grant: &Grant, now: Timestamp) -> Result<(), Holdup> {
         self.status.in_progress.extend(choice.start.iter().map(|update| update.spec.node_name.clone()));
         self.status.in_progress.sort();
+        self.is_premature = choice.holdup.as_ref().is_some_and(|holdup| holdup.is_premature);
         self.effects
             .extend(choice.grants(grant, now).map(|(update, grant)| Effect::Grant(update.id.clone(), grant)));
         choice.holdup.map_or(Ok(()), Err)

@@ -33,7 +33,14 @@ pub fn plan(snapshot: &Snapshot<'_>, pass: Pass<'_>) -> Plan<Effect> {
             });
             for (place, rollout) in rollouts.iter().enumerate() {
                 let ahead = (place > 0).then(|| rollouts[0].upgrade.name());
-                let Decision { status, mut message, effects, wake_at } = rollout.decide(ahead, pass.now);
+                let Decision { status, mut message, effects, wake_at, is_premature } =
+                    rollout.decide(ahead, pass.now);
+                // A restart must not take back the places that the last process promised.
+                let has_promised =
+                    rollout.upgrade.status.as_ref().is_some_and(|it| !it.in_progress.is_empty());
+                if is_premature && has_promised && effects.is_empty() {
+                    continue;
+                }
                 if let Some(error) = pass.last_error.filter(|_| status.phase == RolloutPhase::Upgrading) {
                     message = format!("{message}; {error}");
                 }

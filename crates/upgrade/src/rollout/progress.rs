@@ -34,6 +34,8 @@ pub struct Decision {
     pub message: String,
     pub effects: Vec<Effect>,
     pub wake_at: Option<Timestamp>,
+    /// Nodes were held up only for a first list.
+    pub is_premature: bool,
 }
 
 impl Decision {
@@ -180,7 +182,7 @@ impl<'a> Rollout<'a> {
         let unwanted =
             live.filter(|update| self.is_unwanted(update, behind.contains(&*update.spec.node_name)));
         let effects = unwanted.map(|update| Effect::Delete(update.id.clone())).collect();
-        Decision { status, message: String::new(), effects, wake_at: None }
+        Decision { status, message: String::new(), effects, wake_at: None, is_premature: false }
     }
 
     /// The NodeUpdates that halt the rollout.

@@ -92,7 +92,9 @@ fn renewal(stored: &SecretView, source: &Secret) -> Option<Timestamp> {
 /// Puts `token` in place of the call to `kubelogin`, which Cluster API's controllers cannot run.
 pub fn with_token(kubeconfig: &Secret, token: &Secret) -> Result<Secret, &'static str> {
     let unusable = "ASO's kubeconfig is not valid";
-    let mut file: Value = serde_saphyr::from_str(kubeconfig.expose()).map_err(|_| unusable)?;
+    let mut file: Value =
+        serde_saphyr::from_str_with_options(kubeconfig.expose(), refit_cluster_api::yaml_limits())
+            .map_err(|_| unusable)?;
     for entry in file.get_mut("users").and_then(Value::as_array_mut).ok_or(unusable)? {
         let user = entry.get_mut("user").and_then(Value::as_object_mut).ok_or(unusable)?;
         user.remove("exec");

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use refit_api::{Blocker, Gate, NodePhase};
 use refit_runtime::Seen;
 
@@ -25,7 +25,7 @@ impl Phases<'_> {
         if let Some(baseline) = self.status.baseline.as_mut().filter(|_| gated) {
             gates::note_evicted(baseline, &drain, self.cluster.replicas.as_ref().ok());
         }
-        let quiet_until = self.entered() + QUIET_FOR;
+        let quiet_until = self.entered().checked_add(QUIET_FOR).unwrap_or(Timestamp::MAX);
         let (quiet, draining) = (self.now < quiet_until, "evicting its pods");
         self.cordon(node, draining)?;
         if drain.pods_left() == 0 {
@@ -63,9 +63,14 @@ impl Phases<'_> {
         Continue(drain.is_operator_managed())
     }
 
-    pub(super) fn cordon(&self, node: &Seen<Node>, doing: &str) -> Flow<()> {
+    pub(super) fn cordon(&mut self, node: &Seen<Node>, doing: &str) -> Flow<()> {
         if node.cordoned {
             return Continue(());
+        }
+        // A Node that refuses the change must not keep its place in the budget for good.
+        let overdue = self.now >= self.deadline(self.entered(), self.procedure.drain.timeout);
+        if let Some(error) = self.last_error.filter(|_| overdue) {
+            return self.give_up(format!("cannot be drained: {error}"));
         }
         act(vec![Effect::Cordon { node: node.id.clone(), update_uid: self.update.id.uid.clone() }], doing)
     }
@@ -101,6 +106,10 @@ impl Phases<'_> {
         let message = format!("cannot be drained: {}", words::first_of(&blockers));
         blockers.truncate(LISTED_BLOCKERS);
         self.status.blockers = blockers;
+        self.give_up(message)
+    }
+
+    fn give_up(&mut self, message: String) -> Flow<()> {
         if self.status.going_back { self.stay(&message) } else { self.end(NodePhase::Blocked, message) }
     }
 }

@@ -8,7 +8,7 @@ use refit_api::{Gate, NodePhase, conditions};
 use refit_protocol::Step;
 use refit_runtime::Seen;
 
-use super::{Flow, Phases, Wait, act, known, wait, wait_until};
+use super::{Flow, Phases, Wait, act, wait, wait_until};
 use crate::cluster::Node;
 use crate::node_update::plan::agents_of;
 use crate::node_update::{Effect, agent, gates};
@@ -100,7 +100,7 @@ impl Phases<'_> {
         let Some(drain) = self.time_of_drain().filter(|_| on_node.is_none() && !evicted.is_empty()) else {
             return Continue(on_node);
         };
-        let (workloads, replicas) = (self.workloads()?, known(&self.cluster.replicas, "workloads")?);
+        let (workloads, replicas) = (self.workloads()?, self.known(&self.cluster.replicas, "workloads")?);
         Continue(gates::unrecovered(evicted, drain, workloads, replicas))
     }
 

@@ -6,7 +6,7 @@ use kube::Resource;
 use refit_api::{Hook, NodePhase};
 use refit_runtime::{Key, Seen};
 
-use super::{Flow, Phases, act, known, wait, wait_until};
+use super::{Flow, Phases, act, wait, wait_until};
 use crate::cluster::{HookRun, Node, missing_hook};
 use crate::node_update::{Effect, agent};
 use crate::words;
@@ -19,9 +19,9 @@ impl Phases<'_> {
     /// A hook that cannot run is found before the node is touched.
     pub(super) fn require_hooks(&self) -> Flow<()> {
         for hook in self.procedure.hooks.iter() {
-            known(&self.cluster.hooks, "Jobs")?;
+            self.known(&self.cluster.hooks, "Jobs")?;
             let key = Key::new(&self.workloads()?.agent_namespace, &hook.cron_job);
-            if known(&self.cluster.hook_templates, "CronJobs")?.get(&key).is_none() {
+            if self.known(&self.cluster.hook_templates, "CronJobs")?.get(&key).is_none() {
                 return wait(format!("waiting: {}", missing_hook(&key.namespace, hook)));
             }
         }
@@ -57,8 +57,10 @@ impl Phases<'_> {
     fn run_hook(&mut self, point: &str, hook: Option<&Hook>) -> Flow<Result<(), String>> {
         let Some(hook) = hook else { return Continue(Ok(())) };
         let name = self.job_name(point);
-        let job =
-            known(&self.cluster.hooks, "Jobs")?.group(&self.update.id.uid).find(|job| job.name() == name);
+        let job = self
+            .known(&self.cluster.hooks, "Jobs")?
+            .group(&self.update.id.uid)
+            .find(|job| job.name() == name);
         let deadline = self.deadline(self.entered(), hook.timeout);
         let doing = format!("waiting for the {point} hook, Job {name}");
         let failed = |how: &str| Continue(Err(format!("the {point} hook {how}")));

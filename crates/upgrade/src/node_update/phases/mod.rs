@@ -53,15 +53,6 @@ fn act<T>(effects: Vec<Effect>, message: impl Into<String>) -> Flow<T> {
     Break(Wait { message: message.into(), effects, wake_at: None })
 }
 
-/// Waits for an index that cannot be read.
-fn known<'a, T>(index: &'a Result<T, Unknown>, what: &str) -> Flow<&'a T> {
-    match index {
-        Ok(known) => Continue(known),
-        Err(Unknown::NotYet) => wait(format!("reading the cluster's {what}")),
-        Err(reason) => wait(format!("waiting: {reason}")),
-    }
-}
-
 pub struct Phases<'a> {
     snapshot: &'a Snapshot<'a>,
     update: &'a SeenUpdate,
@@ -180,6 +171,17 @@ impl<'a> Phases<'a> {
     }
 
     fn workloads(&self) -> Flow<&'a Workloads> {
-        known(&self.cluster.workloads, "pods")
+        self.known(&self.cluster.workloads, "pods")
+    }
+
+    /// Waits for an index that cannot be read.
+    fn known<T>(&self, index: &'a Result<T, Unknown>, what: &str) -> Flow<&'a T> {
+        match index {
+            Ok(known) => Continue(known),
+            // A restart alone is no cause to write.
+            Err(Unknown::NotYet) if self.status.phase == self.update.phase() => wait(self.update.message()),
+            Err(Unknown::NotYet) => wait(format!("reading the cluster's {what}")),
+            Err(reason) => wait(format!("waiting: {reason}")),
+        }
     }
 }
