@@ -14,7 +14,7 @@ use crate::bed::until_phase;
 use crate::fleet::{Fleet, NEEDED};
 use crate::program::{IMAGE, kubectl};
 
-const CONTROL_PLANE_NEEDED: &str = "controlplane.clusters.x-k8s.io/in-place-upgrade-needed";
+pub const CONTROL_PLANE_NEEDED: &str = "controlplane.clusters.x-k8s.io/in-place-upgrade-needed";
 
 #[tokio::test]
 async fn a_whole_cluster_is_upgraded_by_annotation_under_v1beta1() -> Result<()> {
@@ -99,7 +99,7 @@ async fn whole_cluster(release: ClusterApi) -> Result<()> {
     Ok(())
 }
 
-fn control_plane_spec(fleet: &Fleet, version: &Value, suffix: &str) -> Value {
+pub fn control_plane_spec(fleet: &Fleet, version: &Value, suffix: &str) -> Value {
     let hosts = json!({"infrastructureRef": fleet.release.reference(&fleet.kind("Host"), &format!("hosts-{suffix}"))});
     json!({
         "version": version,
@@ -108,7 +108,7 @@ fn control_plane_spec(fleet: &Fleet, version: &Value, suffix: &str) -> Value {
     })
 }
 
-async fn add_control_plane(fleet: &Fleet, cluster: &Value) -> Result<()> {
+pub async fn add_control_plane(fleet: &Fleet, cluster: &Value) -> Result<()> {
     let spec = control_plane_spec(fleet, &json!(fleet.workload.plane.old_version()), "old");
     let metadata = json!({"name": "planes", "ownerReferences": owned_by(cluster)});
     fleet.create("KubeadmControlPlane", json!({"metadata": metadata, "spec": spec})).await?;

@@ -14,7 +14,7 @@ use crate::program::{Program, apply};
 pub const NAMESPACE: &str = "fleet";
 pub const NEEDED: &str = "machinedeployment.clusters.x-k8s.io/in-place-upgrade-needed";
 
-const KINDS: [(&str, &str); 7] = [
+pub const KINDS: [(&str, &str); 7] = [
     ("Cluster", "clusters"),
     ("Machine", "machines"),
     ("MachineSet", "machinesets"),
@@ -23,7 +23,7 @@ const KINDS: [(&str, &str); 7] = [
     ("KubeadmControlPlane", "kubeadmcontrolplanes"),
     ("KubeadmConfig", "kubeadmconfigs"),
 ];
-const CHAIN: [(&str, &str); 3] = [
+pub const CHAIN: [(&str, &str); 3] = [
     ("MachineDeploymentUpgrade", "machinedeploymentupgrades"),
     ("ControlPlaneUpgrade", "controlplaneupgrades"),
     ("NodeUpgrade", "nodeupgrades"),

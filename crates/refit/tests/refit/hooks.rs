@@ -1,100 +1,20 @@
 //! The runtime extension, with the test playing Cluster API.
 
 use std::fs;
-use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use refit_api::NodePhase;
-use refit_sandbox::{ClusterApi, Fault, upstream, wait_until};
-use serde_json::{Value, json};
+use refit_sandbox::{ClusterApi, Fault, upstream};
+use serde_json::json;
 
 use crate::assert_has;
 use crate::bed::until_phase;
-use crate::fleet::{Fleet, NAMESPACE};
-use crate::program::{Program, kubectl};
+use crate::fleet::Fleet;
+use crate::hook_caller::{Authority, lonely_operator};
+use crate::program::kubectl;
 
-const API: &str = "hooks.runtime.cluster.x-k8s.io/v1alpha1";
 const SHIELD: &str = "cluster.x-k8s.io/skip-remediation";
-
-struct Authority(CertifiedIssuer<'static, KeyPair>);
-
-impl Authority {
-    fn new() -> Self {
-        let mut params = CertificateParams::default();
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.distinguished_name.push(DnType::CommonName, "test authority");
-        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
-    }
-
-    /// A certificate and its key.
-    fn issue(&self) -> [String; 2] {
-        let key = KeyPair::generate().unwrap();
-        let certificate =
-            CertificateParams::new(["127.0.0.1".to_owned()]).unwrap().signed_by(&key, &self.0).unwrap();
-        [certificate.pem(), key.serialize_pem()]
-    }
-
-    /// Returns the operator's flags.
-    fn equip(&self, folder: &Path) -> String {
-        for (name, text) in ["tls.crt", "tls.key"].into_iter().zip(self.issue()) {
-            fs::write(folder.join(name), text).unwrap();
-        }
-        format!(
-            "--controllers cluster-api --webhook-bind-address 127.0.0.1:0 --webhook-cert-dir {}",
-            folder.display()
-        )
-    }
-
-    /// One that trusts this authority alone.
-    async fn caller(&self, operator: &Program, identity: Option<[String; 2]>) -> Result<Caller> {
-        let server = format!("https://{}", operator.address("--webhook-bind-address").await?);
-        let user = identity.map(|it| it.map(|pem| BASE64_STANDARD.encode(pem)));
-        let user = user.map_or(
-            json!({}),
-            |[certificate, key]| json!({"client-certificate-data": certificate, "client-key-data": key}),
-        );
-        let kubeconfig: Kubeconfig = serde_json::from_value(json!({
-            "current-context": "it",
-            "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
-            "clusters": [{"name": "it", "cluster": {"server": server, "certificate-authority-data": BASE64_STANDARD.encode(self.0.pem())}}],
-            "users": [{"name": "it", "user": user}],
-        }))?;
-        let config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
-        Ok(Caller(refit_runtime::client::connect(config)?))
-    }
-}
-
-struct Caller(kube::Client);
-
-impl Caller {
-    /// With no Content-Type, as Cluster API does.
-    async fn post(&self, path: &str, body: impl Into<Vec<u8>>) -> Result<Value> {
-        let request = http::Request::post(format!("/{API}/{path}?timeout=10s")).body(body.into().into())?;
-        Ok(serde_json::from_slice(&self.0.send(request).await?.into_body().collect_bytes().await?)?)
-    }
-
-    async fn update(&self, machine: &str, version: &Value) -> Result<Value> {
-        let machine =
-            json!({"metadata": {"namespace": NAMESPACE, "name": machine}, "spec": {"version": version}});
-        let request =
-            json!({"apiVersion": API, "kind": "UpdateMachineRequest", "desired": {"machine": machine}});
-        self.post("updatemachine/update-machine", request.to_string()).await
-    }
-
-    /// Calls until the message has `part`, and returns the seconds to wait.
-    async fn update_until(&self, machine: &str, version: &Value, part: &str) -> Result<u64> {
-        wait_until(&format!("the answer has {part:?}"), async || {
-            let answer = self.update(machine, version).await?;
-            assert_eq!(answer["status"], "Success");
-            ensure!(answer["message"].as_str().unwrap().contains(part), "{answer}");
-            Ok(answer["retryAfterSeconds"].as_u64().unwrap())
-        })
-        .await
-    }
-}
 
 #[tokio::test]
 async fn a_standby_answers_while_the_leader_updates_under_v1beta1() -> Result<()> {
@@ -176,19 +96,6 @@ async fn an_instance_answers_for_its_neighbour_and_leaves_the_work_to_it() -> Re
     let writes: Vec<_> = metrics.lines().filter(|line| line.starts_with("refit_api_writes_total")).collect();
     assert_eq!(writes, [r#"refit_api_writes_total{kind="NodeUpdate",verb="create",result="success"} 1"#]);
     fleet.workload.promises.verify().await
-}
-
-/// An operator whose API server never answers, so that no cache is ever ready.
-fn lonely_operator(folder: &Path, flags: &str) -> Result<(Program, std::net::TcpListener)> {
-    let silent = std::net::TcpListener::bind("127.0.0.1:0")?;
-    let kubeconfig = json!({
-        "current-context": "it",
-        "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
-        "users": [{"name": "it", "user": {}}],
-        "clusters": [{"name": "it", "cluster": {"server": format!("http://{}", silent.local_addr()?)}}],
-    });
-    fs::write(folder.join("kubeconfig"), kubeconfig.to_string())?;
-    Ok((Program::operator(&folder.join("kubeconfig"), flags), silent))
 }
 
 #[tokio::test]

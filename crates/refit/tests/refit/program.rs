@@ -26,11 +26,16 @@ impl Program {
 
     /// On ports that the system chooses, and with only the chart's roles for its `--controllers`.
     pub fn operator(kubeconfig: &Path, flags: &str) -> Self {
+        Self::operator_with(&[], kubeconfig, flags)
+    }
+
+    pub fn operator_with(variables: &[(String, String)], kubeconfig: &Path, flags: &str) -> Self {
         let ports = "--metrics-bind-address=127.0.0.1:0 --health-probe-bind-address=127.0.0.1:0";
         let controllers = flags.split([' ', '=']).skip_while(|word| *word != "--controllers").nth(1);
-        let roles: Vec<_> = controllers.unwrap_or("upgrade,cluster-api").split(',').collect();
+        let own = flags.contains("--karpenter-mode own").then_some("karpenter-own");
+        let roles: Vec<_> = controllers.unwrap_or("upgrade,cluster-api").split(',').chain(own).collect();
         let kubeconfig = confined(kubeconfig, &roles).unwrap();
-        Self::refit(&kubeconfig, format!("run {IMAGE} --log-format=json {ports} {flags}").trim())
+        Self::with(variables, &kubeconfig, format!("run {IMAGE} --log-format=json {ports} {flags}").trim())
     }
 
     /// Like [`Self::refit`], with these environment variables.
