@@ -29,6 +29,10 @@ pub trait Controller: Send + Sync + 'static {
         writer: &Writer,
     ) -> impl Future<Output = Result<(), Error>> + Send;
 
+    /// Drops what it has read without a watch, which knows nothing of another leader's writes.
+    /// Called when this replica loses the Lease, and again when it gets it back.
+    fn forget(&self) {}
+
     /// The event that marks a performed effect, if it deserves one.
     fn notice(&self, effect: &Self::Effect) -> Option<Notice>;
 

@@ -52,23 +52,28 @@ impl Writer {
     }
 
     /// A JSON merge patch: `null` removes a field, and a list is replaced whole.
-    pub async fn patch<T: View>(
-        &self,
-        index: &Index<T>,
-        id: &Identity,
-        mut patch: Value,
-    ) -> Result<(), Error> {
-        // A resource version belongs to one object only, so it pins the UID too.
-        patch["metadata"]["resourceVersion"] = json!(id.resource_version);
+    pub async fn patch<T: View>(&self, index: &Index<T>, id: &Identity, patch: Value) -> Result<(), Error> {
         let releases = patch["metadata"]["finalizers"].as_array().is_some_and(Vec::is_empty);
-        let request =
-            index.requests(&id.key.namespace).patch(&id.key.name, &patch_params(), &Patch::Merge(patch));
-        self.update(index, "patch", request).await?;
+        self.patch_before_more(index, id, patch).await?;
         // If that let a deletion finish, the answer had the old resource version.
         if releases {
             self.expect_change(index, id);
         }
         Ok(())
+    }
+
+    /// Like [`Writer::patch`], for an object that stays. Returns the identity that the next write to it needs.
+    pub async fn patch_before_more<T: View>(
+        &self,
+        index: &Index<T>,
+        id: &Identity,
+        mut patch: Value,
+    ) -> Result<Identity, Error> {
+        // A resource version belongs to one object only, so it pins the UID too.
+        patch["metadata"]["resourceVersion"] = json!(id.resource_version);
+        let request =
+            index.requests(&id.key.namespace).patch(&id.key.name, &patch_params(), &Patch::Merge(patch));
+        Ok(Identity { resource_version: self.change(index, "patch", request).await?, ..id.clone() })
     }
 
     /// Like [`Writer::patch`], for a status that others write too. `status` holds its fields.
@@ -147,13 +152,24 @@ impl Writer {
         verb: &'static str,
         request: Request,
     ) -> Result<(), Error> {
-        match self.send(index, verb, request).await? {
+        self.change(index, verb, request).await.map(drop)
+    }
+
+    /// Returns the new resource version.
+    async fn change<T: View>(
+        &self,
+        index: &Index<T>,
+        verb: &'static str,
+        request: Request,
+    ) -> Result<String, Error> {
+        let version = match self.send(index, verb, request).await? {
             Err(kube::Error::Api(status)) if status.code == 404 => {
                 return Err(Error::Outdated(status.message));
             }
-            answer => self.expect_version(index, answer?),
-        }
-        Ok(())
+            answer => answer?,
+        };
+        self.expect_version(index, version.clone());
+        Ok(version)
     }
 
     fn expect_version<T: View>(&self, index: &Index<T>, version: String) {

@@ -110,9 +110,15 @@ impl<K: Clone + Eq + std::hash::Hash + std::fmt::Display + Send + Sync + Unpin +
         let mut failing: HashMap<K, Failing> = HashMap::new();
         let (mut line, mut reported) = (Line::new(), Load::default());
         executor.metrics().load_changed(C::NAME, reported, reported);
+        let mut leads = None;
         waker.wake_all();
         loop {
-            while leadership.is_held()
+            let is_held = leadership.is_held();
+            if (is_held || leads.is_some()) && leads.replace(is_held) == Some(!is_held) {
+                controller.forget();
+                waker.wake_all();
+            }
+            while is_held
                 && running.len() < concurrency
                 && let Some(key) = line.start_next()
             {

@@ -38,6 +38,10 @@ impl Controller for Scripted {
         if effect == "fail" { Err(Error::Failed("no".into())) } else { Ok(()) }
     }
 
+    fn forget(&self) {
+        self.performed.lock().unwrap().push(("forget".into(), Instant::now()));
+    }
+
     fn notice(&self, _: &String) -> Option<Notice> {
         None
     }
@@ -157,4 +161,15 @@ async fn a_dry_run_performs_nothing() {
     waker.wake("fine".into());
     pass_time(1000).await;
     assert_eq!(controller.times(""), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_controller_forgets_when_the_lease_goes_and_when_it_comes_back() {
+    let (term, leadership) = Leadership::channel();
+    let (controller, _waker) = Scripted::start(leadership, false);
+    for (is_held, forgotten) in [(false, 0), (true, 0), (true, 0), (false, 1), (false, 1), (true, 2)] {
+        term.send_replace(is_held.then(|| Instant::now() + SLOW));
+        pass_time(5).await;
+        assert_eq!(controller.times("forget").len(), forgotten);
+    }
 }
