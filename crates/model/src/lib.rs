@@ -1,0 +1,21 @@
+//! A model of the API server and of Refit's runtime. Only tests use it, and [`odd`] input too.
+//!
+//! A [`Scenario`] brings a family's planners, the world around them and a checker. [`simulate`] runs it under
+//! seeded faults, with the guarantees that the real runtime gives and no others.
+
+pub mod odd;
+
+mod engine;
+mod recent;
+mod run;
+mod scenario;
+mod seeds;
+mod store;
+mod watches;
+
+pub use recent::Recent;
+pub use run::Run;
+pub use scenario::{Delivery, Fate, Scenario};
+pub use seeds::simulate;
+pub use store::Store;
+pub use watches::Watches;
