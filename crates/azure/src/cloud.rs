@@ -1,7 +1,10 @@
-use refit_protocol::printable;
+use refit_protocol::{printable, shortened};
 use url::Url;
 
 use crate::{Error, Variables};
+
+/// Azure's own reach 4 KiB. A link may be stored in a status.
+const LONGEST_LINK: usize = 16 << 10;
 
 /// Where tokens come from, and the only origin that they go to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -88,13 +91,17 @@ impl Cloud {
 
     /// A link from a reply or a stored operation, if a token may go there.
     pub(crate) fn link(&self, link: &str) -> Result<Url, Error> {
+        if link.len() > LONGEST_LINK {
+            return Err(Error::Malformed(format!("a link is longer than {} KiB", LONGEST_LINK >> 10)));
+        }
         let url =
             Url::parse(link).map_err(|cause| Error::Malformed(format!("a link is not a URL: {cause}")))?;
         let (found, allowed) = (url.origin(), self.resource_manager.origin());
         if found == allowed && url.scheme() == "https" && !has_user(&url) {
             return Ok(url);
         }
-        Err(Error::ForeignLink { found: found.ascii_serialization(), allowed: allowed.ascii_serialization() })
+        let found = shortened(&found.ascii_serialization(), 300);
+        Err(Error::ForeignLink { found, allowed: allowed.ascii_serialization() })
     }
 }
 

@@ -6,6 +6,8 @@ use serde_json::Value;
 use crate::secret::quotable;
 use crate::{InvalidId, Secret};
 
+const MOST_DETAILS: usize = 20;
+
 /// Why a call failed. The text is one printable line, and holds no secret.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -100,7 +102,7 @@ impl ApiError {
             status,
             code: text(&error["code"]),
             message: text(&error["message"]),
-            details: details.map(|detail| text(&detail["code"])).collect(),
+            details: details.take(MOST_DETAILS).map(|detail| text(&detail["code"])).collect(),
             retry_after: None,
         }
     }

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 use crate::Kind;
 use crate::caseless::Caseless;
 
+/// More than fits in a URL that ARM accepts.
+const LONGEST: usize = 2048;
+
 /// Names a subscription, a resource group or a resource.
 ///
 /// Azure changes the case of IDs at will, so they compare, sort and hash without it.
@@ -136,6 +139,9 @@ impl FromStr for ResourceId {
     type Err = InvalidId;
 
     fn from_str(text: &str) -> Result<Self, InvalidId> {
+        if text.len() > LONGEST {
+            return Err(InvalidId::new(text, format!("it is longer than {LONGEST} bytes")));
+        }
         let segments: Vec<_> = text.split('/').collect();
         let id = Self(Caseless::new(text));
         let below_group = id.pairs().nth(if id.resource_group().is_some() { 2 } else { 1 });

@@ -3,6 +3,9 @@
 mod read;
 mod write;
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, Mutex};
@@ -21,6 +24,9 @@ use crate::{ApiError, Cloud, Connector, Error, Exchange, Method, Reason, Resourc
 const DEFAULT_PAUSE: Duration = Duration::from_secs(10);
 /// A mistaken `Retry-After` must not stop a controller for days.
 const LONGEST_PAUSE: Duration = Duration::from_hours(1);
+
+/// The largest that Refit asks for, a region's VM sizes, runs to a few megabytes.
+const LARGEST_REPLY: usize = 32 << 20;
 
 /// One credential's way into one cloud. Clones share its token.
 #[derive(Clone)]
@@ -151,7 +157,14 @@ impl Client {
         };
         let mut response = request.send().await.map_err(unreachable)?;
         let (status, headers) = (response.status().as_u16(), std::mem::take(response.headers_mut()));
-        Ok(Reply { status, headers, body: response.bytes().await.map_err(unreachable)?.into() })
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(unreachable)? {
+            if body.len() + chunk.len() > LARGEST_REPLY {
+                return Err(Error::Malformed(format!("it is larger than {} MiB", LARGEST_REPLY >> 20)));
+            }
+            body.extend_from_slice(&chunk);
+        }
+        Ok(Reply { status, headers, body })
     }
 }
 

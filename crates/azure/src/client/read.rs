@@ -18,6 +18,9 @@ use crate::{Error, Reason, ResourceId};
 const PAGE_ATTEMPTS: usize = 3;
 /// Far more than a subscription can hold, so only links that never end reach it.
 const MOST_PAGES: usize = 10_000;
+const LARGEST_LISTING: usize = 256 << 20;
+/// In a row. A filter can leave some pages empty.
+const MOST_EMPTY_PAGES: usize = 100;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -25,6 +28,32 @@ struct Page<'a> {
     #[serde(borrow)]
     value: Vec<&'a RawValue>,
     next_link: Option<String>,
+}
+
+/// How far a listing has come.
+#[derive(Default)]
+pub(super) struct Trail {
+    links: HashSet<String>,
+    bytes: usize,
+    empty_pages: usize,
+}
+
+impl Trail {
+    /// Whether to go on to `link`, from a page of that many items and bytes.
+    pub fn follow(&mut self, link: String, items: usize, bytes: usize) -> Result<(), Error> {
+        self.bytes += bytes;
+        self.empty_pages = if items == 0 { self.empty_pages + 1 } else { 0 };
+        if self.bytes > LARGEST_LISTING {
+            Err(Error::Malformed(format!("a listing is larger than {} MiB", LARGEST_LISTING >> 20)))
+        } else if !self.links.insert(link)
+            || self.links.len() > MOST_PAGES
+            || self.empty_pages > MOST_EMPTY_PAGES
+        {
+            Err(Error::Malformed("the pages of a listing never end".to_owned()))
+        } else {
+            Ok(())
+        }
+    }
 }
 
 impl Client {
@@ -108,24 +137,22 @@ impl Client {
 
     async fn pages<R: Resource>(&self, parent: &ResourceId, url: Url) -> Result<Vec<R>, Error> {
         let mut call = Call { url, target: Target::List(R::KIND), about: parent, write: None };
-        let (mut items, mut followed) = (Vec::new(), HashSet::new());
+        let (mut items, mut trail) = (Vec::new(), Trail::default());
         loop {
             let reply = self.page(&call).await.map_err(|error| match error.reason() {
                 // It must not pass for a missing parent.
-                Reason::NotFound if !followed.is_empty() => {
+                Reason::NotFound if !trail.links.is_empty() => {
                     Error::Malformed(format!("a page is missing: {error}"))
                 }
                 _ => error,
             })?;
             let page: Page = serde_json::from_slice(&reply.body).map_err(|cause| malformed(&cause))?;
-            for item in page.value {
+            for item in &page.value {
                 items.push(decode(item.get().as_bytes())?);
             }
             let Some(link) = page.next_link.filter(|link| !link.is_empty()) else { return Ok(items) };
             call.url = self.cloud().link(&link)?;
-            if !followed.insert(link) || followed.len() > MOST_PAGES {
-                return Err(Error::Malformed("the pages of a listing never end".to_owned()));
-            }
+            trail.follow(link, page.value.len(), reply.body.len())?;
         }
     }
 

@@ -92,7 +92,11 @@ impl Client {
         match operation.polling {
             Polling::Status(_) => by_status(operation, &reply),
             Polling::Location(_) if reply.status == 202 => {
-                let polling = header(&reply, "location").map_or(operation.polling, Polling::Location);
+                let link = header(&reply, "location");
+                if let Some(Err(error)) = link.as_ref().map(|link| self.cloud().link(link)) {
+                    return Ok(Progress::Failed(error));
+                }
+                let polling = link.map_or(operation.polling, Polling::Location);
                 Ok(running(Operation { polling, ..operation }, &reply))
             }
             Polling::Location(_) => Ok(Progress::Succeeded),
@@ -160,14 +164,14 @@ fn running(operation: Operation, reply: &Reply) -> Progress {
 }
 
 /// Only `status` counts: AKS sends an `error` beside `InProgress`, and even beside `Succeeded`.
-fn by_status(operation: Operation, reply: &Reply) -> Result<Progress, Error> {
+pub(super) fn by_status(operation: Operation, reply: &Reply) -> Result<Progress, Error> {
     let body: Value = decode(&reply.body)?;
     let status =
         body["status"].as_str().ok_or_else(|| Error::Malformed("an operation has no status".into()))?;
     Ok(by_state(status, operation, reply))
 }
 
-fn by_provisioning_state(operation: Operation, reply: &Reply) -> Result<Progress, Error> {
+pub(super) fn by_provisioning_state(operation: Operation, reply: &Reply) -> Result<Progress, Error> {
     let body: Value = decode(&reply.body)?;
     Ok(by_state(body["properties"]["provisioningState"].as_str().unwrap_or("Succeeded"), operation, reply))
 }

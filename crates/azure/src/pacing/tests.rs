@@ -1,5 +1,6 @@
 //! On a paused clock, so minutes of pacing take no time.
 
+use refit_model::odd;
 use tokio::task::JoinSet;
 
 use super::*;
@@ -156,4 +157,25 @@ async fn resources_at_rest_are_forgotten() {
     tokio::time::sleep(SWEEP_EVERY).await;
     let state = pacer.state();
     assert_eq!((state.buckets.len(), state.writers.len()), (0, 0));
+}
+
+proptest::proptest! {
+    #![proptest_config(odd::config(200))]
+
+    #[test]
+    fn no_count_in_a_header_holds_a_request_for_over_a_minute(
+        count in odd::text(&["0", "249"]),
+        policies in odd::text(&["Microsoft.Compute/UpdateVMResource;0,Microsoft.Compute/UpdateVMSubscriptionMaximum;7"]),
+    ) {
+        let named = [("x-ms-ratelimit-remaining-subscription-writes", count), ("x-ms-ratelimit-remaining-resource", policies)];
+        let valid = named.into_iter().filter_map(|(name, value)| Some((name.parse().ok()?, value.parse().ok()?)));
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+        let waited = runtime.block_on(async {
+            let (pacer, start) = (Pacer::new(true), Instant::now());
+            admit(&pacer, "a", Method::Patch, &vm(0)).await.unwrap().answered(&valid.collect());
+            admit(&pacer, "a", Method::Patch, &vm(0)).await.unwrap();
+            start.elapsed()
+        });
+        proptest::prop_assert!(waited <= Duration::from_mins(1));
+    }
 }

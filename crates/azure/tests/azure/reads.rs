@@ -39,6 +39,9 @@ async fn a_listing_with_a_bad_page_is_an_error() {
         reply(200, &[], "{}"),
         reply(200, &[], r#"{"value": [{"id": "#),
         reply(200, &[], json!({"value": [{"name": "no ID"}]})),
+        reply(200, &[], json!({"value": {}})),
+        reply(200, &[], json!({"value": [], "nextLink": 7})),
+        reply(200, &[], "<html>Sign in</html>"),
         reply(204, &[], ""),
         Effect::Throttle { seconds: 60 },
     ] {
@@ -61,6 +64,19 @@ async fn pages_that_go_round_in_a_circle_are_an_error() {
     let page = json!({"value": [], "nextLink": format!("{}/again", world.azure.endpoint())});
     world.azure.inject(Fault::new("GET", "", reply(200, &[], page)));
     assert_eq!(world.vms().await, Err(Error::Malformed("the pages of a listing never end".into())));
+}
+
+#[tokio::test]
+async fn a_huge_reply_or_link_is_refused_by_name() {
+    let world = World::new().await;
+    let link = format!("{}/{}", world.azure.endpoint(), "a".repeat(16 << 10));
+    for (effect, cause) in [
+        (reply(200, &[], " ".repeat((32 << 20) + 1)), "it is larger than 32 MiB"),
+        (reply(200, &[], json!({"value": [], "nextLink": link})), "a link is longer than 16 KiB"),
+    ] {
+        world.once("GET", "", effect);
+        assert_eq!(world.vms().await, Err(Error::Malformed(cause.into())));
+    }
 }
 
 #[tokio::test]
