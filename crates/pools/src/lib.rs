@@ -9,7 +9,28 @@ pub mod scale_sets;
 
 mod state;
 
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use refit_azure::Variables;
+use refit_runtime::{Table, Unknown};
+
 pub use state::PoolState;
 
 /// The API group of CAPZ's kinds.
 pub const GROUP: &str = "infrastructure.cluster.x-k8s.io";
+
+type Known<T> = Result<Arc<Table<T>>, Unknown>;
+
+/// Only the operator's own variables name the file, since it is sent to Entra.
+fn federated_token_file(variables: &Variables) -> PathBuf {
+    variables
+        .get("AZURE_FEDERATED_TOKEN_FILE")
+        .unwrap_or("/var/run/secrets/azure/tokens/azure-identity-token")
+        .into()
+}
+
+/// A pass that panics is retried, so it must not lock the others out.
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,7 +1,7 @@
 //! Joins the planner to the watches, and performs its effects.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
@@ -16,7 +16,8 @@ use super::entra::Entra;
 use super::kinds::{Role, Subject};
 use super::names::{FIELD_MANAGER, PROBLEM, RENEW_AT};
 use super::observe::Observed;
-use super::plan::{self, Answer, KUBECONFIG_KEY, Memory};
+use super::plan::{self, KUBECONFIG_KEY, Memory};
+use crate::locked;
 use crate::machine_pool::REPLICAS_MANAGED_BY;
 
 pub struct AsoController {
@@ -31,19 +32,11 @@ impl AsoController {
         Self { observed, entra, memories: Mutex::default() }
     }
 
-    fn memories(&self) -> MutexGuard<'_, HashMap<Subject, Memory>> {
-        self.memories.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     async fn apply_resource(&self, apply: &Apply, writer: &Writer) -> Result<(), Error> {
         let index = watched(self.observed.resources.index(&apply.kind))?;
         let outcome = send_apply(writer, &index, &apply.key, &apply.object).await;
-        let answer = match &outcome {
-            Ok(()) => Answer::Accepted,
-            Err(Error::Failed(cause)) => Answer::Refused { cause: cause.clone(), at: Timestamp::now() },
-            Err(Error::Outdated(_) | Error::NotLeader) => return outcome,
-        };
-        self.memories().entry(apply.subject.clone()).or_default().record(apply, answer);
+        let mut memories = locked(&self.memories);
+        memories.entry(apply.subject.clone()).or_default().hear(apply, &outcome, Timestamp::now());
         outcome
     }
 
@@ -80,13 +73,13 @@ impl Controller for AsoController {
 
     fn plan(&self, subject: &Subject, pass: Pass<'_>) -> Plan<Effect> {
         let snapshot = self.observed.snapshot_for(subject);
-        let mut memory = self.memories().remove(subject).unwrap_or_default();
+        let mut memory = locked(&self.memories).remove(subject).unwrap_or_default();
         let object = snapshot.managed(subject.role).iter().find_map(|objects| objects.get(&subject.key));
         let Some(object) = object else { return Plan::default() };
         let decision = plan::plan(&snapshot, &memory, pass, subject.role, object);
         memory.blind_since = decision.blind_since;
         if memory != Memory::default() {
-            self.memories().insert(subject.clone(), memory);
+            locked(&self.memories).insert(subject.clone(), memory);
         }
         decision.plan
     }

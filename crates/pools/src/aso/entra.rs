@@ -8,7 +8,6 @@ use super::view::SecretData;
 /// The Entra application that stands for every AKS API server.
 const AKS_AUDIENCE: &str = "6dae42f8-4368-4678-94ff-3960e28e3630";
 
-const DEFAULT_TOKEN_FILE: &str = "/var/run/secrets/azure/tokens/azure-identity-token";
 const SOONEST_RENEWAL: SignedDuration = SignedDuration::from_secs(30);
 
 /// Holds the operator's own variables, which alone decide what server is asked and what file is read.
@@ -50,7 +49,7 @@ impl Entra {
         } else if field("AUTH_MODE").is_some_and(|mode| mode.expose() == "podidentity") {
             Credential::managed_identity(Some(&client_id), &self.0)
         } else {
-            let token_file = self.0.get("AZURE_FEDERATED_TOKEN_FILE").unwrap_or(DEFAULT_TOKEN_FILE).into();
+            let token_file = crate::federated_token_file(&self.0);
             Ok(Credential::WorkloadIdentity { tenant_id: tenant_id?, client_id, token_file })
         }
     }
@@ -90,7 +89,7 @@ mod tests {
     fn a_secret_cannot_name_a_file_to_send() {
         let credential = chosen(&[("AZURE_FEDERATED_TOKEN_FILE", "/etc/passwd")]).unwrap();
         assert!(
-            matches!(credential, Credential::WorkloadIdentity { token_file, .. } if token_file == *DEFAULT_TOKEN_FILE)
+            matches!(credential, Credential::WorkloadIdentity { token_file, .. } if token_file == *"/var/run/secrets/azure/tokens/azure-identity-token")
         );
     }
 

@@ -82,7 +82,8 @@ impl Draft<'_> {
             self.mirror_delete_annotation(machine);
         }
 
-        let survey = snapshot.azure.fresh(self.now);
+        let place = snapshot.place(pool, owners)?.ok_or(Halt::Unread)?;
+        let survey = snapshot.survey(&place, self.now);
         // Trouble with Azure is no reason to hide what becomes of a Node.
         if let (Err(Halt::Held(_)), Some(resource)) = (&survey, &child.resource)
             && child.status.conditions.get(VM_RUNNING).is_none()
@@ -90,7 +91,6 @@ impl Draft<'_> {
             self.report_node(snapshot.node_of(resource)?);
         }
         let survey = survey?;
-        let place = snapshot.place(pool, owners)?.ok_or(Halt::Unread)?;
         ownership::ensure_unmoved(snapshot, pool, &place)?;
         ownership::ensure_ours(snapshot, pool, &place, survey)?;
         match survey.member_for(child) {

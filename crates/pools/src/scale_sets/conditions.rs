@@ -1,10 +1,14 @@
 //! Conditions as Cluster API's v1beta1 contract has them: with a severity, and summed up in `Ready`.
 
 use jiff::Timestamp;
+use refit_protocol::{printable, shortened};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::names::READY;
+
+/// A message may quote a spec, and a status that is too large cannot be written.
+const MESSAGE_BYTES: usize = 2000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -40,7 +44,8 @@ pub struct Lapse {
 
 impl Severity {
     pub fn because(self, reason: &str, message: impl Into<String>) -> Lapse {
-        Lapse { severity: self, reason: reason.to_owned(), message: message.into() }
+        let message = printable(&shortened(&message.into(), MESSAGE_BYTES));
+        Lapse { severity: self, reason: reason.to_owned(), message }
     }
 }
 

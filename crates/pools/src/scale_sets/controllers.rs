@@ -5,7 +5,6 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use k8s_openapi::api::core::v1::ObjectReference;
-use kube::api::{Patch, PatchParams};
 use refit_azure::Throwaway;
 use refit_runtime::{Controller, Error, Index, Key, Notice, Pass, Plan, View, Writer};
 use serde_json::json;
@@ -42,6 +41,10 @@ impl Controller for PoolController {
         perform(&self.0, effect, writer).await
     }
 
+    fn forget(&self) {
+        self.0.forget_azure();
+    }
+
     fn notice(&self, effect: &Effect) -> Option<Notice> {
         notice(&self.0, effect)
     }
@@ -68,6 +71,10 @@ impl Controller for ChildController {
 
     async fn perform(&self, effect: &Effect, writer: &Writer) -> Result<(), Error> {
         perform(&self.0, effect, writer).await
+    }
+
+    fn forget(&self) {
+        self.0.forget_azure();
     }
 
     fn notice(&self, effect: &Effect) -> Option<Notice> {
@@ -112,17 +119,12 @@ async fn perform(observed: &Observed, effect: &Effect, writer: &Writer) -> Resul
 
 /// The spec goes first, so that no pool is ready before its list of IDs is.
 async fn save<T: View>(index: &Index<T>, edit: &Edit, writer: &Writer) -> Result<(), Error> {
-    let (mut id, mut patch) = (edit.id.clone(), edit.patch.clone());
-    if edit.status.is_null() {
-        return writer.patch(index, &id, patch).await;
+    let (id, patch, status) = (&edit.id, edit.patch.clone(), edit.status.clone());
+    match (patch.is_null(), status.is_null()) {
+        (_, true) => writer.patch(index, id, patch).await,
+        (true, _) => writer.patch_status(index, id, status).await,
+        _ => writer.patch_status(index, &writer.patch_before_more(index, id, patch).await?, status).await,
     }
-    if !patch.is_null() {
-        patch["metadata"]["resourceVersion"] = json!(id.resource_version);
-        let params = PatchParams { field_manager: Some("refit".to_owned()), ..PatchParams::default() };
-        let request = index.requests(&id.key.namespace).patch(&id.key.name, &params, &Patch::Merge(patch));
-        id.resource_version = writer.send(index, "patch", request).await??;
-    }
-    writer.patch_status(index, &id, edit.status.clone()).await
 }
 
 fn notice(observed: &Observed, effect: &Effect) -> Option<Notice> {

@@ -33,6 +33,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::azure::Access;
 use self::controllers::{ChildController, PoolController};
+pub use self::names::REMOVING;
 use self::observe::{Observed, Standing};
 pub use self::summary::{PoolSummary, summarize};
 

@@ -17,6 +17,8 @@ pub const DELETE_MACHINE: &str = "cluster.x-k8s.io/delete-machine";
 pub const DELETE_MACHINE_COPIED: &str = "refit.dev/delete-machine-copied";
 pub const APPLIED_TAGS: &str = "sigs.k8s.io/cluster-api-provider-azure-last-applied-tags-vmss";
 pub const APPLIED_IDENTITIES: &str = "refit.dev/applied-identities";
+/// The children whose Machines Refit has chosen to delete under the budget, each with the time.
+pub const REMOVING: &str = "refit.dev/removing";
 /// Where CAPZ kept [`CUSTOM_DATA_TAG`] before v1.22.
 pub const CUSTOM_DATA_ANNOTATION: &str = "sigs.k8s.io/cluster-api-provider-azure-vmss-custom-data-hash";
 

@@ -1,25 +1,23 @@
 //! All that the planners read, and the way through it from a pool to its cluster and its credential.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
+use jiff::Timestamp;
 use kube::core::SelectorExt;
 use refit_azure::{Kind, ResourceId};
 use refit_cluster_api::names::CLUSTER_NAME;
 use refit_cluster_api::{Machine, Meta};
 use refit_runtime::{Key, Seen, Share, Table, Unknown, View};
 
-use super::azure::{Login, Sight};
+use super::azure::{Login, Sight, Survey};
 use super::halt::Halt;
 use super::view::{
     AzureCluster, Child, ClusterIdentity, ManagedControlPlane, NamedSecret, Namespace, Pool, Site,
 };
 use crate::cluster::Cluster;
-use crate::filter;
 use crate::machine_pool::MachinePool;
 use crate::nodes::Node;
-
-pub type Known<T> = Result<Arc<Table<T>>, Unknown>;
+use crate::{Known, filter};
 
 const CLIENT_SECRET_KEY: &str = "clientSecret";
 
@@ -150,6 +148,15 @@ impl Snapshot {
         });
         Login::new(identity, secret.transpose()?)
             .map_err(|fault| refused(format!("the AzureClusterIdentity {} {fault}", identity.id.key)))
+    }
+
+    /// Only the pool's pass steers its follower, so the follower may still have an identity that was withdrawn.
+    pub fn survey(&self, place: &Place<'_>, now: Timestamp) -> Result<&Survey, Halt> {
+        let login = self.login(self.identity(place)?)?;
+        match &self.azure.target {
+            Some(target) if target.login == login && target.set == place.set => self.azure.fresh(now),
+            _ => Err(Halt::Unread),
+        }
     }
 
     pub fn secret(&self, key: &Key) -> Result<Option<&Seen<NamedSecret>>, Halt> {

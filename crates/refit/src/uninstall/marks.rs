@@ -8,6 +8,7 @@ use kube::Api;
 use kube::api::{ApiResource, DynamicObject, ListParams, ObjectMeta, Patch, PatchParams};
 use refit_api::names::{CORDONED_BY, PROBLEM};
 use refit_cluster_api::names as capi;
+use refit_pools::scale_sets::REMOVING;
 use refit_upgrade::eks_anywhere::names as chain;
 use serde_json::{Map, Value, json};
 
@@ -34,6 +35,7 @@ const KINDS: &[(&str, &str, Plan)] = &[
     (INFRASTRUCTURE, "AzureASOManagedCluster", reported_on),
     (INFRASTRUCTURE, "AzureASOManagedControlPlane", reported_on),
     (INFRASTRUCTURE, "AzureASOManagedMachinePool", reported_on),
+    (INFRASTRUCTURE, "AzureMachinePool", scale_set_pool),
 ];
 
 /// How often a kind is listed again because others wrote to its objects meanwhile.
@@ -61,6 +63,10 @@ fn without(object: &ObjectMeta, keys: &[&'static str]) -> Undo {
 
 fn reported_on(object: &ObjectMeta) -> Undo {
     without(object, &[PROBLEM])
+}
+
+fn scale_set_pool(pool: &ObjectMeta) -> Undo {
+    without(pool, &[REMOVING])
 }
 
 fn node(node: &ObjectMeta) -> Undo {
@@ -169,6 +175,14 @@ mod tests {
 
     fn annotated(annotations: &Value) -> ObjectMeta {
         serde_json::from_value(json!({"annotations": annotations})).unwrap()
+    }
+
+    #[test]
+    fn a_pool_loses_only_its_record_of_removals() {
+        assert_eq!(
+            scale_set_pool(&annotated(&json!({REMOVING: "{}", "theirs": ""}))).annotations,
+            [REMOVING]
+        );
     }
 
     #[test]

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use refit_runtime::{Index, Unknown, View};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::aso::plan::Known;
+use crate::{Known, locked};
 
 /// Each index, or why it could not be opened.
 pub struct OnDemand<K, T>(Mutex<Slots<K, T>>);
@@ -19,18 +19,18 @@ pub type Tasks<K> = BTreeMap<K, AbortOnDropHandle<Infallible>>;
 
 impl<K: Clone + Ord, T: View> OnDemand<K, T> {
     pub fn index(&self, key: &K) -> Option<Index<T>> {
-        self.slots().get(key)?.clone().ok()
+        locked(&self.0).get(key)?.clone().ok()
     }
 
     pub fn snapshot(&self) -> BTreeMap<K, Known<T>> {
         let known = |slot: &Result<Index<T>, Unknown>| slot.as_ref().map_err(Clone::clone)?.snapshot();
-        self.slots().iter().map(|(key, slot)| (key.clone(), known(slot))).collect()
+        locked(&self.0).iter().map(|(key, slot)| (key.clone(), known(slot))).collect()
     }
 
     /// Returns whether that is news.
     pub fn set(&self, key: &K, slot: Result<Index<T>, Unknown>) -> bool {
         let failure = slot.as_ref().err().cloned();
-        self.slots().insert(key.clone(), slot).is_none_or(|old| old.err() != failure)
+        locked(&self.0).insert(key.clone(), slot).is_none_or(|old| old.err() != failure)
     }
 
     /// Runs `fill` for each of `wanted`, and for no other.
@@ -39,14 +39,10 @@ impl<K: Clone + Ord, T: View> OnDemand<K, T> {
         F: Future<Output = Infallible> + Send + 'static,
     {
         tasks.retain(|key, _| wanted.contains(key));
-        self.slots().retain(|key, _| wanted.contains(key));
+        locked(&self.0).retain(|key, _| wanted.contains(key));
         for key in wanted {
             tasks.entry(key.clone()).or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(fill(key))));
         }
-    }
-
-    fn slots(&self) -> MutexGuard<'_, Slots<K, T>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -1,8 +1,10 @@
 //! What a pass may know of earlier ones. Losing it costs a request or a delay, and nothing else.
 
 use jiff::Timestamp;
+use refit_runtime::Error;
 
 use crate::aso::effect::{Apply, Verb};
+use crate::aso::kinds::AsoKind;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Memory {
@@ -18,6 +20,14 @@ pub enum Answer {
 }
 
 impl Memory {
+    pub fn hear(&mut self, apply: &Apply, outcome: &Result<(), Error>, at: Timestamp) {
+        match outcome {
+            Ok(()) => self.record(apply, Answer::Accepted),
+            Err(Error::Failed(cause)) => self.record(apply, Answer::Refused { cause: cause.clone(), at }),
+            Err(Error::Outdated(_) | Error::NotLeader) => {}
+        }
+    }
+
     /// Keeps the last answer for each object.
     pub fn record(&mut self, apply: &Apply, answer: Answer) {
         self.attempts.retain(|(old, _)| old.key != apply.key || !old.kind.overlaps(&apply.kind));
@@ -25,6 +35,15 @@ impl Memory {
         if apply.verb != Verb::Create || answer != Answer::Accepted {
             self.attempts.push((apply.clone(), answer));
         }
+    }
+
+    /// When the last create of this kind failed. It may have been only the reply that was lost.
+    pub fn failed_create(&self, kind: &AsoKind) -> Option<Timestamp> {
+        let creates =
+            self.attempts.iter().filter(|(old, _)| old.verb == Verb::Create && old.kind.overlaps(kind));
+        creates
+            .filter_map(|(_, answer)| if let Answer::Refused { at, .. } = answer { Some(*at) } else { None })
+            .max()
     }
 
     /// An accepted apply that is planned again, for the same resource version, changed nothing.

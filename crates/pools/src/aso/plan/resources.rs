@@ -18,6 +18,9 @@ const REFUSAL_RETRY: SignedDuration = SignedDuration::from_secs(15);
 /// How long a status waits for ASO's first word on a new object.
 const FIRST_WORD: SignedDuration = SignedDuration::from_secs(3);
 
+/// How long a watch gets to show an object whose creation was not answered.
+const UNSEEN_FOR: SignedDuration = SignedDuration::from_mins(2);
+
 type Owned<'a> = Vec<(&'a AsoKind, &'a Seen<Resource>)>;
 
 /// Applies what differs and prunes what is left over. Returns whether all is ready.
@@ -46,7 +49,12 @@ pub fn reconcile(draft: &mut Draft<'_>, manifests: &[Manifest]) -> Result<bool, 
     let is_served = |kind: &AsoKind| snapshot.resources(kind).is_ok();
     let unsettled = object.recorded_kinds.iter().filter(|kind| {
         let mut successors = embedded.clone().filter(|other| other.overlaps(kind)).peekable();
-        if successors.peek().is_some() { !successors.any(is_served) } else { !is_served(kind) }
+        if successors.peek().is_some() {
+            return !successors.any(is_served);
+        }
+        let shown_by =
+            draft.memory.failed_create(kind).map(|at| at + UNSEEN_FOR).filter(|by| *by > draft.pass.now);
+        shown_by.inspect(|by| draft.wake_at(*by)).is_some() || !is_served(kind)
     });
     let kinds: BTreeSet<_> =
         embedded.clone().chain(leftovers.iter().map(|(kind, _)| *kind)).chain(unsettled).collect();

@@ -1,7 +1,6 @@
 //! All that the planner sees, and the reasons for which it stops.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
 use refit_cluster_api::names::CLUSTER_NAME;
 use refit_runtime::{Key, Seen, Share, Table, Unknown, View};
@@ -10,10 +9,8 @@ use super::kubeconfig;
 use crate::aso::kinds::{AGENT_POOL, AsoKind, MANAGED_CLUSTER, Role};
 use crate::aso::view::{AksNode, Managed, Resource, SecretView};
 use crate::cluster::Cluster;
-use crate::filter;
 use crate::machine_pool::MachinePool;
-
-pub type Known<T> = Result<Arc<Table<T>>, Unknown>;
+use crate::{Known, filter};
 
 pub struct Snapshot {
     pub share: Share,

@@ -5,9 +5,12 @@ use refit_runtime::View;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Manifest;
+use super::manifest::{MOST_KINDS, Manifest};
 use crate::aso::kinds::AsoKind;
 use crate::aso::names::{OWNED_KINDS, PROBLEM};
+
+/// Leaves room for those of leftovers.
+const MOST_RECORDED_KINDS: usize = 3 * MOST_KINDS;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(from = "Wire")]
@@ -125,6 +128,13 @@ impl From<Wire> for Managed {
         let mut recorded_kinds: Vec<_> = annotated.chain(listed).flatten().collect();
         recorded_kinds.sort();
         recorded_kinds.dedup();
+        let mut manifests = Manifest::parse_all(spec.resources);
+        if recorded_kinds.len() > MOST_RECORDED_KINDS {
+            recorded_kinds.truncate(MOST_KINDS);
+            manifests = Err(format!(
+                "the annotation {OWNED_KINDS} lists over {MOST_RECORDED_KINDS} kinds; shorten it"
+            ));
+        }
 
         // CAPZ writes an empty endpoint for none.
         let is_set = |endpoint: &Endpoint| !endpoint.host.is_empty();
@@ -132,7 +142,7 @@ impl From<Wire> for Managed {
         Self {
             api_version,
             meta: metadata,
-            manifests: Manifest::parse_all(spec.resources),
+            manifests,
             recorded_kinds,
             provider_ids: spec.provider_id_list,
             version: spec.version.filter(|version| !version.is_empty()),

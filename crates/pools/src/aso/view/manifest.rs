@@ -1,5 +1,7 @@
 //! One entry of `spec.resources`.
 
+use std::collections::BTreeSet;
+
 use refit_runtime::Seen;
 use serde_json::{Map, Value, json};
 
@@ -8,6 +10,10 @@ use crate::aso::kinds::AsoKind;
 
 /// The rest of the metadata is the server's, or Refit's to choose.
 const USERS_METADATA: [&str; 4] = ["labels", "annotations", "finalizers", "ownerReferences"];
+
+const MOST_ENTRIES: usize = 1000;
+/// Each kind costs a watch.
+pub const MOST_KINDS: usize = 100;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Manifest {
@@ -22,6 +28,9 @@ pub struct Manifest {
 impl Manifest {
     /// All of them or none, because a missing entry would be pruned.
     pub fn parse_all(entries: Vec<Value>) -> Result<Vec<Self>, String> {
+        if entries.len() > MOST_ENTRIES {
+            return Err(format!("spec.resources has over {MOST_ENTRIES} entries; create some by themselves"));
+        }
         let mut all: Vec<Self> = Vec::with_capacity(entries.len());
         for (place, entry) in entries.into_iter().enumerate() {
             let new =
@@ -33,6 +42,11 @@ impl Manifest {
                 ));
             }
             all.push(new);
+        }
+        if all.iter().map(|manifest| &manifest.kind).collect::<BTreeSet<_>>().len() > MOST_KINDS {
+            return Err(format!(
+                "spec.resources has over {MOST_KINDS} kinds; create some objects by themselves"
+            ));
         }
         Ok(all)
     }

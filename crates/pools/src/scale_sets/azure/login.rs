@@ -9,8 +9,6 @@ use tokio::io::AsyncReadExt;
 
 use crate::scale_sets::view::ClusterIdentity;
 
-const FEDERATED_TOKEN_FILE: &str = "/var/run/secrets/azure/tokens/azure-identity-token";
-
 /// An object names the file, so it could be anything.
 const LARGEST_FILE: u64 = 1 << 20;
 
@@ -74,8 +72,8 @@ impl Login {
         let Self { tenant_id, client_id, proof } = self.clone();
         Ok(match proof {
             Proof::FederatedToken => {
-                let token_file = variables.get("AZURE_FEDERATED_TOKEN_FILE").unwrap_or(FEDERATED_TOKEN_FILE);
-                Credential::WorkloadIdentity { tenant_id, client_id, token_file: token_file.into() }
+                let token_file = crate::federated_token_file(variables);
+                Credential::WorkloadIdentity { tenant_id, client_id, token_file }
             }
             Proof::ManagedIdentity => Credential::managed_identity(Some(&client_id), variables)?,
             Proof::Secret(secret) => Credential::Secret { tenant_id, client_id, secret },

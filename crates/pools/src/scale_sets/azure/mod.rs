@@ -1,13 +1,14 @@
 //! Azure as an index: one task for each pool surveys its scale set and follows its operations.
 
 mod follower;
+mod ledger;
 mod login;
 mod reader;
 mod sight;
 
 use std::collections::{BTreeSet, HashMap};
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use refit_azure::{Connector, Operation, ResourceId, Variables, Write};
@@ -18,9 +19,14 @@ use tracing::Instrument;
 use self::follower::Follower;
 pub use self::login::{Login, Proof};
 use self::reader::Sizes;
-#[cfg(test)]
-pub use self::sight::{Attempt, MAX_AGE};
 pub use self::sight::{Build, Member, Missing, Outcome, Sight, Survey, answer, slug, state_of};
+#[cfg(test)]
+pub use self::{
+    ledger::{Ledger, Round},
+    reader::{Source, census},
+    sight::{Attempt, MAX_AGE},
+};
+use crate::locked;
 
 /// What a pool wants to know.
 #[derive(Clone, Debug, PartialEq)]
@@ -96,6 +102,10 @@ impl ScaleSets {
         }
     }
 
+    pub fn stop_all(&self) {
+        locked(&self.followers).clear();
+    }
+
     pub fn sight(&self, pool: &Key) -> Sight {
         self.follower(pool).map(|follower| follower.sight()).unwrap_or_default()
     }
@@ -109,8 +119,4 @@ impl ScaleSets {
     fn follower(&self, pool: &Key) -> Option<Arc<Follower>> {
         locked(&self.followers).get(pool).map(|(follower, _)| Arc::clone(follower))
     }
-}
-
-pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

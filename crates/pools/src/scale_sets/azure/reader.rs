@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use refit_azure::model::{
-    RoleAssignment, ScaleSet, ScaleSetInstance, Sku, UserAssignedIdentity, VirtualMachine,
+    Resource, RoleAssignment, ScaleSet, ScaleSetInstance, Sku, UserAssignedIdentity, VirtualMachine,
 };
 use refit_azure::{Client, Cloud, Error, Kind, ResourceId};
 use refit_runtime::Unknown;
 use tokio::time::Instant;
 
+use super::Wish;
 use super::sight::{Lookup, Member, Missing, Survey, slug};
-use super::{Wish, locked};
+use crate::locked;
 
 const SIZES_LAST: Duration = Duration::from_hours(1);
 
@@ -37,13 +38,44 @@ impl Sizes {
     }
 }
 
-/// One GET and one listing. `last` spares the requests whose answers do not change.
+/// The reads of a [`census`].
+pub trait Source {
+    async fn get<R: Resource>(&self, id: &ResourceId) -> Result<Option<R>, Error>;
+    async fn members(&self, set: &ScaleSet) -> Result<Vec<VirtualMachine>, Error>;
+}
+
+impl Source for Client {
+    async fn get<R: Resource>(&self, id: &ResourceId) -> Result<Option<R>, Error> {
+        self.get(id).await
+    }
+
+    async fn members(&self, set: &ScaleSet) -> Result<Vec<VirtualMachine>, Error> {
+        self.members(set).await
+    }
+}
+
+/// `last` spares the requests whose answers do not change.
 pub async fn survey(
     client: &Client,
     wish: &Wish,
     sizes: &Sizes,
     last: Option<&Survey>,
 ) -> Result<Survey, Error> {
+    let census = census(client, wish, last).await?;
+    let role = look_up(wish.role.as_ref(), last.and_then(|last| last.role.as_ref()), async |id| {
+        Ok(client.get::<RoleAssignment>(id).await?.map(|role| role.properties))
+    });
+    let client_id =
+        look_up(wish.node_identity.as_ref(), last.and_then(|last| last.client_id.as_ref()), async |id| {
+            Ok(client.get::<UserAssignedIdentity>(id).await?.map(|identity| identity.properties.client_id))
+        });
+    let sizes = sizes.get(client, wish.target.set.subscription(), &wish.target.location).await;
+    let sizes = sizes.map_err(|error| unread("the VM sizes", &error));
+    Ok(Survey { sizes, role: role.await, client_id: client_id.await, ..census })
+}
+
+/// The scale set and its members, from one GET and one listing.
+pub async fn census(client: &impl Source, wish: &Wish, last: Option<&Survey>) -> Result<Survey, Error> {
     let id = &wish.target.set;
     let set = client.get::<ScaleSet>(id).await?;
     let mut vms = match &set {
@@ -65,27 +97,12 @@ pub async fn survey(
         }
     }
     let members = vms.iter().map(|vm| Ok((slug(&vm.id), Member::new(respelled(id, &vm.id)?, vm))));
-
-    let role = look_up(wish.role.as_ref(), last.and_then(|last| last.role.as_ref()), async |id| {
-        Ok(client.get::<RoleAssignment>(id).await?.map(|role| role.properties))
-    });
-    let client_id =
-        look_up(wish.node_identity.as_ref(), last.and_then(|last| last.client_id.as_ref()), async |id| {
-            Ok(client.get::<UserAssignedIdentity>(id).await?.map(|identity| identity.properties.client_id))
-        });
-    let sizes = sizes.get(client, id.subscription(), &wish.target.location).await;
-    Ok(Survey {
-        set,
-        members: members.collect::<Result<_, Error>>()?,
-        missing,
-        sizes: sizes.map_err(|error| unread("the VM sizes", &error)),
-        role: role.await,
-        client_id: client_id.await,
-    })
+    let members = members.collect::<Result<_, Error>>()?;
+    Ok(Survey { set, members, missing, sizes: Err(Unknown::NotYet), role: None, client_id: None })
 }
 
 async fn look_for(
-    client: &Client,
+    client: &impl Source,
     set: &ResourceId,
     id: &ResourceId,
 ) -> Result<Result<VirtualMachine, Missing>, Error> {

@@ -8,6 +8,7 @@ use refit_azure::model::{ProvisioningState, RoleGrant, ScaleSet, Sku, VirtualMac
 use refit_azure::{Method, Operation, ResourceId};
 use refit_runtime::{Seen, Unknown};
 
+use super::Target;
 use crate::scale_sets::halt::Halt;
 use crate::scale_sets::image::ImageKey;
 use crate::scale_sets::names::{LINUX_BOOTSTRAP_EXTENSION, WINDOWS_BOOTSTRAP_EXTENSION};
@@ -18,6 +19,8 @@ pub const MAX_AGE: SignedDuration = SignedDuration::from_secs(90);
 
 #[derive(Clone, Debug)]
 pub struct Sight {
+    /// What is being read, and as whom. `None` while nothing is.
+    pub target: Option<Arc<Target>>,
     /// It began after Refit's last write to the scale set, and after every ending in `attempts`.
     pub survey: Result<Arc<Survey>, Unknown>,
     pub surveyed_at: Timestamp,
@@ -89,6 +92,7 @@ pub enum Outcome {
 impl Default for Sight {
     fn default() -> Self {
         Self {
+            target: None,
             survey: Err(Unknown::NotYet),
             surveyed_at: Timestamp::UNIX_EPOCH,
             attempts: Arc::default(),
@@ -100,7 +104,12 @@ impl Default for Sight {
 impl Sight {
     pub fn fresh(&self, now: Timestamp) -> Result<&Survey, Halt> {
         let survey = self.survey.as_deref()?;
-        if now.duration_since(self.surveyed_at) > MAX_AGE { Err(Halt::Unread) } else { Ok(survey) }
+        if now.duration_since(self.surveyed_at) <= MAX_AGE {
+            return Ok(survey);
+        }
+        let limit = MAX_AGE.as_secs();
+        let why = format!("Azure answers so slowly that the reading of the scale set is over {limit} s old");
+        Err(Halt::from(&Unknown::Failed(why)))
     }
 
     /// The operation that is not known to be over: Refit's own, or else the one that a status holds.

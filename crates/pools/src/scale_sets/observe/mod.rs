@@ -16,12 +16,13 @@ use refit_runtime::{Index, Key, Metrics, Scope, Share, Unknown, View, Waker};
 use self::secrets::Secrets;
 use self::triggers::Triggers;
 use super::Family;
-use super::azure::{ScaleSets, locked};
+use super::azure::ScaleSets;
 use super::names::{CHILD_KIND, POOL_KIND};
 use super::pool::Needs;
 use super::snapshot::Snapshot;
 use super::view::{self, AzureCluster, Child, ClusterIdentity, ManagedControlPlane, Namespace, Pool};
 use crate::cluster::Cluster;
+use crate::locked;
 use crate::machine_pool::MachinePool;
 use crate::nodes::{Node, Workload};
 
@@ -121,6 +122,12 @@ impl Observed {
         let mut keys = keys_of(&self.standing.pools);
         keys.extend(locked(&self.clusters_of_pools).keys().cloned());
         keys
+    }
+
+    /// Each pool's next pass starts its follower afresh.
+    pub fn forget_azure(&self) {
+        self.azure.stop_all();
+        self.pool_keys().iter().for_each(|pool| self.triggers.wake_with_children(pool));
     }
 
     /// Starts the reads that a pool needs, and stops those that it no longer does.

@@ -10,9 +10,8 @@ use refit_runtime::{Index, Key, Metrics, Scope};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::triggers::Triggers;
-use crate::scale_sets::azure::locked;
-use crate::scale_sets::snapshot::Known;
 use crate::scale_sets::view::NamedSecret;
+use crate::{Known, locked};
 
 pub struct Secrets {
     client: Client,

@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use refit_azure::model::Identity;
 use refit_azure::{ResourceId, Tags};
 use serde::Serialize;
-use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::Draft;
@@ -20,7 +19,7 @@ const SYSTEM: &str = "system";
 pub fn tags(draft: &mut Draft<'_>, goal: &Goal<'_>, actual: &Tags) -> Tags {
     let mut wanted = goal.place.site.tags.merged(&goal.spec.additional_tags);
     wanted.insert(&format!("{CLOUD_PROVIDER_TAG}{}", goal.place.cluster.name()), OWNED);
-    let old: Tags = recorded(draft, APPLIED_TAGS);
+    let old: Tags = draft.recorded(APPLIED_TAGS);
     let dropped: Tags =
         old.iter().filter(|(name, _)| wanted.get(name).is_none() && actual.get(name).is_some()).collect();
     record(draft, APPLIED_TAGS, &old, &dropped.merged(&wanted));
@@ -34,7 +33,7 @@ pub fn identity(draft: &mut Draft<'_>, goal: &Goal<'_>, actual: &Identity) -> Re
         users.iter().map(entry).chain(has_system.then(|| SYSTEM.to_owned())).collect()
     };
     let wanted = entries(goal.spec.has_system_identity(), &users);
-    let old: BTreeSet<String> = recorded(draft, APPLIED_IDENTITIES);
+    let old: BTreeSet<String> = draft.recorded(APPLIED_IDENTITIES);
     let dropped = &(&old - &wanted) & &entries(actual.system_assigned, &actual.user_assigned);
     record(draft, APPLIED_IDENTITIES, &old, &(&wanted | &dropped));
 
@@ -48,11 +47,6 @@ pub fn identity(draft: &mut Draft<'_>, goal: &Goal<'_>, actual: &Identity) -> Re
 
 fn entry(identity: &ResourceId) -> String {
     identity.as_str().to_lowercase()
-}
-
-/// A record that cannot be read removes nothing.
-fn recorded<T: DeserializeOwned + Default>(draft: &Draft<'_>, key: &str) -> T {
-    draft.pool.metadata.annotation(key).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
 }
 
 fn record<T: Serialize + PartialEq>(draft: &mut Draft<'_>, key: &str, old: &T, new: &T) {

@@ -70,6 +70,11 @@ impl<'a> Goal<'a> {
         Build::new(self.image.key(), Some(&self.spec.template.vm_size))
     }
 
+    fn outdated(&self, survey: &Survey) -> usize {
+        let wanted = self.build();
+        survey.members.values().filter(|member| member.build.differs_from(&wanted)).count()
+    }
+
     fn custom_data_hash(&self) -> String {
         hex::encode(Sha256::digest(self.custom_data.expose()))
     }
@@ -120,7 +125,12 @@ fn update(
     let mut tags = applied::tags(draft, goal, &actual_tags);
     let identity = applied::identity(draft, goal, &set.identity)?;
     let identity_change = set.identity.change_to(&identity);
-    let growth = growth(goal, &draft.snapshot.azure, survey, set);
+    let azure = &draft.snapshot.azure;
+    // Any write has Azure fill the capacity that it failed to, on top of the VMs that are going.
+    if has_failed(set) && survey.members.values().any(|member| is_being_deleted(azure, member)) {
+        return Ok(None);
+    }
+    let growth = cutback(goal, survey, set).or_else(|| growth(goal, azure, survey, set));
 
     let mut reasons = model_changes(goal, set)?;
     let hash = actual_tags.get(CUSTOM_DATA_TAG).or(draft.pool.metadata.annotation(CUSTOM_DATA_ANNOTATION));
@@ -178,11 +188,19 @@ fn model_changes(goal: &Goal<'_>, set: &ScaleSet) -> Result<Vec<String>, Halt> {
     Ok(changes)
 }
 
-/// The capacity is only ever raised. Lowering it would have Azure pick the VMs, and drain none.
+/// Gives up the VMs that Azure failed to make and that are no longer wanted.
+///
+/// The capacity never goes below the VMs that exist, since Azure would pick some and drain none.
+fn cutback(goal: &Goal<'_>, survey: &Survey, set: &ScaleSet) -> Option<(u32, String)> {
+    let capacity = set.spec.sku.as_ref()?.capacity.filter(|_| !goal.is_autoscaled && has_failed(set))?;
+    let enough =
+        u32::try_from(goal.bounds.size_with(goal.outdated(survey)).max(survey.members.len())).ok()?;
+    (enough < capacity).then(|| (enough, format!("lower the unfilled capacity from {capacity} to {enough}")))
+}
+
 fn growth(goal: &Goal<'_>, azure: &Sight, survey: &Survey, set: &ScaleSet) -> Option<(u32, String)> {
     let capacity = set.spec.sku.as_ref()?.capacity.filter(|_| !goal.is_autoscaled)?;
-    let wanted = goal.build();
-    let outdated = survey.members.values().filter(|member| member.build.differs_from(&wanted)).count();
+    let outdated = goal.outdated(survey);
     // A VM that is being deleted counts until it is gone, whether or not the capacity still includes it.
     let present = survey.members.len().max(usize::try_from(capacity).ok()?);
     let size = goal.bounds.size_with(outdated);

@@ -1,5 +1,6 @@
 //! A pool's end: the scale set goes first, then the Machines, then the finalizer.
 
+use jiff::SignedDuration;
 use refit_azure::model::ProvisioningState;
 use refit_azure::{Method, Write};
 use refit_runtime::Seen;
@@ -14,6 +15,9 @@ use crate::scale_sets::operations::Service;
 use crate::scale_sets::ownership;
 use crate::scale_sets::snapshot::{Owners, Place, Snapshot};
 use crate::scale_sets::view::Pool;
+
+/// A survey that finds nothing new wakes nobody.
+const LOOK_AGAIN: SignedDuration = SignedDuration::from_secs(1);
 
 pub fn delete(draft: &mut Draft<'_>, owners: Owners<'_>) -> Result<(), Halt> {
     let (snapshot, pool) = (draft.snapshot, draft.pool);
@@ -70,7 +74,12 @@ fn reachable_place<'a>(
 fn delete_scale_set(draft: &mut Draft<'_>, place: &Place<'_>) -> Result<bool, Halt> {
     let snapshot = draft.snapshot;
     let is_running = draft.track_operation(&place.set).is_some_and(|it| it.method == Method::Delete);
-    let survey = snapshot.azure.fresh(draft.now)?;
+    let survey = snapshot.survey(place, draft.now)?;
+    // A create that got no answer may have arrived since.
+    if survey.set.is_none() && Some(snapshot.azure.surveyed_at) < draft.pool.metadata.deletion_timestamp {
+        draft.wake_by(draft.now + LOOK_AGAIN);
+        return Ok(false);
+    }
     let is_ours = ownership::ensure_ours(snapshot, draft.pool, place, survey).is_ok();
     let Some(set) = survey.set.as_ref().filter(|_| is_ours) else {
         draft.status.provisioning_state = Some("Deleted".to_owned());

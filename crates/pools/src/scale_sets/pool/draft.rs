@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use refit_azure::{Operation, ResourceId, Write};
 use refit_cluster_api::Machine;
 use refit_runtime::{Pass, Plan, Seen};
+use serde::de::DeserializeOwned;
 
 use crate::scale_sets::conditions::{Lapse, Severity};
 use crate::scale_sets::effect::{Edit, Effect, RECORD_OPERATION};
@@ -52,6 +53,19 @@ impl<'a> Draft<'a> {
         self.plan.effects.push(effect);
     }
 
+    pub fn wake_by(&mut self, time: Timestamp) {
+        self.plan.wake_at = Some(self.plan.wake_at.map_or(time, |earlier| earlier.min(time)));
+    }
+
+    /// An annotation in JSON. One that cannot be read records nothing.
+    pub fn recorded<T: DeserializeOwned + Default>(&self, key: &str) -> T {
+        self.pool
+            .metadata
+            .annotation(key)
+            .and_then(|text| serde_json::from_str(text).ok())
+            .unwrap_or_default()
+    }
+
     /// Records why one part could not be done, while the others go on.
     pub fn note(&mut self, outcome: Result<(), Halt>) {
         match outcome {
@@ -64,9 +78,9 @@ impl<'a> Draft<'a> {
     /// Returns false if the same write was sent too recently.
     pub fn send(&mut self, write: Write, why: String) -> bool {
         let later = self.snapshot.azure.not_before(write.resource(), &why, self.now);
-        self.plan.wake_at = self.plan.wake_at.into_iter().chain(later).min();
-        if later.is_none() {
-            self.push(Effect::Send { pool: self.pool.id.clone(), write, why });
+        match later {
+            Some(later) => self.wake_by(later),
+            None => self.push(Effect::Send { pool: self.pool.id.clone(), write, why }),
         }
         later.is_none()
     }

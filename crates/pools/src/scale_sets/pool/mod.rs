@@ -9,6 +9,7 @@ mod draft;
 mod model;
 mod needs;
 mod new_child;
+mod removals;
 mod role;
 mod rollout;
 mod roster;
@@ -23,6 +24,7 @@ use self::change::Goal;
 pub use self::cloud_config::CLOUD_CONFIG_KEYS;
 use self::draft::Draft;
 pub use self::needs::Needs;
+use self::removals::Removals;
 use self::roster::Roster;
 use super::azure::state_of;
 use super::effect::Effect;
@@ -70,10 +72,11 @@ fn keep(draft: &mut Draft<'_>, owners: Owners<'_>, throwaway: &Throwaway) -> Res
     }
 
     let is_busy = draft.track_operation(&place.set).is_some();
-    let survey = snapshot.azure.fresh(draft.now)?;
+    let survey = snapshot.survey(&place, draft.now)?;
     ownership::ensure_ours(snapshot, pool, &place, survey)?;
     let roster = Roster::take(draft, survey)?;
     roster.publish(draft, &place);
+    let removals = Removals::review(draft, |child| roster.is_leaving(child));
     roster.mirror(draft, &place, machine_pool);
     status::report(draft, &roster, machine_pool);
 
@@ -94,7 +97,7 @@ fn keep(draft: &mut Draft<'_>, owners: Owners<'_>, throwaway: &Throwaway) -> Res
         let role = role::assign(draft, &spec, set);
         draft.note(role);
         if !goal.is_autoscaled {
-            roster.thin_out(draft, &goal, set)?;
+            roster.thin_out(draft, &goal, set, removals)?;
         }
     }
     Ok(())

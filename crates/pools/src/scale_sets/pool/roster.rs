@@ -11,6 +11,7 @@ use refit_runtime::Seen;
 use sha2::{Digest, Sha256};
 
 use super::change::Goal;
+use super::removals::Removals;
 use super::rollout::Candidate;
 use super::{Draft, new_child};
 use crate::machine_pool::MachinePool;
@@ -92,6 +93,13 @@ impl<'a> Roster<'a> {
         Ok(Self { survey, seats: seats.collect(), unseated, knows_nodes: snapshot.nodes.is_ok() })
     }
 
+    /// Whether a child is on its way out. `None` if there is no such child.
+    pub fn is_leaving(&self, child: &str) -> Option<bool> {
+        let seat = self.seats.iter().find(|seat| seat.child.is_some_and(|it| it.name() == child));
+        let is_unseated = || self.unseated.iter().any(|(it, _)| it.name() == child).then_some(true);
+        seat.map(Seat::is_leaving).or_else(is_unseated)
+    }
+
     /// Cluster API deletes a Node whose exact ID leaves the list. So an ID leaves only with its VM and its
     /// child, and is respelled only to match its Node.
     pub fn publish(&self, draft: &mut Draft<'_>, place: &Place<'_>) {
@@ -152,7 +160,13 @@ impl<'a> Roster<'a> {
     }
 
     /// Removes failed, marked, surplus and outdated machines, by way of their Machines.
-    pub fn thin_out(&self, draft: &mut Draft<'_>, goal: &Goal<'_>, set: &ScaleSet) -> Result<(), Halt> {
+    pub fn thin_out(
+        &self,
+        draft: &mut Draft<'_>,
+        goal: &Goal<'_>,
+        set: &ScaleSet,
+        removals: Removals,
+    ) -> Result<(), Halt> {
         if !self.knows_nodes {
             return Ok(());
         }
@@ -177,10 +191,19 @@ impl<'a> Roster<'a> {
             is_ready: seat.has_ready_node() && seat.member.state == ProvisioningState::Succeeded,
         };
         let candidates: Vec<_> = staying.iter().map(candidate).collect();
-        for place in goal.bounds.select(&candidates) {
-            let why =
-                if candidates[place].is_outdated { "it runs an old model" } else { "the pool has too many" };
-            draft.delete_machine(staying[place].machine, why);
+        let mut chosen = goal.bounds.select(&candidates);
+        chosen.retain(|&place| staying[place].machine.is_some());
+        let children: Vec<_> =
+            chosen.iter().filter_map(|&place| Some(staying[place].child?.name())).collect();
+        if removals.admit(draft, &children) {
+            for place in chosen {
+                let why = if candidates[place].is_outdated {
+                    "it runs an old model"
+                } else {
+                    "the pool has too many"
+                };
+                draft.delete_machine(staying[place].machine, why);
+            }
         }
         if goal.bounds.surge + goal.bounds.unavailable == 0 && candidates.iter().any(|it| it.is_outdated) {
             return Err(Halt::invalid(

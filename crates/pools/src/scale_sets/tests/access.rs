@@ -153,3 +153,17 @@ fn the_cloud_config_follows_the_cluster_unless_it_is_the_users() {
     world.edit("Secret", "p-azure-json", json!({"metadata": {"labels": null}, "data": {"azure.json": ""}}));
     assert_eq!(world.pass(), []);
 }
+
+#[test]
+fn a_follower_whose_identity_was_withdrawn_or_replaced_deletes_nothing() {
+    for spec in [json!({"allowedNamespaces": null}), json!({"clientID": "other"})] {
+        for (kind, name) in [("Child", "p-0"), ("Pool", "p")] {
+            let mut world = World::running(1);
+            world.distort = |it| it.azure.target = World::new(1).snapshot().azure.target;
+            world.mark_deleted(kind, name);
+            assert!(world.write().is_some());
+            world.edit("Identity", "i", json!({"spec": spec}));
+            assert_eq!(world.write(), None, "{kind} {spec}");
+        }
+    }
+}

@@ -167,6 +167,19 @@ fn deletion_takes_the_scale_set_then_the_machines_even_without_a_machine_pool() 
 }
 
 #[test]
+fn only_a_survey_from_after_the_deletion_shows_that_there_is_no_scale_set() {
+    let mut world = World::new(1);
+    world.step();
+    world.mark_deleted("Pool", "p");
+    world.distort = |it| it.azure.surveyed_at -= jiff::SignedDuration::from_secs(1);
+    world.step();
+    assert!(world.pool()["metadata"]["finalizers"] != json!([]) && world.plan().wake_at.is_some());
+    world.distort = |_| {};
+    world.step();
+    assert_eq!(world.pool()["metadata"]["finalizers"], json!([]));
+}
+
+#[test]
 fn deletion_finishes_without_a_cluster_and_says_what_may_remain() {
     let mut world = World::running(0);
     world.remove("Cluster", "c");

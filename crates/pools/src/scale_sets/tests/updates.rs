@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::world::{NOW, SET, World, vm};
 use crate::scale_sets::azure::{MAX_AGE, Missing, Outcome};
+use crate::scale_sets::names::REMOVING;
 use crate::scale_sets::snapshot::Snapshot;
 
 const IDENTITIES: &str =
@@ -238,4 +239,56 @@ fn a_failed_allocation_is_explained_and_tried_again() {
     scale(&mut world, 3);
     world.set["sku"]["capacity"] = json!(3);
     assert_eq!(world.step(), ["ask again for the capacity of 3"]);
+}
+
+#[test]
+fn capacity_that_azure_could_not_fill_follows_the_replicas_down_but_never_below_the_vms() {
+    let unfilled = |replicas| {
+        let mut world = World::running(2);
+        (world.set["sku"]["capacity"], world.set["properties"]["provisioningState"]) =
+            (json!(5), json!("Failed"));
+        scale(&mut world, replicas);
+        world
+    };
+    for (replicas, capacity) in [(4, 4), (3, 3), (2, 2), (1, 2)] {
+        let mut world = unfilled(replicas);
+        assert_eq!(world.step(), [format!("lower the unfilled capacity from 5 to {capacity}")]);
+        world.run();
+        assert_eq!(world.vms.len(), replicas);
+    }
+    let mut world = unfilled(2);
+    world.set_state(1, "Deleting");
+    world.edit_pool(json!({"spec": {"additionalTags": {"team": "a"}}}));
+    assert_eq!(world.write(), None);
+}
+
+#[test]
+fn a_reading_that_is_always_too_old_is_named() {
+    let mut world = World::running(1);
+    world.distort = |it| it.azure.surveyed_at = NOW - MAX_AGE * 2;
+    world.step();
+    assert_eq!(world.condition("Pool", "p", "Ready"), "False/Warning/ReadFailed");
+    assert!(world.complaint().ends_with("is over 90 s old"));
+}
+
+#[test]
+fn a_deletion_that_the_watch_has_not_shown_still_counts_against_the_budget() {
+    let mut world = World::running(3);
+    let hide_deletion =
+        |world: &mut World| world.edit("Machine", "p-2", json!({"metadata": {"deletionTimestamp": null}}));
+    world.set_ready(2, false);
+    scale(&mut world, 2);
+    for _ in ["chosen", "and chosen again"] {
+        assert_eq!(world.step(), ["delete Machine p-2: the pool has too many"]);
+        hide_deletion(&mut world);
+    }
+    world.set_ready(2, true);
+    assert_eq!(world.step(), [""; 0]);
+
+    let long_ago = NOW - NOW.duration_until(world.plan().wake_at.unwrap());
+    world.edit_pool(json!({"metadata": {"annotations": {REMOVING: json!({"p-2": long_ago}).to_string()}}}));
+    assert_eq!(world.step(), ["delete Machine p-0: the pool has too many"]);
+    world.mark_deleted("Child", "p-0");
+    world.run();
+    assert_eq!(world.pool()["metadata"]["annotations"][REMOVING], Value::Null);
 }

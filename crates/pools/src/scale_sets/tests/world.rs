@@ -6,13 +6,15 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use jiff::Timestamp;
+use refit_azure::model::Sku;
 use refit_azure::{Method, ResourceId, Secret, Throwaway, Write};
-use refit_runtime::{Identity, Key, Pass, Plan, Seen, Share, Unknown, View};
+use refit_model::{Store, Watches};
+use refit_runtime::{Key, Pass, Plan, Share, Unknown};
 use serde_json::{Value, from_value, json};
 
 use crate::scale_sets::azure::{Attempt, Member, Missing, Outcome, Sight, Survey, slug};
 use crate::scale_sets::effect::Effect;
-use crate::scale_sets::snapshot::{Known, Snapshot};
+use crate::scale_sets::snapshot::Snapshot;
 use crate::scale_sets::{child, pool};
 
 pub const SET: &str =
@@ -21,8 +23,7 @@ pub const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 pub const UID: &str = "00000000-0000-4000-8000-000000000000";
 
 pub struct World {
-    /// By kind and name.
-    pub objects: BTreeMap<(&'static str, String), Value>,
+    pub store: Store,
     /// Null if there is none.
     pub set: Value,
     pub vms: BTreeMap<usize, Value>,
@@ -37,12 +38,23 @@ pub fn vm(number: usize) -> ResourceId {
     format!("{SET}/virtualMachines/{number}").parse().unwrap()
 }
 
+pub fn throwaway() -> Throwaway {
+    let ssh_public_key = BASE64_STANDARD.encode("ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAAA==");
+    Throwaway { ssh_public_key, password: Secret::new("throwaway") }
+}
+
+/// The Secret that [`Effect::StoreCloudConfig`] writes.
+pub fn cloud_config(metadata: &Value, text: &Secret) -> Value {
+    let data = pool::CLOUD_CONFIG_KEYS.map(|name| (name, BASE64_STANDARD.encode(text.expose())));
+    json!({"metadata": metadata, "data": BTreeMap::from(data)})
+}
+
 impl World {
     /// Before Refit has seen it.
     pub fn new(replicas: usize) -> Self {
         let capabilities = json!([{"name": "vCPUs", "value": "2"}, {"name": "MemoryGB", "value": "3.5"}]);
         let mut world = Self {
-            objects: BTreeMap::new(),
+            store: Store::new("ns", NOW),
             set: Value::Null,
             vms: BTreeMap::new(),
             missing: BTreeMap::new(),
@@ -75,14 +87,19 @@ impl World {
             }}}}),
         );
         world.edit("Secret", "boot", json!({"data": {"value": "b2xk"}}));
-        world.edit_pool(json!({
+        world.add_pool(UID);
+        world
+    }
+
+    pub fn add_pool(&mut self, uid: &str) {
+        self.edit_pool(json!({
             "metadata": {
+                "uid": uid,
                 "ownerReferences": [{"kind": "MachinePool", "name": "p"}],
                 "labels": {"cluster.x-k8s.io/cluster-name": "c"},
             },
             "spec": {"location": "west", "template": {"vmSize": "small", "image": {"id": "old"}}},
         }));
-        world
     }
 
     /// With every machine ready, and nothing left to do.
@@ -95,11 +112,7 @@ impl World {
     /// A merge patch, which makes the object if there is none.
     #[expect(clippy::needless_pass_by_value, reason = "tests read better without the borrow")]
     pub fn edit(&mut self, kind: &'static str, name: &str, patch: Value) {
-        let object = self
-            .objects
-            .entry((kind, name.to_owned()))
-            .or_insert_with(|| json!({"metadata": {"name": name}}));
-        json_patch::merge(object, &patch);
+        self.store.edit(kind, name, &patch);
     }
 
     pub fn edit_pool(&mut self, patch: Value) {
@@ -116,11 +129,11 @@ impl World {
     }
 
     pub fn remove(&mut self, kind: &'static str, name: &str) {
-        self.objects.remove(&(kind, name.to_owned()));
+        self.store.remove(kind, name);
     }
 
     pub fn get(&self, kind: &'static str, name: &str) -> &Value {
-        self.objects.get(&(kind, name.to_owned())).unwrap_or(&Value::Null)
+        self.store.get(kind, name)
     }
 
     pub fn pool(&self) -> &Value {
@@ -157,60 +170,59 @@ impl World {
             .vms
             .iter()
             .map(|(&n, body)| (slug(&vm(n)), Member::new(vm(n), &from_value(body.clone()).unwrap())));
-        let named = |name: &str| {
-            let mut size = self.size.clone();
-            size["name"] = name.into();
-            from_value(size).unwrap()
-        };
         let survey = Survey {
             set: from_value(self.set.clone()).unwrap(),
             members: members.collect(),
             missing: self.missing.clone(),
-            sizes: Ok(Arc::new(vec![named("small"), named("large")])),
+            sizes: Ok(self.sizes()),
             role: None,
             client_id: None,
         };
-        let secrets =
-            ["boot", "credential", "p-azure-json"].map(|name| (Key::new("ns", name), self.table("Secret")));
-        let mut snapshot = Snapshot {
-            share: Share::default(),
-            pools: self.table("Pool"),
-            children: self.table("Child"),
-            clusters: self.table("Cluster"),
-            machine_pools: self.table("MachinePool"),
-            machines: self.table("Machine"),
-            azure_clusters: self.table("AzureCluster"),
-            control_planes: Err(Unknown::Absent("azuremanagedcontrolplanes".into())),
-            identities: self.table("Identity"),
-            namespaces: self.table("Namespace"),
-            secrets: secrets.into(),
-            nodes: self.table("Node"),
-            azure: Sight {
-                survey: Ok(Arc::new(survey)),
-                surveyed_at: NOW,
-                attempts: Arc::new(self.attempts.clone()),
-                considered: Arc::default(),
-            },
+        let mut snapshot = self.snapshot_through(&Watches::default());
+        let wish = pool::Needs::of(&snapshot, &Key::new("ns", "p")).and_then(|needs| needs.wish);
+        snapshot.azure = Sight {
+            target: wish.map(|wish| Arc::new(wish.target)),
+            survey: Ok(Arc::new(survey)),
+            surveyed_at: NOW,
+            attempts: Arc::new(self.attempts.clone()),
+            considered: Arc::default(),
         };
         (self.distort)(&mut snapshot);
         snapshot
     }
 
-    #[expect(clippy::unnecessary_wraps, reason = "a snapshot's tables can be unknown")]
-    fn table<T: View>(&self, kind: &str) -> Known<T> {
-        let namespace = if kind == "Namespace" { "" } else { "ns" };
-        let seen = self.objects.iter().filter(|(key, _)| key.0 == kind).map(|((_, name), object)| {
-            let uid = if kind == "Pool" { UID } else { name }.to_owned();
-            let id = Identity { key: Key::new(namespace, name), uid, resource_version: String::new() };
-            Seen { id, view: from_value(object.clone()).unwrap() }
-        });
-        Ok(Arc::new(seen.collect()))
+    /// With nothing of Azure.
+    pub fn snapshot_through(&self, watches: &Watches) -> Snapshot {
+        let store = &self.store;
+        let secret = |name| (Key::new("ns", name), watches.table(store, "Secret"));
+        Snapshot {
+            share: Share::default(),
+            pools: watches.table(store, "Pool"),
+            children: watches.table(store, "Child"),
+            clusters: watches.table(store, "Cluster"),
+            machine_pools: watches.table(store, "MachinePool"),
+            machines: watches.table(store, "Machine"),
+            azure_clusters: watches.table(store, "AzureCluster"),
+            control_planes: Err(Unknown::Absent("azuremanagedcontrolplanes".into())),
+            identities: watches.table(store, "Identity"),
+            namespaces: watches.table(store, "Namespace"),
+            secrets: ["boot", "credential", "p-azure-json"].map(secret).into(),
+            nodes: watches.table(store, "Node"),
+            azure: Sight::default(),
+        }
+    }
+
+    pub fn sizes(&self) -> Arc<Vec<Sku>> {
+        let named = |name: &str| {
+            let mut size = self.size.clone();
+            size["name"] = name.into();
+            from_value(size).unwrap()
+        };
+        Arc::new(vec![named("small"), named("large")])
     }
 
     pub fn plan(&self) -> Plan<Effect> {
-        let ssh_public_key = BASE64_STANDARD.encode("ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAAA==");
-        let throwaway = Throwaway { ssh_public_key, password: Secret::new("throwaway") };
-        pool::plan(&self.snapshot(), &Key::new("ns", "p"), Pass { now: NOW, last_error: None }, &throwaway)
+        pool::plan(&self.snapshot(), &Key::new("ns", "p"), Pass { now: NOW, last_error: None }, &throwaway())
     }
 
     /// One pass for the pool and one for each child. Kubernetes takes its writes, and Azure's are only returned.
@@ -263,8 +275,7 @@ impl World {
                 self.edit("MachinePool", "p", json!({"spec": {"replicas": replicas}}))
             }
             Effect::StoreCloudConfig { key, metadata, text, .. } => {
-                let data = pool::CLOUD_CONFIG_KEYS.map(|name| (name, BASE64_STANDARD.encode(text.expose())));
-                self.edit("Secret", &key.name, json!({"metadata": metadata, "data": BTreeMap::from(data)}));
+                self.edit("Secret", &key.name, cloud_config(&metadata, &text));
             }
             Effect::Send { .. } => {}
         }
@@ -313,17 +324,21 @@ impl World {
         );
         while self.set["sku"]["capacity"] != self.vms.len() {
             let number = self.vms.len() + self.missing.len();
-            let storage = &self.set["properties"]["virtualMachineProfile"]["storageProfile"];
-            let properties = json!({"provisioningState": "Succeeded", "storageProfile": storage});
-            self.vms
-                .insert(number, json!({"id": vm(number), "sku": self.set["sku"], "properties": properties}));
-            self.edit(
-                "Node",
-                &format!("p-{number}"),
-                json!({"spec": {"providerID": vm(number).provider_id()}}),
-            );
-            self.set_ready(number, true);
+            self.add_vm(number, "Succeeded");
+            self.add_node(number, true);
         }
+    }
+
+    /// From the scale set's model.
+    pub fn add_vm(&mut self, number: usize, state: &str) {
+        let storage = &self.set["properties"]["virtualMachineProfile"]["storageProfile"];
+        let properties = json!({"provisioningState": state, "storageProfile": storage});
+        self.vms.insert(number, json!({"id": vm(number), "sku": self.set["sku"], "properties": properties}));
+    }
+
+    pub fn add_node(&mut self, number: usize, is_ready: bool) {
+        self.edit("Node", &format!("p-{number}"), json!({"spec": {"providerID": vm(number).provider_id()}}));
+        self.set_ready(number, is_ready);
     }
 
     pub fn set_ready(&mut self, number: usize, is_ready: bool) {

@@ -127,7 +127,7 @@ fn a_token_is_renewed_when_due_even_during_an_upgrade() {
     world.set(CONTROL_PLANE, "c", &json!({"spec": {"version": "v1.34.3"}}));
     world.wait(60);
     assert!(!world.settle(Role::ControlPlane).contains(&renewal));
-    world.now = world.plan(Role::ControlPlane).wake_at.unwrap();
+    world.store.now = world.plan(Role::ControlPlane).wake_at.unwrap();
     assert_eq!(world.settle(Role::ControlPlane), [renewal]);
 }
 
@@ -155,7 +155,7 @@ fn a_token_is_renewed_through_a_bad_edit() {
         world.wait(60);
         world.settle(Role::ControlPlane);
         assert_ne!(world.problem(Role::ControlPlane), "");
-        world.now = world.plan(Role::ControlPlane).wake_at.unwrap();
+        world.store.now = world.plan(Role::ControlPlane).wake_at.unwrap();
         assert_eq!(world.settle(Role::ControlPlane), ["store the Secret c-kubeconfig with a new token"]);
     }
 }

@@ -66,7 +66,7 @@ fn a_refused_edit_of_the_name_or_owner_empties_nothing() {
         let mut world = World::with_ready_pool();
         world.set(MANAGED_CLUSTER, "d", &json!({"status": {"nodeResourceGroup": "MC_d"}}));
         world.embed(Role::Pool, &json!({"spec": edit}));
-        world.answer_next_apply(Answer::Refused { cause: "it is immutable".into(), at: world.now });
+        world.answer_next_apply(Answer::Refused { cause: "it is immutable".into(), at: world.store.now });
         world.settle(Role::Pool);
         assert_eq!((is_ready(&world), listed(&world)), (true, vec!["a", "b"]));
     }
@@ -101,7 +101,7 @@ fn an_unreachable_cluster_changes_nothing_and_is_reported_once_it_lasts() {
     world.unknown.insert("Node", Unknown::Failed("no route".into()));
     let plan = world.plan(Role::Pool);
     assert_eq!(plan.effects, []);
-    world.now = plan.wake_at.unwrap();
+    world.store.now = plan.wake_at.unwrap();
     assert_eq!(world.settle(Role::Pool), ["report a problem: no route"]);
 
     world.memory = crate::aso::plan::Memory::default();

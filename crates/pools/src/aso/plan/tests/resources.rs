@@ -130,13 +130,13 @@ fn another_owners_object_is_neither_taken_nor_deleted() {
 fn a_refused_apply_is_reported_retried_later_and_prunes_nothing() {
     let mut world = World::with_ready_pool();
     world.embed_all(Role::Pool, &json!([agent_pool("q")]));
-    let refusal = Answer::Refused { cause: "bad field".into(), at: world.now };
+    let refusal = Answer::Refused { cause: "bad field".into(), at: world.store.now };
     world.answer_next_apply(refusal);
     assert_eq!(
         world.settle(Role::Pool),
         ["report a problem: cannot create ManagedClustersAgentPool q: bad field", "report not ready"]
     );
-    world.now = world.plan(Role::Pool).wake_at.unwrap();
+    world.store.now = world.plan(Role::Pool).wake_at.unwrap();
     assert_eq!(world.step(Role::Pool), ["create ManagedClustersAgentPool q"]);
 }
 
@@ -152,7 +152,7 @@ fn an_apply_that_a_webhook_undoes_is_not_repeated() {
 fn a_silent_aso_delays_the_first_status_only_briefly() {
     let mut world = World::with_nodes();
     world.settle(Role::Pool);
-    world.now = world.plan(Role::Pool).wake_at.unwrap();
+    world.store.now = world.plan(Role::Pool).wake_at.unwrap();
     assert_eq!(world.settle(Role::Pool), ["report not ready"]);
     assert_eq!(world.pool()["status"]["resources"][0]["ready"], false);
 }
@@ -175,4 +175,21 @@ fn an_error_of_asos_or_of_a_write_shows_on_the_object_as_one_line() {
     world.last_error = Some("forbidden");
     world.settle(Role::Pool);
     assert_eq!(world.problem(Role::Pool), "forbidden");
+}
+
+#[test]
+fn a_kind_stays_on_record_while_a_create_that_got_no_answer_may_yet_show() {
+    let mut world = World::with_ready_pool();
+    let records = |world: &World| {
+        world.pool()["metadata"]["annotations"][OWNED_KINDS].to_string().contains("ResourceGroup")
+    };
+    world.embed_all(Role::Pool, &json!([agent_pool("p"), resource_group("g")]));
+    world.answer_next_apply(Answer::Refused { cause: "no answer".into(), at: world.store.now });
+    world.settle(Role::Pool);
+    world.embed_all(Role::Pool, &json!([agent_pool("p")]));
+    world.settle(Role::Pool);
+    assert!(records(&world));
+    world.store.now = world.plan(Role::Pool).wake_at.unwrap();
+    world.settle(Role::Pool);
+    assert!(!records(&world));
 }

@@ -1,18 +1,19 @@
 //! Objects as JSON, which plans are made from and carried out on.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::ByteString;
-use refit_runtime::{Identity, Key, Pass, Plan, Seen, Share, Unknown, View};
+use refit_model::{Store, Watches};
+use refit_runtime::{Key, Pass, Plan, Share, Unknown, View};
 pub use serde_json::{Value, json};
 
+use crate::Known;
 pub use crate::aso::effect::Effect;
 use crate::aso::kinds::AsoKind;
 pub use crate::aso::kinds::{AGENT_POOL, MANAGED_CLUSTER, Role};
 pub use crate::aso::names::*;
-use crate::aso::plan::{Answer, Known, Memory, Snapshot, plan};
+use crate::aso::plan::{Answer, Memory, Snapshot, plan};
 use crate::machine_pool::REPLICAS_MANAGED_BY;
 
 pub const POOL: &str = "AzureASOManagedMachinePool";
@@ -22,13 +23,12 @@ pub const NOTHING: [&str; 0] = [];
 
 /// The cluster `c`, with the pool `p` of two replicas. Every object is in the namespace `ns`.
 pub struct World {
-    objects: BTreeMap<(String, String), Value>,
+    pub store: Store,
     /// By kind, or by the version of one of ASO's.
     pub unknown: BTreeMap<&'static str, Unknown>,
     pub share: Share,
     pub memory: Memory,
     pub last_error: Option<&'static str>,
-    pub now: Timestamp,
 }
 
 pub fn agent_pool(name: &str) -> Value {
@@ -56,12 +56,11 @@ pub fn deleted() -> Value {
 impl World {
     pub fn new() -> Self {
         let mut world = Self {
-            objects: BTreeMap::new(),
+            store: Store::new("ns", Timestamp::UNIX_EPOCH),
             unknown: BTreeMap::new(),
             share: Share::default(),
             memory: Memory::default(),
             last_error: None,
-            now: Timestamp::UNIX_EPOCH,
         };
         let reference = |role: Role| json!({"apiGroup": crate::GROUP, "kind": role.kind(), "name": "c"});
         let spec = json!({"controlPlaneRef": reference(Role::ControlPlane), "infrastructureRef": reference(Role::Cluster)});
@@ -106,21 +105,15 @@ impl World {
 
     /// Merges `patch` into an object, which it makes if need be.
     pub fn set(&mut self, kind: &str, name: &str, patch: &Value) {
-        let new = json!({"metadata": {"uid": format!("{kind}/{name}"), "creationTimestamp": self.now, "generation": 1}});
-        let object = self.objects.entry((kind.into(), name.into())).or_insert(new);
-        let before = object["spec"].clone();
-        json_patch::merge(object, patch);
-        if !before.is_null() && before != object["spec"] {
-            object["metadata"]["generation"] = json!(object["metadata"]["generation"].as_i64().unwrap() + 1);
-        }
+        self.store.edit(kind, name, patch);
     }
 
     pub fn remove(&mut self, kind: &str, name: &str) {
-        self.objects.remove(&(kind.into(), name.into()));
+        self.store.remove(kind, name);
     }
 
     pub fn get(&self, kind: &str, name: &str) -> &Value {
-        self.objects.get(&(kind.into(), name.into())).unwrap_or(&Value::Null)
+        self.store.get(kind, name)
     }
 
     pub fn pool(&self) -> &Value {
@@ -168,52 +161,45 @@ impl World {
     }
 
     pub fn wait(&mut self, seconds: i64) {
-        self.now += SignedDuration::from_secs(seconds);
+        self.store.now += SignedDuration::from_secs(seconds);
     }
 
-    fn known<T: View>(&self, kind: &str) -> Known<T> {
-        if let Some(why) = self.unknown.get(kind) {
-            return Err(why.clone());
-        }
-        let of_kind = self.objects.iter().filter(|((other, _), _)| other == kind);
-        let seen = of_kind.map(|((_, name), object)| Seen {
-            id: Identity {
-                key: Key::new("ns", name),
-                uid: format!("{kind}/{name}"),
-                resource_version: "1".into(),
-            },
-            view: serde_json::from_value(object.clone()).unwrap(),
-        });
-        Ok(Arc::new(seen.collect()))
+    fn known<T: View>(&self, watches: &Watches, kind: &str) -> Known<T> {
+        self.unknown.get(kind).map_or_else(|| watches.table(&self.store, kind), |why| Err(why.clone()))
     }
 
     /// Holds what the planner says it needs, and no more.
-    fn snapshot(&self) -> Snapshot {
+    pub fn snapshot(&self, watches: &Watches) -> Snapshot {
         let mut snapshot = Snapshot {
             share: self.share.clone(),
-            managed: Role::ALL.map(|role| self.known(role.kind())),
-            clusters: self.known("Cluster"),
-            machine_pools: self.known("MachinePool"),
+            managed: Role::ALL.map(|role| self.known(watches, role.kind())),
+            clusters: self.known(watches, "Cluster"),
+            machine_pools: self.known(watches, "MachinePool"),
             resources: BTreeMap::new(),
             secrets: BTreeMap::new(),
-            nodes: self.known("Node"),
+            nodes: self.known(watches, "Node"),
         };
         let kinds = snapshot.needs().unwrap_or_default().kinds.into_iter();
         let known = |kind: &AsoKind| match self.unknown.get(kind.version()) {
             Some(why) => Err(why.clone()),
-            None => self.known(kind.name()),
+            None => self.known(watches, kind.name()),
         };
         snapshot.resources = kinds.map(|kind| (kind.clone(), known(&kind))).collect();
         let secrets = snapshot.needs().unwrap_or_default().secrets.into_iter();
-        snapshot.secrets = secrets.map(|key| (key, self.known("Secret"))).collect();
+        snapshot.secrets = secrets.map(|key| (key, self.known(watches, "Secret"))).collect();
         snapshot
     }
 
     pub fn plan(&mut self, role: Role) -> Plan<Effect> {
-        let snapshot = self.snapshot();
+        let snapshot = self.snapshot(&Watches::default());
         let object = snapshot.managed(role).as_ref().unwrap().get(&Key::new("ns", name_of(role))).unwrap();
-        let decision =
-            plan(&snapshot, &self.memory, Pass { now: self.now, last_error: self.last_error }, role, object);
+        let decision = plan(
+            &snapshot,
+            &self.memory,
+            Pass { now: self.store.now, last_error: self.last_error },
+            role,
+            object,
+        );
         self.memory.blind_since = decision.blind_since;
         decision.plan
     }
@@ -245,7 +231,7 @@ impl World {
         all
     }
 
-    fn perform(&mut self, effect: &Effect) {
+    pub fn perform(&mut self, effect: &Effect) {
         match effect {
             Effect::Patch { role, id, patch, .. } => self.set(role.kind(), &id.key.name, patch),
             Effect::SetStatus { role, id, status } => {
@@ -263,7 +249,7 @@ impl World {
                 let labels = json!({"cluster.x-k8s.io/cluster-name": it.cluster});
                 let mut metadata = json!({"labels": labels, "ownerReferences": [it.owner_reference]});
                 if it.sign_in.is_some() {
-                    metadata["annotations"][RENEW_AT] = json!(self.now + SignedDuration::from_mins(45));
+                    metadata["annotations"][RENEW_AT] = json!(self.store.now + SignedDuration::from_mins(45));
                 }
                 self.set("Secret", &it.key.name, &json!({"metadata": metadata}));
                 self.store_secret(&it.key.name, "value", it.text.expose());
@@ -279,17 +265,15 @@ impl World {
             &json!({"kind": null, "metadata": {"name": null, "namespace": null, "uid": null, "resourceVersion": null}}),
         );
         let entry = json!({"manager": FIELD_MANAGER, "operation": "Apply", "apiVersion": api_version, "fieldsV1": fields(&object)});
-        // Any change, so that a removed field counts as a new generation too.
-        let changed = self.get(kind, name)["spec"] != object["spec"];
-        self.set(
-            kind,
-            name,
-            &json!({"metadata": object["metadata"], "spec": {"changed": changed.then_some(true)}}),
-        );
-        let live = self.objects.get_mut(&(kind.into(), name.into())).unwrap();
-        live["spec"] = object["spec"].take();
-        live["metadata"]["annotations"] = object["metadata"]["annotations"].take();
-        live["metadata"]["managedFields"] = json!([entry]);
+        self.store.change(kind, name, |live| {
+            json_patch::merge(&mut live["metadata"], &object["metadata"]);
+            live["spec"] = object["spec"].take();
+            live["metadata"]["annotations"] = object["metadata"]["annotations"].take();
+            live["metadata"]["managedFields"] = json!([entry]);
+            if live["metadata"]["annotations"].is_null() {
+                json_patch::merge(live, &json!({"metadata": {"annotations": null}}));
+            }
+        });
     }
 }
 

@@ -1,0 +1,198 @@
+//! What a follower knows, and how each answer from Azure changes that. It has no client and no clock.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use refit_azure::{Error, Kind, Method, Operation, Progress, Reason, ResourceId, Write};
+use refit_runtime::Unknown;
+
+use super::sight::{Attempt, Outcome, Sight, Survey};
+use super::{Wish, reader};
+
+const LONGEST_BACKOFF: Duration = Duration::from_mins(5);
+
+pub struct Ledger {
+    pub sight: Sight,
+    wish: Wish,
+    /// Between surveys while something is under way.
+    interval: Duration,
+    /// Counts the writes that outdate a survey, even one that is under way.
+    epoch: u64,
+    poll_at: BTreeMap<ResourceId, Timestamp>,
+    last: Option<Arc<Survey>>,
+}
+
+/// Polls first and surveys after, so that an ending is never seen without its result.
+pub struct Round {
+    pub wish: Wish,
+    pub due: Vec<Operation>,
+    /// One answer for each of `due`.
+    pub polled: Vec<Result<Progress, Error>>,
+    /// When the survey began.
+    pub began: Timestamp,
+    pub last: Option<Arc<Survey>>,
+    epoch: u64,
+}
+
+impl Ledger {
+    pub fn new(wish: Wish, interval: Duration) -> Self {
+        let sight = Sight { target: Some(Arc::new(wish.target.clone())), ..Sight::default() };
+        let mut ledger = Self { sight, wish, interval, epoch: 0, poll_at: BTreeMap::new(), last: None };
+        ledger.adopt();
+        ledger
+    }
+
+    pub fn wish(&self) -> &Wish {
+        &self.wish
+    }
+
+    /// Returns whether the sight has news.
+    pub fn steer(&mut self, wish: Wish) -> bool {
+        let is_news = self.wish.stored != wish.stored;
+        self.wish = wish;
+        self.adopt();
+        is_news
+    }
+
+    pub fn begin_round(&self, now: Timestamp) -> Round {
+        let is_due = |it: &&Operation| self.poll_at.get(&it.resource).is_none_or(|at| *at <= now);
+        Round {
+            wish: self.wish.clone(),
+            due: self.running().filter(is_due).cloned().collect(),
+            polled: Vec::new(),
+            began: now,
+            last: self.last.clone(),
+            epoch: self.epoch,
+        }
+    }
+
+    /// Returns whether the sight has news.
+    pub fn end_round(&mut self, round: Round, survey: Result<Survey, Error>, now: Timestamp) -> bool {
+        let (before, survey) = (self.sight.clone(), survey.map(Arc::new));
+        for (operation, progress) in round.due.iter().zip(round.polled) {
+            self.record_poll(operation, progress, now);
+        }
+        if let Ok(survey) = &survey {
+            self.forget_all_but(survey);
+            self.last = Some(Arc::clone(survey));
+        }
+        if self.epoch == round.epoch {
+            self.sight.survey = survey.map_err(|error| reader::unread("the scale set", &error));
+            self.sight.surveyed_at = round.began;
+        }
+        before.fresh(now).is_err()
+            || (&before.survey, &before.attempts) != (&self.sight.survey, &self.sight.attempts)
+    }
+
+    /// Whether anything is still under way.
+    pub fn is_busy(&self) -> bool {
+        self.running().next().is_some() || !self.sight.survey.as_ref().is_ok_and(|it| !it.is_changing())
+    }
+
+    /// The outer error says that the Lease ran out. The write may still have gone.
+    pub fn record_write(
+        &mut self,
+        write: &Write,
+        why: &str,
+        answer: Result<Result<Progress, Error>, refit_runtime::Error>,
+        now: Timestamp,
+    ) -> Result<(), refit_runtime::Error> {
+        let resource = write.resource();
+        if matches!(resource.kind(), Some(Kind::ScaleSet | Kind::RoleAssignment)) {
+            self.epoch += 1;
+            self.sight.survey = Err(Unknown::NotYet);
+        }
+        let progress = match answer? {
+            Ok(progress) => progress,
+            Err(error) if error.reason() == Reason::AlreadyExists => Progress::Succeeded,
+            Err(error) if error.reason() == Reason::Outdated => {
+                return Err(refit_runtime::Error::Outdated(error.to_string()));
+            }
+            Err(error) => Progress::Failed(error),
+        };
+        let recent = now - LONGEST_BACKOFF;
+        let earlier = self.sight.attempts.get(resource).filter(|it| it.why == why && it.repeat_at > recent);
+        let repeats = earlier.map_or(0, |earlier| earlier.repeats.saturating_add(1));
+        let attempt = Attempt { why: why.to_owned(), repeats, ..started(write.method(), None) };
+        self.record(resource, attempt, progress, now);
+        Ok(())
+    }
+
+    fn record_poll(&mut self, operation: &Operation, progress: Result<Progress, Error>, now: Timestamp) {
+        let attempt = self.sight.attempts.get(&operation.resource);
+        let Some(attempt) = attempt.filter(|it| it.operation.as_ref() == Some(operation)).cloned() else {
+            return;
+        };
+        // A poll that fails says nothing of the operation.
+        let progress = progress.unwrap_or_else(|error| {
+            tracing::warn!("cannot poll the {} of {}: {error}", operation.method, operation.resource.name());
+            let retry_after = error.retry_after().unwrap_or(self.interval);
+            Progress::Running { operation: operation.clone(), retry_after }
+        });
+        self.record(&operation.resource, attempt, progress, now);
+    }
+
+    fn record(&mut self, resource: &ResourceId, mut attempt: Attempt, progress: Progress, now: Timestamp) {
+        let backoff = backoff(self.interval, attempt.repeats.saturating_add(1));
+        match progress {
+            Progress::Running { operation, retry_after } => {
+                attempt.operation = Some(operation);
+                self.poll_at.insert(resource.clone(), now + retry_after.min(LONGEST_BACKOFF));
+            }
+            Progress::Succeeded => (attempt.outcome, attempt.repeat_at) = (Outcome::Succeeded, now + backoff),
+            Progress::Failed(error) => {
+                tracing::warn!("the {} of {} failed: {error}", attempt.method, resource.name());
+                let asked = error.retry_after().unwrap_or_default().min(Duration::from_hours(1));
+                attempt.repeat_at = now + backoff.max(asked);
+                attempt.outcome = Outcome::Failed(reader::steady(&error));
+            }
+        }
+        self.attempts().insert(resource.clone(), attempt);
+    }
+
+    /// Follows the stored operations that CAPZ or an earlier Refit began.
+    fn adopt(&mut self) {
+        let considered = std::mem::replace(&mut self.sight.considered, self.wish.stored.as_slice().into());
+        for operation in self.wish.stored.clone().into_iter().filter(|it| !considered.contains(it)) {
+            let known = self.sight.attempts.get(&operation.resource);
+            if known
+                .is_none_or(|it| it.outcome != Outcome::Running && it.operation.as_ref() != Some(&operation))
+            {
+                self.attempts()
+                    .insert(operation.resource.clone(), started(operation.method, Some(operation)));
+            }
+        }
+    }
+
+    fn running(&self) -> impl Iterator<Item = &Operation> {
+        let running = self.sight.attempts.values().filter(|attempt| attempt.outcome == Outcome::Running);
+        running.filter_map(|attempt| attempt.operation.as_ref())
+    }
+
+    /// Drops the attempts on members that neither Azure nor Kubernetes still names.
+    fn forget_all_but(&mut self, survey: &Survey) {
+        let Self { wish, sight, poll_at, .. } = self;
+        Arc::make_mut(&mut sight.attempts).retain(|id, _| {
+            *id == wish.target.set
+                || wish.role.as_ref() == Some(id)
+                || wish.expected.contains(id)
+                || survey.member(id).is_some()
+        });
+        poll_at.retain(|id, _| sight.attempts.contains_key(id));
+    }
+
+    fn attempts(&mut self) -> &mut BTreeMap<ResourceId, Attempt> {
+        Arc::make_mut(&mut self.sight.attempts)
+    }
+}
+
+pub fn backoff(first: Duration, failures: u32) -> Duration {
+    first.saturating_mul(2u32.saturating_pow(failures)).min(LONGEST_BACKOFF)
+}
+
+fn started(method: Method, operation: Option<Operation>) -> Attempt {
+    let (why, repeat_at) = (String::new(), Timestamp::UNIX_EPOCH);
+    Attempt { method, why, operation, outcome: Outcome::Running, repeat_at, repeats: 0 }
+}

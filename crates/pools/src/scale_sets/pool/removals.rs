@@ -1,0 +1,55 @@
+//! The pool's record of the machines that it has spent its budget on.
+//!
+//! The watch of Machines can lack a deletion whose reply was lost, or that another leader made. The record is written
+//! first, and only onto the pool as it was seen, so no plan that spends the budget can be unaware of it.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use serde_json::json;
+
+use super::Draft;
+use crate::scale_sets::names::REMOVING;
+
+/// A deletion that has not shown by then never happened.
+const PATIENCE: SignedDuration = SignedDuration::from_mins(2);
+
+pub struct Removals {
+    chosen_at: BTreeMap<String, Timestamp>,
+    /// Chosen, and not yet seen to be leaving.
+    in_doubt: Vec<String>,
+}
+
+impl Removals {
+    /// Drops the entries that have served. `is_leaving` gives `None` for a child that is gone.
+    pub fn review(draft: &mut Draft<'_>, is_leaving: impl Fn(&str) -> Option<bool>) -> Self {
+        let (chosen_at, in_doubt) = (draft.recorded(REMOVING), Vec::new());
+        let mut this = Self { chosen_at, in_doubt };
+        this.chosen_at.retain(|child, at| {
+            let is_in_doubt =
+                is_leaving(child) == Some(false) && draft.now.duration_since(*at).abs() < PATIENCE;
+            if is_in_doubt {
+                this.in_doubt.push(child.clone());
+                draft.wake_by(*at + PATIENCE);
+            }
+            is_in_doubt || is_leaving(child) == Some(true)
+        });
+        this.save(draft);
+        this
+    }
+
+    /// Records `chosen`, unless they were chosen by counting on a machine that may already be leaving.
+    pub fn admit(mut self, draft: &mut Draft<'_>, chosen: &[&str]) -> bool {
+        let is_sound = self.in_doubt.iter().all(|child| chosen.contains(&child.as_str()));
+        if is_sound {
+            self.chosen_at.extend(chosen.iter().map(|&child| (child.to_owned(), draft.now)));
+            self.save(draft);
+        }
+        is_sound
+    }
+
+    fn save(&self, draft: &mut Draft<'_>) {
+        let text = (!self.chosen_at.is_empty()).then(|| json!(self.chosen_at).to_string());
+        draft.edit.annotate(&draft.pool.metadata, REMOVING, text.as_deref(), "record the machines that go");
+    }
+}
