@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use refit_azure::Reason;
+use refit_protocol::{printable, shortened};
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 
@@ -119,7 +120,8 @@ impl<Q> Agenda<Q> {
         }
     }
 
-    pub fn problem(&mut self, reason: &'static str, text: String) {
+    pub fn problem(&mut self, reason: &'static str, text: impl AsRef<str>) {
+        let text = printable(&shortened(text.as_ref(), 3000));
         self.findings.push(Finding { reason, text, is_problem: true });
     }
 

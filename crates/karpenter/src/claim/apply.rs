@@ -1,25 +1,22 @@
 //! Performs a claim's effects.
 
-use std::sync::Arc;
-
 use jiff::Timestamp;
+use kube::api::{Patch, PatchParams};
 use refit_azure::{Error as AzureError, Reason};
 use refit_runtime::{Error, Identity, Writer};
 use serde_json::json;
 
 use super::ClaimController;
-use super::effect::Annotations;
-use super::inventory::Refusal;
-use super::plan::LONGEST_RETRY;
+use super::effect::{Annotations, changes_a_record};
 use super::update::Update;
-use crate::agenda::{backoff, later};
 
 /// How many updates may be between their check and their write. The rest wait before the check, so
 /// that a long line for Azure's write allowance does not age it.
 pub const CONCURRENT_CHECKS: usize = 16;
 
 impl ClaimController {
-    /// Pins the claim but not its version: what it records stays true whatever else changed meanwhile.
+    /// A record is replaced whole, so it is written only onto the version that it was made from.
+    /// The hash alone stays true whatever else has changed.
     pub(super) async fn annotate(
         &self,
         claim: &Identity,
@@ -27,7 +24,15 @@ impl ClaimController {
         writer: &Writer,
     ) -> Result<(), Error> {
         let patch = json!({"metadata": {"uid": claim.uid, "annotations": annotations}});
-        writer.update(&self.claims, "patch", crate::merge_patch(&self.claims, &claim.key, patch)).await
+        if !changes_a_record(annotations) {
+            let params = PatchParams { field_manager: Some("refit".to_owned()), ..PatchParams::default() };
+            let request = self.claims.requests("").patch(&claim.key.name, &params, &Patch::Merge(patch));
+            return writer.update(&self.claims, "patch", request).await;
+        }
+        let latest = self.observer.with_notes(claim, |notes| notes.written.clone());
+        let written = writer.patch_before_more(&self.claims, latest.as_ref().unwrap_or(claim), patch).await?;
+        self.observer.with_notes(claim, |notes| notes.written = Some(written));
+        Ok(())
     }
 
     pub(super) async fn update(
@@ -49,21 +54,13 @@ impl ClaimController {
         let progress = writer.elsewhere(observer.azure.begin(&update.request(&current))).await?;
         drop(place);
         observer.azure.wait(progress.map_err(refused)?).await.map_err(refused)?;
-        observer.with_notes(claim, |notes| {
-            notes.record(&update.resource, Ok(Some(Arc::new(update.outcome()))), Timestamp::now());
-            notes.refusal.take_if(|refusal| refusal.update.resource == update.resource);
-        });
+        observer.with_notes(claim, |notes| notes.record_success(update, Timestamp::now()));
         Ok(())
     }
 
     fn refused(&self, claim: &Identity, update: &Update, error: &AzureError) -> Error {
-        let failures = self.observer.with_notes(claim, |notes| {
-            let failures = notes.refusal.as_ref().map_or(0, |refusal| refusal.failures).saturating_add(1);
-            let wait = backoff(failures, LONGEST_RETRY).max(error.retry_after().unwrap_or_default());
-            notes.refusal =
-                Some(Refusal { update: update.clone(), failures, until: later(Timestamp::now(), wait) });
-            failures
-        });
+        let failures =
+            self.observer.with_notes(claim, |notes| notes.record_refusal(update, error, Timestamp::now()));
         let is_routine = matches!(error, AzureError::Throttled { .. })
             || (failures == 1 && matches!(error.reason(), Reason::Outdated | Reason::NotFound));
         if is_routine { Error::Outdated(error.to_string()) } else { Error::Failed(error.to_string()) }

@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::instance::label;
 use super::update::Update;
+use crate::kinds::annotation;
 
 /// `None` removes one.
 pub type Annotations = BTreeMap<&'static str, Option<String>>;
@@ -30,6 +31,10 @@ pub enum Effect {
 pub fn record(name: &'static str, stored: &BTreeSet<String>, wanted: &BTreeSet<String>) -> Annotations {
     let value = (!wanted.is_empty()).then(|| json!(wanted).to_string());
     (stored != wanted).then_some((name, value)).into_iter().collect()
+}
+
+pub fn changes_a_record(annotations: &Annotations) -> bool {
+    annotations.keys().any(|name| *name != annotation::UPDATE_HASH)
 }
 
 impl fmt::Display for Effect {

@@ -1,14 +1,15 @@
 //! What Refit knows of Azure's resources: the last audit, and what it has learned of each claim's since.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use refit_azure::model::{Identity, Machine};
-use refit_azure::{ResourceId, Tags};
+use refit_azure::{Error, ResourceId, Tags};
 
+use super::plan::LONGEST_RETRY;
 use super::update::Update;
-use crate::agenda::{Failure, Reading};
+use crate::agenda::{Failure, Reading, backoff, later};
 
 /// The part of a resource that a goal is about.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -39,8 +40,14 @@ pub struct Audit {
 #[derive(Debug, Default)]
 pub struct Notes {
     pub uid: String,
+    /// When the claim was made. What an earlier audit listed under its names was another instance.
+    pub created: Timestamp,
     pub readings: HashMap<ResourceId, StateReading>,
+    /// A write to these failed and may still have taken effect, so no earlier reading counts.
+    pub doubted: HashSet<ResourceId>,
     pub refusal: Option<Refusal>,
+    /// The claim as this pass's last write left it.
+    pub written: Option<refit_runtime::Identity>,
     /// The last goal whose hash the claim was seen to carry.
     pub matched_hash: Option<String>,
 }
@@ -57,6 +64,21 @@ impl Notes {
     pub fn record(&mut self, id: &ResourceId, value: Result<Option<Arc<State>>, Failure>, at: Timestamp) {
         let reading = Reading::after(self.readings.get(id), value, at);
         self.readings.insert(id.clone(), reading);
+        self.doubted.remove(id);
+    }
+
+    pub fn record_success(&mut self, update: &Update, at: Timestamp) {
+        self.record(&update.resource, Ok(Some(Arc::new(update.outcome()))), at);
+        self.refusal.take_if(|refusal| refusal.update.resource == update.resource);
+    }
+
+    /// Returns how many writes in a row have failed.
+    pub fn record_refusal(&mut self, update: &Update, error: &Error, at: Timestamp) -> u32 {
+        let failures = self.refusal.as_ref().map_or(0, |refusal| refusal.failures).saturating_add(1);
+        let wait = backoff(failures, LONGEST_RETRY).max(error.retry_after().unwrap_or_default());
+        self.refusal = Some(Refusal { update: update.clone(), failures, until: later(at, wait) });
+        self.doubted.insert(update.resource.clone());
+        failures
     }
 }
 
@@ -69,8 +91,12 @@ pub struct Inventory<'a> {
 impl<'a> Inventory<'a> {
     /// The newest reading. So a 404 is final, unless a later audit lists the resource.
     pub fn reading(self, id: &ResourceId) -> Option<&'a StateReading> {
-        let both = [self.audit.resources.get(id), self.notes.readings.get(id)];
-        both.into_iter().flatten().max_by_key(|reading| reading.at)
+        let listed = self.audit.resources.get(id).filter(|reading| reading.at >= self.notes.created);
+        let both = [listed, self.notes.readings.get(id)];
+        both.into_iter()
+            .flatten()
+            .max_by_key(|reading| reading.at)
+            .filter(|_| !self.notes.doubted.contains(id))
     }
 
     pub fn state(self, id: &ResourceId) -> Option<&'a Arc<State>> {

@@ -134,6 +134,7 @@ impl Controller for ClaimController {
         let Some(audit) = self.observer.audit() else { return Plan::default() };
         let (settings, disagreement) = (&*self.settings, lock(&self.disagreement).is_some());
         let (effects, agenda) = self.observer.with_notes(&claim.id, |notes| {
+            (notes.created, notes.written) = (claim.created, None);
             let inventory = Inventory { audit: &audit, notes };
             let snapshot = Snapshot { settings, claim, classes: &classes, inventory, disagreement };
             let Decision { effects, agenda, matched_hash } = plan::plan(&snapshot, pass.now);
@@ -150,6 +151,10 @@ impl Controller for ClaimController {
             Effect::Annotate { claim, annotations } => self.annotate(claim, annotations, writer).await,
             Effect::Update { claim, update, intent } => self.update(claim, update, intent, writer).await,
         }
+    }
+
+    fn forget(&self) {
+        self.observer.forget_readings();
     }
 
     fn notice(&self, effect: &Effect) -> Option<Notice> {

@@ -49,6 +49,12 @@ impl Observer {
         lock(&self.notes).remove(claim);
     }
 
+    /// Until the next audit, resources are read one by one as claims need them.
+    pub fn forget_readings(&self) {
+        lock(&self.audit).iter_mut().for_each(|audit| *audit = Arc::default());
+        lock(&self.notes).values_mut().for_each(|notes| notes.readings.clear());
+    }
+
     pub fn ask(&self, claim: &Key, id: ResourceId) {
         self.reader.ask((claim.clone(), id));
     }

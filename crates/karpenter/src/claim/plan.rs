@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use refit_azure::ResourceId;
+use refit_azure::{Kind, ResourceId};
 use refit_runtime::{Key, Seen, Table};
 
 use super::effect::{Annotations, Effect, record};
@@ -143,7 +143,7 @@ impl<'a> Planner<'a> {
             claim.update_hash.is_some() && inventory.notes.matched_hash.as_ref() == Some(&self.goal.hash);
         if replaced && !disagreement {
             let text = "the claim is left alone: something replaced its hash, so Karpenter's settings may have changed";
-            self.agenda.problem("HashReplaced", text.to_owned());
+            self.agenda.problem("HashReplaced", text);
         }
         replaced || *disagreement
     }
@@ -155,7 +155,7 @@ impl<'a> Planner<'a> {
     /// The writes that reach the goal, or `None` while that cannot be said or done.
     fn updates(&mut self) -> Option<Vec<Update>> {
         let (inventory, main) = (self.snapshot.inventory, self.instance.main.clone());
-        if self.stamped && inventory.reading(&main).is_none() {
+        if self.stamped && inventory.reading(&main).is_none() && inventory.notes.doubted.is_empty() {
             // Launched since the audit. Its hash vouches for it until the next.
             return None;
         }
@@ -184,12 +184,20 @@ impl<'a> Planner<'a> {
 
     fn part_updates(&mut self, of_main: Option<&Update>) -> Option<Vec<Update>> {
         let Some(tags) = &self.goal.tags else { return Some(Vec::new()) };
+        let (inventory, mut parts) = (self.snapshot.inventory, self.instance.parts.clone());
+        let update = |goal: &Goal, part: &ResourceId| Update::towards(goal, part, inventory.state(part)?);
         // No listing shows extensions, so a part that is unknown is read only when there is cause.
-        let suspect = of_main.is_some_and(Update::changes_tags) || !tags.retired.is_empty();
-        let parts = self.instance.parts.clone();
+        let retags_main = of_main.is_some_and(Update::changes_tags);
+        let suspect = retags_main
+            || !tags.retired.is_empty()
+            || !inventory.notes.doubted.is_empty()
+            || parts.iter().any(|part| update(&self.goal, part).is_some());
+        // For the same reason one is never written last: after a crash, nothing would give cause.
+        if !retags_main {
+            parts.sort_by_key(|part| part.kind() != Some(Kind::VmExtension));
+        }
         let unknown = parts.iter().filter(|part| suspect && self.state(part, ANY_AGE).is_none()).count();
-        let update = |part| Update::towards(&self.goal, part, self.snapshot.inventory.state(part)?);
-        (unknown == 0).then(|| parts.iter().filter_map(update).collect())
+        (unknown == 0).then(|| parts.iter().filter_map(|part| update(&self.goal, part)).collect())
     }
 
     /// An operation that fails can leave its change showing, which does not mean that it took effect.

@@ -1,4 +1,5 @@
-use std::sync::Arc;
+mod bad_input;
+mod simulation;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -115,7 +116,7 @@ impl World {
             Effect::Annotate { annotations, .. } => self.annotate(annotations),
             Effect::Update { update, intent, .. } => {
                 self.annotate(intent);
-                self.notes.record(&update.resource, Ok(Some(Arc::new(update.outcome()))), at(self.second));
+                self.notes.record_success(update, at(self.second));
             }
         }
     }
@@ -150,6 +151,13 @@ fn the_hash_is_stamped_even_if_nothing_differed_but_only_from_a_young_reading() 
     let mut world = World::new();
     assert_eq!(world.steps(), ["stamp"]);
     world.second = 60;
+    assert_eq!(world.steps(), ["read VM aks-a"]);
+}
+
+#[test]
+fn an_audit_from_before_the_claim_says_nothing_of_its_vm() {
+    let mut world = World::new();
+    (world.notes.created, world.second) = (at(1), 1);
     assert_eq!(world.steps(), ["read VM aks-a"]);
 }
 
@@ -273,9 +281,31 @@ fn a_part_that_does_not_exist_is_passed_over_and_one_that_cannot_be_read_is_not(
 #[test]
 fn an_audit_finds_what_a_matching_hash_hides() {
     let mut world = without_identities().stamped();
-    world.audit.resources.remove(&world.part(BILLING));
     world.edit(&world.part(DISK), |disk| drop(disk.tags.remove("team")));
     assert_eq!(world.steps(), ["disk aks-a lacks tag team=red", "VM aks-a lacks identity logs"]);
+}
+
+#[test]
+fn a_change_that_was_cut_short_and_taken_back_is_undone_on_the_extension_first() {
+    let mut world = World::new().stamped();
+    for place in [NIC, BILLING] {
+        world.edit(&world.part(place), |part| part.tags.insert("team", "blue"));
+    }
+    let undone = ["extension computeAksLinuxBilling", "NIC aks-a"];
+    assert_eq!(world.steps(), undone.map(|part| format!("{part} has tag team=blue, not red")));
+    world.audit.resources.remove(&world.part(BILLING));
+    assert_eq!(world.steps(), ["read extension computeAksLinuxBilling"]);
+}
+
+#[test]
+fn after_a_write_without_an_answer_no_name_is_forgotten_until_the_resource_is_read() {
+    for id in [World::new().part(NIC), vm("a")] {
+        let mut world = World::new().stamped();
+        world.claim.view.managed_tags.insert("brief".into());
+        let update = super::Update::again(&id, &world.state(&id).clone().into());
+        world.notes.record_refusal(&update, &refit_azure::Error::Unreachable(String::new()), at(0));
+        assert_eq!(world.steps(), [format!("read {}", instance::label(&id))]);
+    }
 }
 
 #[test]

@@ -20,8 +20,7 @@ use std::sync::{Arc, Mutex};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
 use refit_runtime::{
-    Controller, Error, Executor, Identity, Index, Key, Notice, Pass, Plan, Queue, Share, Unknown, Waker,
-    Writer,
+    Controller, Error, Executor, Index, Key, Notice, Pass, Plan, Queue, Share, Unknown, Waker, Writer,
 };
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
@@ -154,22 +153,19 @@ impl Controller for ClassController {
                 writer.patch(&self.classes, class, json!({"metadata": metadata})).await
             }
             Effect::Update { class, metadata, status: Some(status) } => {
-                let mut resource_version = class.resource_version.clone();
+                let mut class = class.clone();
                 if let Some(metadata) = metadata {
-                    let mut patch = json!({"metadata": metadata});
-                    patch["metadata"]["resourceVersion"] = json!(resource_version);
-                    let request = crate::merge_patch(&self.classes, &class.key, patch);
-                    resource_version = writer.send(&self.classes, "patch", request).await??;
+                    class = writer
+                        .patch_before_more(&self.classes, &class, json!({"metadata": metadata}))
+                        .await?;
                 }
-                writer
-                    .patch_status(
-                        &self.classes,
-                        &Identity { resource_version, ..class.clone() },
-                        json!(status),
-                    )
-                    .await
+                writer.patch_status(&self.classes, &class, json!(status)).await
             }
         }
+    }
+
+    fn forget(&self) {
+        *lock(&self.facts) = Facts::default();
     }
 
     fn notice(&self, _: &Effect) -> Option<Notice> {

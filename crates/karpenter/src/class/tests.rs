@@ -1,3 +1,6 @@
+mod bad_input;
+mod simulation;
+
 use refit_azure::Reason;
 use refit_azure::model::NodeImageVersion;
 use refit_runtime::{Key, Seen, Table};
@@ -88,8 +91,8 @@ impl World {
         effects
     }
 
-    fn answer(&mut self, question: Question) {
-        let answer = match question {
+    fn answer_to(&self, question: &Question) -> Answer {
+        match question {
             Question::ServerVersion => Answer::Version(self.server.into()),
             Question::CommunityImage { .. } if self.latest.is_empty() => Answer::NoVersion,
             Question::CommunityImage { .. } => Answer::Version(self.latest.into()),
@@ -99,7 +102,11 @@ impl World {
                 Answer::Images(vec![NodeImageVersion { os, sku, version, ..NodeImageVersion::default() }])
             }
             Question::Subnet(_) | Question::EncryptionSet(_) => Answer::Readable,
-        };
+        }
+    }
+
+    fn answer(&mut self, question: Question) {
+        let answer = self.answer_to(&question);
         let answer = (self.broken)(&question).map_or(Ok(answer), |reason| Err(failure(reason)));
         self.facts.record(question.clone(), answer, at(self.second));
         self.asked.push(question);

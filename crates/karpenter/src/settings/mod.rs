@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use refit_azure::{InvalidId, Kind, ResourceId, Tags, Variables};
+use refit_protocol::{printable, shortened};
 
 /// Whether Karpenter's own controllers run too. It is never guessed: their Lease lapses at each restart.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -178,7 +179,10 @@ fn trimmed<'a>(variables: &'a Variables, name: &str) -> Option<&'a str> {
 }
 
 fn invalid<E: ToString>(variable: &'static str) -> impl FnOnce(E) -> SettingsError {
-    move |problem| SettingsError::Invalid { variable, problem: problem.to_string() }
+    move |problem| SettingsError::Invalid {
+        variable,
+        problem: printable(&shortened(&problem.to_string(), 1000)),
+    }
 }
 
 pub(crate) fn id_of(type_name: &str, text: &str) -> Result<ResourceId, String> {

@@ -1,5 +1,8 @@
+use proptest::prelude::*;
+use refit_model::odd;
+
 use super::*;
-use crate::fixtures::{identity, own, settings, variables};
+use crate::fixtures::{identity, own, settings, subnet, variables};
 
 fn refusal(changes: &[(&str, &str)]) -> String {
     Settings::from_variables(own(), &variables(changes)).unwrap_err().to_string()
@@ -59,4 +62,22 @@ fn a_bad_value_names_its_variable_and_the_cause() {
         assert!(refusal.contains(variable) && refusal.contains(cause), "{refusal}");
     }
     assert!(refusal(&[("USE_SIG", "true")]).starts_with("SIG_SUBSCRIPTION_ID must be set"));
+}
+
+proptest! {
+    #![proptest_config(odd::config(256))]
+
+    #[test]
+    fn any_value_is_taken_or_refused_in_one_short_line(
+        variable in prop::sample::select(&[
+            "NODE_IDENTITIES", "ADDITIONAL_TAGS", "VNET_SUBNET_ID", "AZURE_NODE_RESOURCE_GROUP", "USE_SIG",
+            "AZURE_SUBSCRIPTION_ID", "AKS_MACHINES_POOL_NAME", "NODE_OSDISK_DISKENCRYPTIONSET_ID",
+        ]),
+        value in odd::text(&[&identity("a"), &subnet("g", "n", "s"), "a=b,c/d=e", "nodes"]),
+    ) {
+        match Settings::from_variables(own(), &variables(&[(variable, &value)])) {
+            Ok(settings) => prop_assert_eq!(settings.node_group.as_str().matches('/').count(), 4),
+            Err(error) => prop_assert!(odd::is_presentable(&error.to_string()) && error.to_string().contains(variable)),
+        }
+    }
 }
