@@ -25,6 +25,8 @@ mod time;
 
 #[cfg(test)]
 mod fixtures;
+#[cfg(test)]
+mod simulation;
 
 pub use family::{Family, Settings};
 pub use managed::choose_policy;

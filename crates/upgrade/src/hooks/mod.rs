@@ -3,7 +3,7 @@
 mod claims;
 mod server;
 mod tls;
-mod update;
+pub(crate) mod update;
 
 #[cfg(test)]
 mod fuzz;

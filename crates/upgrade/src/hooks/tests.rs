@@ -14,7 +14,7 @@ fn call(world: &mut World, machine: &str) -> String {
         let verdict = decide(&Key::new(FLEET, machine), &v(NEW), &world.settle().state());
         let said = format!("{verdict:?}");
         if let Verdict::Start(create) = verdict {
-            world.manage(*create);
+            assert!(world.perform(*create));
         }
         said
     };

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use refit_api::{NodePhase, Pacing, Trigger, UpgradePolicy, names};
 use refit_cluster_api::{Machine, names as capi};
-use refit_runtime::{Key, Plan, Seen, Whole};
+use refit_runtime::{Identity, Key, Plan, Seen, Whole};
 use serde_json::json;
 
 use super::effect::{Effect, Kind};
 use super::{Standing, State, choose_policy, order};
 use crate::cluster::{Busy, ClusterState, Node};
-use crate::pacing::{self, Grant, Holdup};
+use crate::pacing::{self, Grant, Holdup, claims};
 use crate::rollout::{ailing_peer, unready_control_planes};
 use crate::sites::Site;
 use crate::skew::Skew;
@@ -44,7 +44,7 @@ pub struct Admission<'a> {
     /// In a cluster that manages itself, a ClusterUpgrade admits too. Only one of the two may, or both could
     /// take the same place.
     yields: bool,
-    grants: Vec<Effect>,
+    grants: Vec<(Identity, Grant)>,
     notes: Vec<Effect>,
     wake_at: Option<Timestamp>,
 }
@@ -104,8 +104,13 @@ pub fn plan(key: &Key, state: &State, now: Timestamp) -> Plan<Effect> {
     // Its trigger makes a new one.
     let unblocked = ended.iter().filter(|it| it.update.is_settled() && cluster.has_unblocked(it.update));
     let retries = unblocked.map(|it| Kind::NodeUpdate.delete(&it.update.id));
-    let Admission { grants, notes, wake_at, .. } = admission;
-    Plan { effects: grants.into_iter().chain(notes).chain(retries).collect(), wake_at }
+    let Admission { grants, mut notes, wake_at, .. } = admission;
+    let grants = claims::stake(grants, claims::on(cluster, &state.updates, is_here));
+    // One plan can write an object only once.
+    notes.retain(|note| grants.iter().all(|(update, _)| update.key != note.target.key));
+    let grants =
+        grants.iter().map(|(update, grant)| Kind::NodeUpdate.patch(update, grant.purpose(), grant.patch()));
+    Plan { effects: grants.chain(notes).chain(retries).collect(), wake_at }
 }
 
 /// Whether the trigger still asks for this, and nothing on the way is paused.
@@ -151,7 +156,7 @@ impl<'a> Admission<'a> {
         let holdup = self.admit(&group, control_plane_waits).err();
         self.wake_by(holdup.as_ref());
         for it in &group.members {
-            if !self.grants[granted..].iter().any(|grant| grant.target.key == it.update.id.key) {
+            if !self.grants[granted..].iter().any(|(update, _)| *update == it.update.id) {
                 self.note(it.update, holdup.as_ref().map(|holdup| &*holdup.reason));
             }
         }
@@ -211,10 +216,10 @@ impl<'a> Admission<'a> {
     }
 
     pub fn grant(&mut self, update: &'a SeenUpdate, grant: &Grant) {
-        if !matches!(grant, Grant::AwaitJobs { .. }) {
+        if grant.gives_a_place() {
             self.busy.insert(&update.spec.node_name, update);
         }
-        self.grants.push(Kind::NodeUpdate.patch(&update.id, grant.purpose(), grant.patch()));
+        self.grants.push((update.id.clone(), grant.clone()));
     }
 
     pub fn wake_by(&mut self, holdup: Option<&Holdup>) {

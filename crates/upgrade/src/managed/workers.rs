@@ -6,7 +6,7 @@ use refit_runtime::Seen;
 
 use super::admission::{Admission, Group};
 use super::order;
-use crate::pacing::{self, Canaries, Grant, Holdup, Turn};
+use crate::pacing::{self, Canaries, Grant, Holdup, Turn, claims};
 use crate::rollout::heed_control_planes;
 use crate::{SeenUpdate, eks_anywhere};
 
@@ -65,7 +65,7 @@ impl<'a> Admission<'a> {
             group.members.iter().filter(|it| it.node.ready).map(|it| it.update).collect();
         let (busy, now) = (self.busy.clone(), self.now);
         let turn = Turn { pacing: &group.pacing, cluster: self.cluster, budget, workers, busy: &busy, now };
-        let choice = turn.choose(&line, canaries, |_| false);
+        let choice = turn.choose(&line, canaries, |update| claims::is_claimed(update));
         choice.grants(grant, now).for_each(|(update, grant)| self.grant(update, &grant));
         choice.holdup.map_or(Ok(()), |holdup| Err(Holdup { reason: as_wait(holdup.reason), ..holdup }))
     }

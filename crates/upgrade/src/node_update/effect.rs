@@ -3,7 +3,7 @@ use std::fmt;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use refit_api::NodeUpdateStatus;
-use refit_runtime::Identity;
+use refit_runtime::{Identity, Key};
 
 use crate::cluster::HookRun;
 use crate::drain::Eviction;
@@ -28,6 +28,13 @@ pub enum Effect {
     Uncordon {
         node: Identity,
     },
+    /// These three only read, and fail if the index is behind.
+    ConfirmUpdate(Identity),
+    ConfirmNode(Identity),
+    ConfirmGone {
+        node: Key,
+        uid: String,
+    },
     Evict(Vec<Eviction>),
     SetEtcdTag(String),
     StartAgent(Box<Pod>),
@@ -49,6 +56,9 @@ impl fmt::Display for Effect {
             }
             Self::Cordon { node, .. } => write!(f, "cordon {}", node.key),
             Self::Uncordon { node } => write!(f, "uncordon {}", node.key),
+            Self::ConfirmUpdate(update) => write!(f, "confirm the phase of NodeUpdate {}", update.key),
+            Self::ConfirmNode(node) => write!(f, "confirm that {} has no cordon of Refit's", node.key),
+            Self::ConfirmGone { node, .. } => write!(f, "confirm that the Node {node} is gone"),
             Self::Evict(evictions) => {
                 write!(
                     f,

@@ -3,6 +3,7 @@
 pub(crate) mod agent;
 pub mod way_back;
 
+mod confirm;
 mod demand;
 mod effect;
 mod gates;
@@ -118,6 +119,9 @@ impl Controller for NodeUpdates {
                 writer.patch(&reached()?.nodes, node, cordon(Some(update_uid))).await
             }
             Effect::Uncordon { node } => writer.patch(&reached()?.nodes, node, cordon(None)).await,
+            Effect::ConfirmUpdate(update) => return confirm::as_seen(&self.updates, update).await,
+            Effect::ConfirmNode(node) => confirm::as_seen(&reached()?.nodes, node).await,
+            Effect::ConfirmGone { node, uid } => confirm::gone(&reached()?.nodes, node, uid).await,
             Effect::Evict(evictions) => reached()?.evictions.send(evictions, &reached()?.pods, writer).await,
             Effect::SetEtcdTag(tag) => reached()?.set_etcd_tag(tag, writer).await,
             Effect::StartAgent(pod) => reached()?.start_agent(pod, writer).await,

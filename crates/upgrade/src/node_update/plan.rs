@@ -1,9 +1,11 @@
 //! The life of a NodeUpdate: take the finalizer, run the phases, let go.
 
 use jiff::Timestamp;
+use kube::ResourceExt;
 use refit_api::conditions;
 use refit_api::{NodePhase, NodeUpdateStatus, names};
-use refit_runtime::{Pass, Plan, Seen, Unknown};
+use refit_cluster_api::Meta;
+use refit_runtime::{Key, Pass, Plan, Seen, Unknown};
 
 use super::Effect;
 use super::phases::{Phases, Wait};
@@ -27,20 +29,35 @@ pub struct Snapshot<'a> {
 
 pub fn plan(snapshot: &Snapshot<'_>, pass: Pass<'_>) -> Plan<Effect> {
     let update = snapshot.update;
-    let stored = || update.status.clone().unwrap_or_default();
     let known = snapshot.cluster.and_then(|cluster| cluster.agents.as_ref().map(|_| cluster));
     let cluster = match known {
         Ok(cluster) if snapshot.standing != Standing::Gone => cluster,
         _ => return Vec::from_iter(without_cluster(snapshot, known.err(), pass)).into(),
     };
 
+    let mut plan = with_cluster(snapshot, cluster, pass);
+    // Giving up on a node that is only missing from the index would strand it.
+    let was_found = update.status.as_ref().is_some_and(|status| status.entered(NodePhase::Staging).is_some());
+    if !plan.effects.is_empty() && !update.spec.hold && was_found && cluster.node_of(update).is_none() {
+        let (node, uid) = (Key::unscoped(&update.spec.node_name), update.spec.node_uid.clone());
+        plan.effects.insert(0, Effect::ConfirmGone { node, uid });
+    }
+    plan
+}
+
+fn with_cluster(snapshot: &Snapshot<'_>, cluster: &ClusterState, pass: Pass<'_>) -> Plan<Effect> {
+    let update = snapshot.update;
     if !update.is_running() {
-        let mut effects = release(update, &stored(), cluster);
+        let effects = release(update, &update.status.clone().unwrap_or_default(), cluster);
         let keeps_cordon = own_cordon(update, cluster).is_some();
         if effects.is_empty() && !keeps_cordon && update.has_finalizer() {
-            effects.push(set_finalizer(update, false));
+            return confirm_release(update, cluster)
+                .into_iter()
+                .chain([set_finalizer(update, false)])
+                .collect::<Vec<_>>()
+                .into();
         }
-        return effects.into();
+        return confirm_status(update, &effects).into_iter().chain(effects).collect::<Vec<_>>().into();
     }
     if !update.has_finalizer() && update.metadata.deletion_timestamp.is_none() {
         return vec![set_finalizer(update, true)].into();
@@ -52,7 +69,24 @@ pub fn plan(snapshot: &Snapshot<'_>, pass: Pass<'_>) -> Plan<Effect> {
     } else if let Some(error) = pass.last_error {
         message = format!("{message}; {error}");
     }
-    Plan { effects: record(update, status, &message, pass).into_iter().chain(effects).collect(), wake_at }
+    let intent = record(update, status, &message, pass).or_else(|| confirm_status(update, &effects));
+    Plan { effects: intent.into_iter().chain(effects).collect(), wake_at }
+}
+
+/// A new leader's index may show an update as it was long ago, and with no new status no write would fail on
+/// that. Evictions go without: they are many, and the API server judges each.
+fn confirm_status(update: &SeenUpdate, effects: &[Effect]) -> Option<Effect> {
+    effects.iter().find(|effect| !matches!(effect, Effect::Evict(_) | Effect::Query { .. }))?;
+    Some(Effect::ConfirmUpdate(update.id.clone()))
+}
+
+/// An index that does not show the cordon yet looks like one that shows its removal. A Node that shows the
+/// upgrade is past that doubt.
+fn confirm_release(update: &SeenUpdate, cluster: &ClusterState) -> Option<Effect> {
+    let (node, status) = (cluster.node_of(update)?, update.status.as_ref()?);
+    let cordons = status.entered(NodePhase::BeforeDrain).or(status.entered(NodePhase::Draining)).is_some();
+    (cordons && (status.going_back || !node.runs(&update.spec.version)))
+        .then(|| Effect::ConfirmNode(node.id.clone()))
 }
 
 /// A NodeUpdate that cannot have left anything in its cluster, or whose cluster is gone, needs no answer from it.
@@ -115,10 +149,11 @@ pub fn agents_of<'a>(
 }
 
 fn set_finalizer(update: &SeenUpdate, held: bool) -> Effect {
-    let others =
-        update.metadata.finalizers.iter().flatten().filter(|name| *name != names::FINALIZER).cloned();
-    let finalizers = others.chain(held.then(|| names::FINALIZER.to_owned())).collect();
-    Effect::SetFinalizers { update: update.id.clone(), finalizers }
+    let meta = Meta { finalizers: update.finalizers().to_vec(), ..Meta::default() };
+    Effect::SetFinalizers {
+        update: update.id.clone(),
+        finalizers: meta.finalizers_with(names::FINALIZER, held),
+    }
 }
 
 fn record(

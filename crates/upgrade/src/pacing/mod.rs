@@ -1,5 +1,7 @@
 //! Which workers may go down next, and in what order. Every trigger's admission and `refit plan` ask here.
 
+pub mod claims;
+
 mod allowance;
 mod canary;
 mod grant;

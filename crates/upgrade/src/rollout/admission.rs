@@ -7,7 +7,7 @@ use refit_runtime::Seen;
 use super::progress::{Decision, Rollout, is_stalled};
 use super::{Effect, Survey, ailing_peer, heed_control_planes};
 use crate::cluster::{Busy, Node};
-use crate::pacing::{self, Canaries, Choice, Grant, Holdup, Turn};
+use crate::pacing::{self, Canaries, Choice, Grant, Holdup, Turn, claims};
 use crate::skew::Skew;
 use crate::{SeenUpdate, words};
 
@@ -107,7 +107,7 @@ impl<'a> Rollout<'a> {
         decision.grant(choice, &Grant::start(self.pacing(), wanted.is_some(), now), now)
     }
 
-    /// A place that the status promised is honoured first: a rival leader may be about to use it.
+    /// Those that have claimed a place come first.
     pub(super) fn choose<'b>(
         &'b self,
         budget: usize,
@@ -116,15 +116,32 @@ impl<'a> Rollout<'a> {
         (line, canaries): (&[&'b SeenUpdate], Option<usize>),
         now: Timestamp,
     ) -> Choice<'b> {
-        let promised = self.upgrade.status.as_ref().map_or(&[][..], |status| &status.in_progress);
         let turn = Turn { pacing: self.pacing(), cluster: self.cluster, budget, workers, busy, now };
-        turn.choose(line, canaries, |update| promised.contains(&update.spec.node_name))
+        turn.choose(line, canaries, |update| claims::is_claimed(update))
     }
 
     pub(super) fn busy(&self) -> Busy<'a> {
-        let is_here =
-            |it: &SeenUpdate| it.id.key.namespace == self.snapshot.namespace && it.cluster().is_none();
-        self.cluster.busy(self.snapshot.updates, is_here)
+        self.cluster.busy(self.snapshot.updates, |update| self.is_here(update))
+    }
+
+    fn is_here(&self, update: &SeenUpdate) -> bool {
+        update.id.key.namespace == self.snapshot.namespace && update.cluster().is_none()
+    }
+
+    /// Passes the grants among `effects` through their claims. A deletion ends a claim as a withdrawal does.
+    pub(super) fn stake(&self, effects: Vec<Effect>) -> Vec<Effect> {
+        let (mut grants, mut others) = (Vec::new(), Vec::new());
+        for effect in effects {
+            match effect {
+                Effect::Grant(update, grant) => grants.push((update, grant)),
+                other => others.push(other),
+            }
+        }
+        let standing = claims::on(self.cluster, self.snapshot.updates, |update| self.is_here(update))
+            .filter(|claim| others.iter().all(|effect| effect.deleted() != Some(&claim.key)));
+        let grants = claims::stake(grants, standing);
+        others.extend(grants.into_iter().map(|(update, grant)| Effect::Grant(update, grant)));
+        others
     }
 
     /// Why nodes remain although none can start.

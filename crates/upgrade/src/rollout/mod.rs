@@ -25,6 +25,7 @@ pub use plan::{Snapshot, plan};
 pub use survey::{Refusal, Survey};
 
 use crate::cluster::Cluster;
+use crate::pacing::claims;
 use crate::{SeenUpdate, SeenUpgrade};
 
 const THIS_CLUSTER: &str = "cluster";
@@ -54,7 +55,8 @@ impl Rollouts {
         let milestones = |update: &SeenUpdate| {
             // A soak's message is repeated in the upgrade's.
             let soak = update.phase().is_in_service().then(|| update.message().to_owned());
-            (update.id.uid.clone(), update.phase(), update.metadata.generation, update.has_finalizer(), soak)
+            let marks = (update.has_finalizer(), claims::is_claimed(update));
+            (update.id.uid.clone(), update.phase(), update.metadata.generation, marks, soak)
         };
         // A rollback chooses its first nodes before any NodeUpdate is running.
         let (upgrades, cluster) = (self.upgrades.clone(), Arc::clone(&self.cluster));

@@ -44,6 +44,7 @@ pub fn plan(snapshot: &Snapshot<'_>, pass: Pass<'_>) -> Plan<Effect> {
                 if let Some(error) = pass.last_error.filter(|_| status.phase == RolloutPhase::Upgrading) {
                     message = format!("{message}; {error}");
                 }
+                let effects = rollout.stake(effects);
                 plan.effects
                     .extend(record(rollout.upgrade, status, &message, pass).into_iter().chain(effects));
                 plan.wake_at = plan.wake_at.into_iter().chain(wake_at).min();

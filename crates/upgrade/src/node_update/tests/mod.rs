@@ -220,3 +220,31 @@ fn a_budget_that_has_not_counted_a_replacement_yet_is_waited_for() {
     assert_has(with_replicas(1), "Blocked: cannot be drained");
     assert_has(with_replicas(2), "Draining");
 }
+
+#[test]
+fn an_index_that_still_shows_the_drain_does_not_bring_its_cordon_back() {
+    let mut world = world(None, &json!({}));
+    world.add("Budget", budget("web", 0));
+    let draining = world.step_until(|world| !world.cordoned().is_empty());
+    world.delete("NodeUpdate", "w1");
+    let mut lagging = world.settle().sight();
+    lagging.objects.adopt("NodeUpdate", &draining.objects);
+    world.step_on(&lagging, &Work::Update(Key::new(OWN_NAMESPACE, "w1")));
+    assert_eq!(world.cordoned(), [""; 0]);
+}
+
+#[test]
+fn a_cordon_that_the_index_does_not_show_yet_is_removed_all_the_same() {
+    let mut world = world(None, &json!({}));
+    let before = world.step_until(|world| !world.cordoned().is_empty());
+    world.delete("NodeUpdate", "w1");
+    assert_eq!(world.lag("Node", &before).settle().cordoned(), [""; 0]);
+    assert!(world.names("NodeUpdate").is_empty());
+}
+
+#[test]
+fn a_node_that_the_index_does_not_show_yet_is_not_given_up() {
+    let mut world = world(Some(Host::Hangs(Step::Apply)), &json!({}));
+    world.settle().lag("Node", &World::of_workers(0).sight()).hosts.clear();
+    assert_eq!(says(&mut world), "Succeeded: Ready at v1.34.3");
+}

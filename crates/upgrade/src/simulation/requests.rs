@@ -1,0 +1,187 @@
+//! Refit's requests on their way to the API server, one at a time, and what may become of each.
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::plot::one_in;
+use super::promises::{Breach, Verdict};
+use super::replica::Unseen;
+use super::run::Simulation;
+use super::workloads;
+use crate::fixtures::{Sight, Verb, Work, Write};
+
+/// The API server gives up on a request after this long.
+const REQUEST_TIMEOUT: SignedDuration = SignedDuration::from_mins(1);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fate {
+    Refused,
+    ReplyLost,
+    /// Refit gives up on it, and it takes effect afterwards.
+    Late,
+    CrashAfter,
+    /// The Lease changes hands while it is under way.
+    Deposed,
+}
+
+impl Fate {
+    pub const ALL: [Self; 5] = [Self::Refused, Self::ReplyLost, Self::Late, Self::CrashAfter, Self::Deposed];
+}
+
+/// A request that nobody waits for any more.
+pub struct Stray {
+    work: Work,
+    basis: Sight,
+    text: String,
+    write: Write,
+    sent: Timestamp,
+}
+
+impl Simulation {
+    /// Sends a pass's next write, or ends the pass.
+    pub fn send_next(&mut self, number: usize) -> Verdict {
+        let fate = self.rng.choice(&self.plot.fates).copied();
+        let fate = fate.filter(|_| self.stormy && one_in(&mut self.rng, self.plot.luck));
+        let slot = &mut self.replicas[self.leader].slots[number];
+        let flight = slot.flight.as_mut().unwrap();
+        let Some((text, write)) = flight.writes.front().cloned() else {
+            slot.flight = None;
+            return Ok(());
+        };
+        let (work, basis, overtaken) = (slot.work.clone(), flight.basis.clone(), flight.overtaken);
+        if let Some(fate) = fate {
+            self.tell_trouble(fate, "for the next write");
+        }
+        let kind = match &write {
+            Write::Object { kind, .. } => kind.as_str(),
+            _ => "Pod",
+        };
+        if fate == Some(Fate::Deposed) {
+            self.abandon(number);
+            self.hand_over();
+            return Ok(());
+        }
+        if fate == Some(Fate::Late) {
+            self.abandon(number);
+        }
+        if matches!(fate, Some(Fate::Refused | Fate::Late))
+            || self.out_of_reach()(kind)
+            || (overtaken && self.has_outlived(&work, &basis))
+        {
+            self.fail(number, Some(format!("cannot {text}: no answer")));
+            return Ok(());
+        }
+
+        let accepted = self.land(&basis, &format!("{} {text}", name_of(&work)), &write)?;
+        if fate == Some(Fate::CrashAfter) {
+            self.fail(number, None);
+            self.crash();
+        } else if fate == Some(Fate::ReplyLost) {
+            self.fail(number, Some(format!("cannot {text}: no answer")));
+            // What loses a reply tends to hold up the watch too.
+            if self.rng.bool() {
+                self.stall(self.leader, kind);
+            }
+        } else if accepted {
+            self.answer(number, write);
+        } else {
+            self.fail(number, None);
+        }
+        Ok(())
+    }
+
+    /// Lets a pass's next write go on by itself.
+    pub fn abandon(&mut self, number: usize) {
+        let slot = &mut self.replicas[self.leader].slots[number];
+        let Some(flight) = &mut slot.flight else { return };
+        if let Some((text, write @ (Write::Object { .. } | Write::Evict(_)))) = flight.writes.pop_front() {
+            let (work, basis) = (slot.work.clone(), flight.basis.clone());
+            self.strays.push(Stray { work, basis, text, write, sent: self.world.now });
+        }
+        self.fail(number, None);
+    }
+
+    pub fn land_some_stray(&mut self) -> Verdict {
+        if self.strays.is_empty() || !one_in(&mut self.rng, 30) {
+            return Ok(());
+        }
+        let stray = self.strays.swap_remove(self.rng.usize(..self.strays.len()));
+        self.land_stray(&stray)
+    }
+
+    pub fn land_stray(&mut self, Stray { work, basis, text, write, sent }: &Stray) -> Verdict {
+        if self.world.now < *sent + REQUEST_TIMEOUT && !self.has_outlived(work, basis) {
+            self.land(basis, &format!("late, {} {text}", name_of(work)), write)?;
+        }
+        Ok(())
+    }
+
+    /// A limit of the model, and of Refit: no precondition ties a write to a Node or a pod to its NodeUpdate,
+    /// so such a write is not delayed beyond that update's end.
+    fn has_outlived(&self, work: &Work, basis: &Sight) -> bool {
+        let Work::Update(key) = work else { return false };
+        let (then, now) =
+            (basis.objects.get("NodeUpdate", &key.name), self.world.get("NodeUpdate", &key.name));
+        then["metadata"]["uid"] != now["metadata"]["uid"] || super::promises::has_ended(now)
+    }
+
+    /// Returns whether the pass may go on.
+    pub fn land(&mut self, basis: &Sight, text: &str, write: &Write) -> Result<bool, Breach> {
+        let memory = &mut self.replicas[self.leader].memory;
+        let (accepted, remark) = match write {
+            Write::Object { kind, name, verb } => match self.world.serve(kind, name, verb) {
+                Ok(()) => (true, String::new()),
+                Err(conflict) => (false, format!(" ({conflict:?})")),
+            },
+            Write::Evict(eviction) => {
+                let answer = workloads::evict(&mut self.world, eviction);
+                let remark = format!(" ({}: {answer:?})", eviction.pod.key.name);
+                memory.answers.insert(eviction.pod.uid.clone(), answer);
+                (true, remark)
+            }
+            Write::Query { update_uid, queries } => {
+                memory.readings.insert(update_uid.clone(), self.world.read(queries));
+                (true, String::new())
+            }
+        };
+        self.tell(format!("{text}{remark}"));
+        self.check(Some(basis)).map(|()| accepted)
+    }
+
+    /// The writer waits to see neither an eviction nor an annotation on a kind that it does not watch.
+    fn answer(&mut self, number: usize, write: Write) {
+        let unseen = match write {
+            Write::Object { verb: Verb::Annotate(_) | Verb::Find(_) | Verb::Miss(_), .. }
+            | Write::Evict(_)
+            | Write::Query { .. } => None,
+            Write::Object { kind, name, verb } => {
+                match (self.world.get(&kind, &name)["metadata"]["resourceVersion"].as_str(), verb) {
+                    (_, Verb::Delete(id)) | (None, Verb::Patch(id, _)) => Some(Unseen::Change(kind, id)),
+                    (version, _) => version.map(|it| Unseen::Revision(kind, it.parse().unwrap())),
+                }
+            }
+        };
+        let slot = &mut self.replicas[self.leader].slots[number];
+        let flight = slot.flight.as_mut().unwrap();
+        flight.writes.pop_front();
+        flight.unseen.extend(unseen);
+        if flight.writes.is_empty() && slot.last_error.take().is_some() {
+            slot.due = true;
+        }
+    }
+
+    /// The pass stops, still waits for its earlier writes, and is repeated. A conflict is not reported.
+    pub fn fail(&mut self, number: usize, error: Option<String>) {
+        let slot = &mut self.replicas[self.leader].slots[number];
+        slot.flight.iter_mut().for_each(|flight| flight.writes.clear());
+        slot.due = true;
+        slot.last_error = error.or(slot.last_error.take());
+    }
+}
+
+fn name_of(work: &Work) -> String {
+    match work {
+        Work::Update(key) => format!("[{}]", key.name),
+        Work::Machines(object) | Work::Chain(object) => format!("[{:?}]", object.kind),
+        _ => "[rollout]".into(),
+    }
+}
