@@ -28,6 +28,7 @@ struct Instruments {
     writes: Family<Labels<3>, Counter>,
     watch_failures: Family<Labels<1>, Counter>,
     leading: Family<Labels<1>, Gauge>,
+    tasks: Gauge,
 }
 
 impl Default for Metrics {
@@ -74,6 +75,7 @@ impl Default for Metrics {
                 Family::default(),
             ),
             leading: add(to, "leader", "1 while this replica may write, by Lease", Family::default()),
+            tasks: add(to, "tasks", "Asynchronous tasks that have not ended", Gauge::default()),
             registry: RwLock::new(registry),
         }))
     }
@@ -105,6 +107,9 @@ impl Metrics {
 
     /// As `/metrics` serves them.
     pub fn render(&self) -> String {
+        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
+            self.0.tasks.set(runtime.metrics().num_alive_tasks().try_into().unwrap_or(i64::MAX));
+        }
         let (mut text, registry) = (String::new(), self.0.registry.read());
         // Writing to a String cannot fail.
         let _ = prometheus_client::encoding::text::encode(
@@ -157,5 +162,18 @@ impl Metrics {
 
     pub(crate) fn watch_failed(&self, kind: &str) {
         self.0.watch_failures.get_or_create(&[("kind", kind.into())]).inc();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_task_counts_until_it_ends() {
+        let (metrics, task) = (Metrics::default(), tokio::spawn(async {}));
+        assert!(metrics.render().contains("\nrefit_tasks 1\n"));
+        task.await.unwrap();
+        assert!(metrics.render().contains("\nrefit_tasks 0\n"));
     }
 }
