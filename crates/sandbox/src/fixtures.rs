@@ -78,6 +78,10 @@ impl SimulatedNode {
     }
 
     pub async fn create(&self, client: &Client) -> Result<Node> {
+        create(Api::all(client.clone()), self.manifest()).await
+    }
+
+    pub fn manifest(&self) -> Value {
         let room = json!({"cpu": "8", "memory": "32Gi", "pods": "110", "ephemeral-storage": "120Gi"});
         let mut node = json!({
             "metadata": {"name": self.name, "labels": self.labels},
@@ -95,7 +99,7 @@ impl SimulatedNode {
         if let Some(faults) = Fault::annotation(&self.faults) {
             node["metadata"]["annotations"] = json!({SIMULATE: faults});
         }
-        create(Api::all(client.clone()), node).await
+        node
     }
 }
 
@@ -109,13 +113,15 @@ pub struct Workload {
     replicas: i32,
     max_unavailable: i32,
     node_selector: BTreeMap<String, String>,
+    requests: Value,
 }
 
 impl Workload {
     /// In the namespace `default`, with a budget of one pod.
     pub fn new(name: &str, replicas: i32) -> Self {
         let (name, namespace) = (name.to_owned(), "default".to_owned());
-        Self { name, namespace, replicas, max_unavailable: 1, node_selector: BTreeMap::new() }
+        let requests = json!({"cpu": "250m"});
+        Self { name, namespace, replicas, max_unavailable: 1, node_selector: BTreeMap::new(), requests }
     }
 
     pub fn namespace(self, namespace: &str) -> Self {
@@ -132,10 +138,15 @@ impl Workload {
         self
     }
 
+    /// Of each pod.
+    pub fn requests(self, cpu: &str, memory: &str) -> Self {
+        Self { requests: json!({"cpu": cpu, "memory": memory}), ..self }
+    }
+
     /// Returns once the budget counts every replica as healthy.
     pub async fn create(&self, client: &Client) -> Result<()> {
         let labels = json!({"app": self.name});
-        let container = json!({"name": "app", "image": IMAGE, "resources": {"requests": {"cpu": "250m"}}});
+        let container = json!({"name": "app", "image": IMAGE, "resources": {"requests": self.requests}});
         let deployment = json!({"metadata": {"name": self.name}, "spec": {
             "replicas": self.replicas,
             "selector": {"matchLabels": labels},

@@ -32,6 +32,8 @@ mod prometheus;
 mod promises;
 mod roles;
 mod tls;
+mod trend;
+mod usage;
 mod wait;
 mod watch;
 
@@ -41,6 +43,7 @@ pub use cluster_api::{ClusterApi, owned_by, store_kubeconfig};
 pub use control_plane::{
     ApiRequest, Call, ControlPlane, Controllers, HttpProxy, Proxy, RequestLog, Treatment, User, connect,
 };
+pub use control_plane::replay::{Recording, Replay};
 pub use fixtures::{BarePod, SimulatedNode, Workload, create_namespace};
 pub use foreign::{ForeignKind, upstream};
 pub use kubelets::{Fault, KubeletOptions, Kubelets, SIMULATE, SIMULATED, simulate};
@@ -48,4 +51,7 @@ pub use process::Process;
 pub use prometheus::Prometheus;
 pub use promises::{Promises, Terms};
 pub use roles::{confined, install_roles};
-pub use wait::{Observation, wait_until};
+pub use trend::Trend;
+pub use usage::Usage;
+pub use wait::{Observation, wait_at_most, wait_until};
+pub use watch::events;

@@ -44,7 +44,7 @@ pub async fn wait_until<O: Observation>(what: &str, condition: impl AsyncFnMut()
     wait_at_most(DEADLINE, what, condition).await
 }
 
-pub(crate) async fn wait_at_most<O: Observation>(
+pub async fn wait_at_most<O: Observation>(
     deadline: Duration,
     what: &str,
     mut condition: impl AsyncFnMut() -> O,

@@ -30,10 +30,12 @@ mod types;
 mod writes;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use tempfile::TempDir;
+use tokio_util::sync::DropGuard;
 
 pub use self::faults::{Effect, Fault, Injected};
 pub use self::message::Request;
@@ -73,10 +75,12 @@ impl Default for Options {
     }
 }
 
-/// Stops when dropped.
+/// Stops when its last clone is dropped.
+#[derive(Clone)]
 pub struct Azure {
     shared: server::Shared,
-    folder: TempDir,
+    folder: Arc<TempDir>,
+    _stop: Arc<DropGuard>,
 }
 
 impl Azure {
@@ -85,7 +89,8 @@ impl Azure {
     }
 
     pub async fn start_with(options: Options) -> Result<Self> {
-        let azure = Self { shared: server::Shared::default(), folder: TempDir::with_prefix("refit-azure-")? };
+        let (shared, folder) = (server::Shared::default(), Arc::new(TempDir::with_prefix("refit-azure-")?));
+        let azure = Self { _stop: Arc::new(shared.stopped.clone().drop_guard()), shared, folder };
         azure.configure(|current| *current = options);
         std::fs::write(azure.authority_file(), server::start(&azure.shared).await?)?;
         std::fs::write(azure.federated_token_file(), FEDERATED_TOKEN)?;
@@ -164,12 +169,6 @@ impl Azure {
 
     pub fn clear_requests(&self) {
         self.shared.cloud().log.clear();
-    }
-}
-
-impl Drop for Azure {
-    fn drop(&mut self) {
-        self.shared.stopped.cancel();
     }
 }
 

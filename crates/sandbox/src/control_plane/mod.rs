@@ -5,6 +5,7 @@ mod credentials;
 mod http_proxy;
 mod port;
 mod proxy;
+pub(crate) mod replay;
 mod server;
 
 use std::fs::{self, Permissions};

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
+use kube::api::{DeleteParams, PartialObjectMeta, Patch, PatchParams, Preconditions};
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
@@ -19,9 +19,9 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 pub struct Cluster(pub Client);
 
 impl Cluster {
-    pub async fn node(&self, name: &str) -> Option<Node> {
+    pub async fn node_metadata(&self, name: &str) -> Option<PartialObjectMeta<Node>> {
         let nodes = Api::<Node>::all(self.0.clone());
-        persist(|| nodes.get(name)).await
+        persist(|| nodes.get_metadata(name)).await
     }
 
     /// Conditions merge by type.

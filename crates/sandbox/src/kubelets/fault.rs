@@ -39,7 +39,7 @@ impl Fault {
     }
 
     /// An unknown name is the error.
-    pub(super) fn on(node: &Node) -> impl Iterator<Item = Result<Self, &str>> {
+    pub(super) fn on<K: ResourceExt>(node: &K) -> impl Iterator<Item = Result<Self, &str>> {
         let names = node.annotations().get(SIMULATE).into_iter().flat_map(|text| text.split(','));
         names
             .map(str::trim)

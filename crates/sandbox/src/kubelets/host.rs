@@ -130,7 +130,7 @@ impl Host {
 
     /// Read live, since the Node watch may lag the pod watch and miss a fault that was set first.
     async fn faults(&self) -> Vec<Fault> {
-        self.cluster.node(&self.name).await.iter().flat_map(Fault::on).flatten().collect()
+        self.cluster.node_metadata(&self.name).await.iter().flat_map(Fault::on).flatten().collect()
     }
 
     async fn faults_once_free_of(&self, fault: Fault) -> Vec<Fault> {
