@@ -4,6 +4,7 @@ PROFILE ?= release
 
 ARCHIVE := target/refit-image.tar
 BUILT := $(or $(CARGO_TARGET_DIR),target)
+BENCH_PLAN := cargo bench --locked -p refit-upgrade --bench plan
 
 .PHONY: help demo test lint generate bench image dist e2e
 
@@ -32,13 +33,12 @@ generate: ## Renew the CRDs, roles, manifests and reference pages from the code;
 	REFIT_GENERATE=1 cargo test --locked -p refit --bin refit generated
 	deploy/render.sh
 
-bench: ## Run the benchmarks; BENCH picks one
-ifneq ($(filter plan,$(or $(BENCH),plan)),)
-	cargo bench --locked -p refit-upgrade --bench plan
-endif
-ifneq ($(BENCH),plan)
+bench: ## Run the benchmarks; BENCH picks one, or soak, and may add flags
+ifeq ($(BENCH),plan)
+	$(BENCH_PLAN)
+else
 	cargo build --locked --release -p refit -p refit-sandbox
-	$(BUILT)/release/refit-sandbox bench $(BENCH)
+	status=0; $(if $(BENCH),,$(BENCH_PLAN) || status=1;) $(BUILT)/release/refit-sandbox bench $(BENCH) && exit $$status
 endif
 
 image: ## Write the OCI archive target/refit-image.tar, named IMAGE

@@ -17,7 +17,6 @@ use refit_sandbox::{Assets, KubeletOptions, Kubelets, SIMULATED, connect};
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::bench::Benchmark;
 use crate::demo::Scenario;
 
 /// A real Kubernetes control plane with simulated nodes, to try Refit on. Needs no root and no Docker.
@@ -35,10 +34,7 @@ enum Command {
         scenario: Scenario,
     },
     /// Measure the real refit; print tables on standard error and JSON on standard output
-    Bench {
-        /// Run only this one
-        name: Option<Benchmark>,
-    },
+    Bench(bench::Flags),
     /// Simulate Azure alone, and print the variables that point a client at it
     Azure {
         /// Apply the rate limits that Microsoft documents
@@ -80,7 +76,7 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Demo { scenario } => until_signal(scenario.play(), ExitCode::FAILURE),
         Command::Up { scenario } => until_signal(scenario.up(), ExitCode::SUCCESS),
-        Command::Bench { name } => until_signal(bench::run(name), ExitCode::FAILURE),
+        Command::Bench(flags) => until_signal(bench::run(flags), ExitCode::FAILURE),
         Command::Azure { throttling, operation_seconds: operation_time } => until_signal(
             serve_alone(Options { throttling, operation_time, ..Options::default() }),
             ExitCode::SUCCESS,

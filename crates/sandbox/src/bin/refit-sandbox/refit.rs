@@ -1,12 +1,12 @@
 //! Runs the real `refit` against the sandbox.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use refit_sandbox::{ControlPlane, Process, User};
+use refit_sandbox::{ControlPlane, Process, Usage, User};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
 use tokio::time::sleep;
@@ -26,6 +26,8 @@ pub fn ensure_built() -> Result<()> {
 }
 
 pub struct Refit {
+    /// In place of the one at [`path`].
+    program: Option<PathBuf>,
     variables: Vec<(String, String)>,
 }
 
@@ -34,7 +36,11 @@ impl Refit {
         let kubeconfig = ("KUBECONFIG".to_owned(), plane.kubeconfig(User::Refit).display().to_string());
         let inherited =
             INHERITED.iter().filter_map(|&name| Some((name.to_owned(), std::env::var(name).ok()?)));
-        Self { variables: inherited.chain([kubeconfig]).chain(variables).collect() }
+        Self { program: None, variables: inherited.chain([kubeconfig]).chain(variables).collect() }
+    }
+
+    pub fn program(self, program: Option<&Path>) -> Self {
+        Self { program: program.map(Path::to_owned), ..self }
     }
 
     /// Shows the command, and runs it to its end.
@@ -47,49 +53,97 @@ impl Refit {
     }
 
     /// Starts `refit run`, which then listens on no port.
-    pub fn operator(&self, arguments: &str) -> Result<Operator> {
-        let log = NamedTempFile::new()?;
-        let mut command =
-            self.command(&format!("run {arguments} --metrics-bind-address=0 --health-probe-bind-address=0"))?;
-        Ok(Operator { process: Process::spawn(command.stderr(log.reopen()?))?, log })
+    pub fn operator(&self, arguments: &str) -> Result<Running> {
+        self.start(&format!("run {arguments} --metrics-bind-address=0 --health-probe-bind-address=0"))
+    }
+
+    /// Starts a command, and keeps what it prints.
+    pub fn start(&self, arguments: &str) -> Result<Running> {
+        let (output, log) = (NamedTempFile::new()?, NamedTempFile::new()?);
+        let mut command = self.command(arguments)?;
+        let process = Process::spawn(command.stdout(output.reopen()?).stderr(log.reopen()?))?;
+        let name = format!("`refit {}`", arguments.split(' ').next().unwrap_or_default());
+        Ok(Running { name, process, output, log })
     }
 
     fn command(&self, arguments: &str) -> Result<Command> {
-        let mut command = Command::new(path()?);
+        let mut command = Command::new(self.program.clone().map_or_else(path, Ok)?);
         command.args(arguments.split(' ')).env_clear().envs(self.variables.iter().cloned());
         Ok(command)
     }
 }
 
-pub struct Operator {
+pub struct Running {
+    name: String,
     process: Process,
+    output: NamedTempFile,
     log: NamedTempFile,
 }
 
-impl Operator {
-    /// Runs until `done`, which is given a way to read the log. Then stops the operator and returns its log.
+impl Running {
+    pub fn id(&self) -> u32 {
+        self.process.id()
+    }
+
+    /// Runs until `done`, which is given a way to read the log. Then stops it and returns its log.
     pub async fn until(
         mut self,
         done: impl AsyncFnOnce(&dyn Fn() -> String) -> Result<()>,
     ) -> Result<String> {
-        let log = || fs::read_to_string(self.log.path()).unwrap_or_default();
-        let last_lines = || {
-            let log = log();
-            let lines: Vec<_> = log.lines().collect();
-            lines[lines.len().saturating_sub(10)..].join("\n")
-        };
-        tokio::select! {
-            outcome = done(&log) => outcome.with_context(|| format!("`refit run` last said:\n{}\n", last_lines()))?,
-            status = ended(&mut self.process) => bail!("`refit run` ended unexpectedly ({}):\n{}", status?, last_lines()),
-        }
-        // Gently, so that it gives its Lease back for the next one.
-        kill_process(
-            Pid::from_raw(self.process.id().try_into()?).context("refit has no process ID")?,
-            Signal::TERM,
-        )?;
-        ended(&mut self.process).await?;
+        let file = self.log.path().to_owned();
+        let log = || fs::read_to_string(&file).unwrap_or_default();
+        self.during(done(&log)).await?;
+        self.stop().await?;
         Ok(log())
     }
+
+    /// Does `work`, which fails at once if refit ends.
+    pub async fn during<T>(&mut self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let status = tokio::select! {
+            outcome = work => return outcome.with_context(|| format!("{} last said:\n{}\n", self.name, self.last_lines())),
+            status = ended(&mut self.process) => status?,
+        };
+        bail!("{} ended unexpectedly ({status}):\n{}", self.name, self.last_lines())
+    }
+
+    /// Gently, so that it gives its Lease back for the next one.
+    pub async fn stop(&mut self) -> Result<()> {
+        let id = Pid::from_raw(self.id().try_into()?).context("refit has no process ID")?;
+        kill_process(id, Signal::TERM)?;
+        ended(&mut self.process).await.map(drop)
+    }
+
+    /// Waits for it to succeed. Returns its standard output, and what it had used when last seen alive.
+    pub async fn succeeds(mut self) -> Result<(String, Usage)> {
+        let mut usage = Usage::default();
+        while let Ok(alive) = Usage::of(self.id()) {
+            usage = alive;
+            sleep(Duration::from_millis(5)).await;
+        }
+        let status = ended(&mut self.process).await?;
+        let output = fs::read_to_string(self.output.path())?;
+        ensure!(
+            status.success(),
+            "{} failed ({status}):\n{}\n{}",
+            self.name,
+            tail(&output),
+            self.last_lines()
+        );
+        Ok((output, usage))
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.log.path()).unwrap_or_default()
+    }
+
+    fn last_lines(&self) -> String {
+        tail(&self.log())
+    }
+}
+
+fn tail(text: &str) -> String {
+    let lines: Vec<_> = text.lines().collect();
+    lines[lines.len().saturating_sub(10)..].join("\n")
 }
 
 async fn ended(process: &mut Process) -> Result<ExitStatus> {
