@@ -7,6 +7,7 @@ mod port;
 mod proxy;
 pub(crate) mod replay;
 mod server;
+pub(crate) mod storage;
 
 use std::fs::{self, Permissions};
 use std::net::Ipv4Addr;

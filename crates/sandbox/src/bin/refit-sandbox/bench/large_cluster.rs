@@ -28,9 +28,9 @@ pub async fn measure(bench: &Bench) -> Result<Vec<Figure>> {
         format!("ip-10-0-{}-{}.eu-central-1.compute.internal", 100 + number / 100, 100 + number % 100)
     };
     let (workers, pods): (Vec<_>, _) = ((0..bench.size.of(NODES)).map(name).collect(), bench.size.of(PODS));
-    let (plane, client) = populate(&workers).await?;
+    let (plane, _) = populate(&workers).await?;
     eprintln!("  making {pods} pods");
-    applications::add(&client, pods, &workers).await?;
+    applications::add(&plane, pods, &workers).await?;
 
     eprintln!("  planning");
     let mut figures = plan(bench, &plane, workers.len()).await?;
@@ -70,8 +70,10 @@ async fn plan(bench: &Bench, plane: &ControlPlane, workers: usize) -> Result<Vec
     let started = Instant::now();
     let (printed, usage) = bench.refit(plane, []).start(&arguments)?.succeeds().await?;
     let time = started.elapsed();
-    let planned = serde_json::from_str::<Value>(&printed)?["nodes"].as_array().map_or(0, Vec::len);
-    ensure!(planned == workers, "the plan has {planned} of {workers} nodes");
+    let plan: Value = serde_json::from_str(&printed)?;
+    let evictions = plan["nodes"].as_array().into_iter().flatten().map(|node| &node["evictions"]);
+    let planned = evictions.filter(|&pods| *pods == PODS / NODES).count();
+    ensure!(planned == workers, "the plan drains all the pods of only {planned} of {workers} nodes");
     Ok(vec![
         Figure::time("Plan: wall time", time).following_work(),
         Figure::time("Plan: CPU time", usage.cpu).following_work(),

@@ -1,26 +1,34 @@
-//! Running pods with their ReplicaSets and budgets, written directly, since real controllers would take an hour.
+//! Running pods with their owners and budgets, written directly, since real controllers would take an hour.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use http::header::CONTENT_TYPE;
-use kube::Client;
-use refit_sandbox::{create_namespace, owned_by};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::ListParams;
+use kube::{Api, Client};
+use refit_sandbox::{ControlPlane, Storage, create_namespace, owned_by};
 use serde_json::{Value, json};
 
-use super::{each, post};
+use super::{each, post, stagehand};
 
 const REPLICAS: usize = 50;
 const APPLICATIONS_PER_NAMESPACE: usize = 20;
 const LONG_AGO: &str = "2026-01-01T00:00:00Z";
 
-/// Spreads `pods` evenly over the nodes.
-pub async fn add(client: &Client, pods: usize, nodes: &[String]) -> Result<()> {
+/// Spreads `pods` evenly over the nodes, whose names must all be of one length.
+pub async fn add(plane: &ControlPlane, pods: usize, nodes: &[String]) -> Result<()> {
+    let (client, storage) = (&stagehand(plane).await?, &Storage::of(plane)?);
     let applications = pods / REPLICAS;
     let namespaces = applications.div_ceil(APPLICATIONS_PER_NAMESPACE);
     each(namespaces, async |number| create_namespace(client, &format!("team-{number}")).await).await?;
-    each(applications, async |number| add_application(client, number, nodes).await).await
+    each(applications, async |number| add_application(client, storage, number, nodes).await).await?;
+
+    let page = Api::<Pod>::all(client.clone()).list(&ListParams::default().limit(1)).await?;
+    let served = 1 + usize::try_from(page.metadata.remaining_item_count.unwrap_or_default())?;
+    ensure!(served == pods, "the API server has {served} of {pods} pods");
+    Ok(())
 }
 
-async fn add_application(client: &Client, number: usize, nodes: &[String]) -> Result<()> {
+async fn add_application(client: &Client, storage: &Storage, number: usize, nodes: &[String]) -> Result<()> {
     let (name, namespace) =
         (format!("service-{number}"), format!("team-{}", number / APPLICATIONS_PER_NAMESPACE));
     let (set_name, selector) = (format!("{name}-7c9d5f6b84"), json!({"matchLabels": {"app": name}}));
@@ -29,7 +37,7 @@ async fn add_application(client: &Client, number: usize, nodes: &[String]) -> Re
     let status = json!({"observedGeneration": 1, "replicas": REPLICAS, "readyReplicas": REPLICAS, "availableReplicas": REPLICAS});
     let set =
         create(client, &format!("/apis/apps/v1/namespaces/{namespace}/replicasets"), &set, &status).await?;
-    let owners = owned_by(&serde_json::from_str(&set)?);
+    let owners = owned_by(&set);
 
     let budget = json!({"metadata": {"name": name}, "spec": {"maxUnavailable": "10%", "selector": selector}});
     let status = json!({"observedGeneration": 1, "expectedPods": REPLICAS, "currentHealthy": REPLICAS,
@@ -39,22 +47,27 @@ async fn add_application(client: &Client, number: usize, nodes: &[String]) -> Re
 
     let (pods, mut pod) = (format!("/api/v1/namespaces/{namespace}/pods"), template);
     pod["metadata"]["ownerReferences"] = owners;
-    for serial in number * REPLICAS..(number + 1) * REPLICAS {
-        pod["metadata"]["name"] = json!(format!("{set_name}-{serial:05}"));
+    let marks = |serial: usize| {
         // A prime stride mixes the applications on each node.
-        pod["spec"]["nodeName"] = json!(nodes[serial * 7919 % nodes.len()]);
-        create(client, &pods, &pod, &running(serial)).await?;
-    }
-    Ok(())
+        let node = nodes[serial * 7919 % nodes.len()].clone();
+        [format!("{set_name}-{serial:05}"), node, format!("00000000-0000-4000-8000-{serial:012}")]
+    };
+    let first = number * REPLICAS;
+    let [name, node, _] = marks(first);
+    (pod["metadata"]["name"], pod["spec"]["nodeName"]) = (json!(name), json!(node));
+    let stored = create(client, &pods, &pod, &running(first)).await?;
+    let uid = stored["metadata"]["uid"].as_str().unwrap_or_default().to_owned();
+    let copies: Vec<_> = (first + 1..first + REPLICAS).map(marks).collect();
+    storage.copy(&format!("pods/{namespace}"), &[name, node, uid], &copies).await
 }
 
-async fn create(client: &Client, collection: &str, object: &Value, status: &Value) -> Result<String> {
+async fn create(client: &Client, collection: &str, object: &Value, status: &Value) -> Result<Value> {
     let stored = post(client, collection, object).await?;
     let name = object["metadata"]["name"].as_str().unwrap_or_default();
     let request = http::Request::patch(format!("{collection}/{name}/status"))
         .header(CONTENT_TYPE, "application/merge-patch+json");
     client.request_text(request.body(format!(r#"{{"status":{status}}}"#).into_bytes())?).await?;
-    Ok(stored)
+    Ok(serde_json::from_str(&stored)?)
 }
 
 fn template(name: &str) -> Value {
