@@ -14,7 +14,7 @@ pub trait View: DeserializeOwned + PartialEq + Send + Sync + 'static {
         None
     }
 
-    /// Lets an object use the memory of equal parts of `neighbour`: its last version, or the one before it by name.
+    /// Lets an object use the memory of equal parts of `neighbour`: its last version, or the one before it in its namespace.
     fn share_with(&mut self, _neighbour: &Self) {}
 }
 
@@ -180,6 +180,7 @@ impl<T: View> Table<T> {
         let key = seen.id.key.clone();
         if let Some(own) = Arc::get_mut(&mut seen)
             && let Some((_, neighbour)) = self.objects.range(..=&key).next_back()
+            && neighbour.id.key.namespace == key.namespace
         {
             own.view.share_with(neighbour);
         }

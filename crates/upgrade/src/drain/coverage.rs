@@ -10,19 +10,15 @@ use crate::cluster::{Budget, Pod, Workloads};
 
 pub type Budgets<'a> = Rc<[&'a Seen<Budget>]>;
 
-/// The pods of one controller share their labels in memory, so their budgets are found once, by that address.
+/// The pods of one controller share their labels in memory, and never across namespaces. So their budgets are
+/// found once, by that address.
 #[derive(Default)]
-pub struct Coverage<'a>(HashMap<*const BTreeMap<String, String>, (&'a str, Budgets<'a>)>);
+pub struct Coverage<'a>(HashMap<*const BTreeMap<String, String>, Budgets<'a>>);
 
 impl<'a> Coverage<'a> {
     pub fn budgets_of(&mut self, pod: &'a Seen<Pod>, workloads: &'a Workloads) -> Budgets<'a> {
-        let namespace = pod.id.key.namespace.as_str();
-        let find = || (namespace, workloads.budgets_of(pod).collect());
-        let known = self.0.entry(Arc::as_ptr(&pod.labels)).or_insert_with(find);
-        if known.0 != namespace {
-            *known = find();
-        }
-        Rc::clone(&known.1)
+        let known = self.0.entry(Arc::as_ptr(&pod.labels));
+        Rc::clone(known.or_insert_with(|| workloads.budgets_of(pod).collect()))
     }
 }
 

@@ -142,7 +142,8 @@ impl<'a> Lineup<'a> {
     pub(super) fn add_busy(&mut self, node: &'a Seen<Node>, drain: Option<&'a DrainPolicy>, managed: bool) {
         let load = self.load_of(node, drain);
         self.operator_busy |= managed;
-        self.go_down(node, load);
+        vacate(&mut self.room, self.cluster, node, &load);
+        self.go_down(node, load, None);
     }
 
     /// All the workers that have a place, or only so many `canaries`.
@@ -158,18 +159,21 @@ impl<'a> Lineup<'a> {
         let delay =
             |number: usize| self.entries[number].load.as_ref().map(|it| self.traffic.delay_of(&it.draws));
         let mut ranked: Vec<_> = front.iter().map(|&it| (self.entries[it].cramped, delay(it), it)).collect();
-        let best = loop {
+        let (best, homeless) = loop {
             let (place, &(cramped, _, number)) = ranked.iter().enumerate().min_by_key(|(_, rank)| **rank)?;
-            if cramped || front.len() == 1 || self.fits(number) {
-                break number;
+            let before = self.room.as_ref().map(Room::mark).unwrap_or_default();
+            let homeless = self.move_pods_of(number);
+            if homeless.is_none() || cramped || front.len() == 1 {
+                break (number, homeless);
             }
+            self.room.iter_mut().for_each(|room| room.go_back(before));
             self.entries[number].cramped = true;
             ranked[place].0 = true;
         };
         front.retain(|&number| number != best);
         front.into_iter().rev().for_each(|number| self.waiting.push_front(number));
         self.places.take(&self.entries[best].need);
-        Some(self.start(best))
+        Some(self.start(best, homeless))
     }
 
     /// Moves on to when all the workers picked so far are back.
@@ -194,7 +198,9 @@ impl<'a> Lineup<'a> {
     pub fn pick_regardless(&mut self) -> Option<Pick<'a>> {
         self.next_wave();
         let number = self.waiting.pop_front()?;
-        Some(self.start(number))
+        self.weigh(number);
+        let homeless = self.move_pods_of(number);
+        Some(self.start(number, homeless))
     }
 
     /// The workers that only a long job keeps from starting.
@@ -248,7 +254,7 @@ impl<'a> Lineup<'a> {
 
     fn obstacle(&mut self, number: usize, zone: Option<&str>) -> Option<Obstacle<'a>> {
         let entry = &self.entries[number];
-        let Applicant { node, drain, spares_jobs, .. } = entry.applicant;
+        let Applicant { node, spares_jobs, .. } = entry.applicant;
         if let Some(full) = self.places.lack(&entry.need) {
             return Some(Obstacle::Full(full));
         }
@@ -256,13 +262,17 @@ impl<'a> Lineup<'a> {
         if other_zone || (self.must_serve && node.is_down()) {
             return Some(Obstacle::TakesTurns);
         }
-        if entry.load.is_none() {
-            self.entries[number].load = Some(self.load_of(node, drain));
-        }
+        self.weigh(number);
         let load = self.entries[number].load.as_ref()?;
         match load.long_job {
             Some(pod) if spares_jobs => Some(Obstacle::LongJob(pod)),
             _ => (load.operator_managed && self.operator_busy).then_some(Obstacle::TakesTurns),
+        }
+    }
+
+    fn weigh(&mut self, number: usize) {
+        if let Entry { applicant: Applicant { node, drain, .. }, load: None, .. } = self.entries[number] {
+            self.entries[number].load = Some(self.load_of(node, drain));
         }
     }
 
@@ -277,23 +287,17 @@ impl<'a> Lineup<'a> {
         Load { draws: self.traffic.draws_of(&drain), long_job, operator_managed, drain: Some(drain) }
     }
 
-    fn fits(&mut self, number: usize) -> bool {
+    fn move_pods_of(&mut self, number: usize) -> Option<&'a Seen<Pod>> {
         let Entry { applicant, load, .. } = &self.entries[number];
-        let Some(drain) = load.as_ref().and_then(|load| load.drain.as_ref()) else { return true };
-        let Some(room) = room_of(&mut self.room, self.cluster) else { return true };
-        let before = room.mark();
-        let homeless = room.vacate(applicant.node.name(), drain.replaced());
-        room.go_back(before);
-        homeless.is_none()
+        vacate(&mut self.room, self.cluster, applicant.node, load.as_ref()?)
     }
 
-    fn start(&mut self, number: usize) -> Pick<'a> {
-        let Applicant { node, drain, .. } = self.entries[number].applicant;
-        let load = self.entries[number].load.take().unwrap_or_else(|| self.load_of(node, drain));
-        self.go_down(node, load)
+    fn start(&mut self, number: usize, homeless: Option<&'a Seen<Pod>>) -> Pick<'a> {
+        let load = self.entries[number].load.take().unwrap_or_default();
+        self.go_down(self.entries[number].applicant.node, load, homeless)
     }
 
-    fn go_down(&mut self, node: &'a Seen<Node>, load: Load<'a>) -> Pick<'a> {
+    fn go_down(&mut self, node: &'a Seen<Node>, load: Load<'a>, homeless: Option<&'a Seen<Pod>>) -> Pick<'a> {
         let Load { drain, draws, long_job, operator_managed } = load;
         let evicts = drain.as_ref().is_some_and(|drain| drain.pods_left() > 0);
         let rounds = self.traffic.delay_of(&draws).rounds.max(evicts.into());
@@ -301,9 +305,6 @@ impl<'a> Lineup<'a> {
         self.draining.push(draws);
         self.zone = self.zone.or(Some(zone_of(self.pacing, node)));
         self.operator_busy |= operator_managed;
-        let homeless = drain
-            .as_ref()
-            .and_then(|drain| room_of(&mut self.room, self.cluster)?.vacate(node.name(), drain.replaced()));
         Pick { node, drain, rounds, homeless, long_job }
     }
 }
@@ -312,7 +313,14 @@ fn zone_of<'a>(pacing: &Pacing, node: &'a Node) -> &'a str {
     if pacing.one_zone_at_a_time { node.zone() } else { "" }
 }
 
-fn room_of<'a, 'b>(room: &'b mut Option<Room<'a>>, cluster: &'a ClusterState) -> Option<&'b mut Room<'a>> {
-    let workloads = cluster.workloads.as_ref().ok()?;
-    Some(room.get_or_insert_with(|| Room::new(&cluster.nodes, &workloads.pods)))
+/// Moves a worker's pods in the model, and returns one that fits nowhere.
+fn vacate<'a>(
+    room: &mut Option<Room<'a>>,
+    cluster: &'a ClusterState,
+    node: &Seen<Node>,
+    load: &Load<'a>,
+) -> Option<&'a Seen<Pod>> {
+    let (drain, workloads) = (load.drain.as_ref()?, cluster.workloads.as_ref().ok()?);
+    room.get_or_insert_with(|| Room::new(&cluster.nodes, &workloads.pods))
+        .vacate(node.name(), drain.replaced())
 }

@@ -17,6 +17,8 @@ pub struct Room<'a> {
     allowed: HashMap<Option<&'a NodeRules>, Ring>,
     /// Made only if some pod cares about its neighbours.
     by_label: Option<ByLabel<'a>>,
+    /// Where the pods that a rule concerns run, by its address: the pods of one controller share their rules.
+    company: HashMap<*const NeighbourRule, Vec<usize>>,
     /// Where pods with such cares have moved, by controller.
     moved: HashMap<Siblings<'a>, Vec<usize>>,
     undo: Vec<Change<'a>>,
@@ -62,6 +64,7 @@ impl<'a> Room<'a> {
             space_of: nodes.iter().map(Seen::name).zip(0..).collect(),
             allowed: HashMap::new(),
             by_label: None,
+            company: HashMap::new(),
             moved: HashMap::new(),
             undo: Vec::new(),
         };
@@ -141,19 +144,20 @@ impl<'a> Room<'a> {
 
     /// The values of the rule's topology key where the pods that it concerns will be.
     fn domains(&mut self, pod: &'a Seen<Pod>, rule: &NeighbourRule) -> Vec<&'a str> {
-        let pods = self.pods;
-        let candidates: Vec<&Seen<Pod>> = match &rule.anchor {
-            Some((key, value)) => {
-                let by_label = &*self.by_label.get_or_insert_with(|| index_by_label(pods));
-                by_label.get(&(key.as_str(), value.as_str())).cloned().unwrap_or_default()
-            }
-            None => pods.in_namespace(&pod.id.key.namespace).collect(),
-        };
-        let staying = candidates
-            .into_iter()
-            .filter(|other| other.state != PodState::Finished && rule.concerns(pod, other))
-            .filter_map(|other| self.space_of.get(other.node.as_deref()?))
-            .filter(|&&space| self.spaces[space].open);
+        let Self { pods, by_label, space_of, .. } = self;
+        let company = self.company.entry(rule).or_insert_with(|| {
+            let candidates: Vec<&Seen<Pod>> = match &rule.anchor {
+                Some((key, value)) => {
+                    let by_label = &*by_label.get_or_insert_with(|| index_by_label(pods));
+                    by_label.get(&(key.as_str(), value.as_str())).cloned().unwrap_or_default()
+                }
+                None => pods.in_namespace(&pod.id.key.namespace).collect(),
+            };
+            let concerned =
+                candidates.into_iter().filter(|it| it.state != PodState::Finished && rule.concerns(pod, it));
+            concerned.filter_map(|it| space_of.get(it.node.as_deref()?).copied()).collect()
+        });
+        let staying = company.iter().filter(|&&space| self.spaces[space].open);
         let moved = self.moved.get(&siblings(pod)).into_iter().flatten().filter(|_| rule.concerns(pod, pod));
         let domain = |&space: &usize| self.spaces[space].node.labels.get(&rule.topology_key);
         staying.chain(moved).filter_map(domain).map(String::as_str).collect()
