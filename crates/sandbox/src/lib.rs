@@ -40,11 +40,11 @@ mod watch;
 pub use assets::{Assets, DEFAULT_VERSION, Tool};
 pub use breakpoint::Breakpoint;
 pub use cluster_api::{ClusterApi, owned_by, store_kubeconfig};
+pub use control_plane::replay::{Recording, Replay};
+pub use control_plane::storage::Storage;
 pub use control_plane::{
     ApiRequest, Call, ControlPlane, Controllers, HttpProxy, Proxy, RequestLog, Treatment, User, connect,
 };
-pub use control_plane::replay::{Recording, Replay};
-pub use control_plane::storage::Storage;
 pub use fixtures::{BarePod, SimulatedNode, Workload, create_namespace};
 pub use foreign::{ForeignKind, upstream};
 pub use kubelets::{Fault, KubeletOptions, Kubelets, SIMULATE, SIMULATED, simulate};

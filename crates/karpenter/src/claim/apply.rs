@@ -25,7 +25,10 @@ impl ClaimController {
     ) -> Result<(), Error> {
         let patch = json!({"metadata": {"uid": claim.uid, "annotations": annotations}});
         if !changes_a_record(annotations) {
-            let params = PatchParams { field_manager: Some("refit".to_owned()), ..PatchParams::default() };
+            let params = PatchParams {
+                field_manager: Some(refit_runtime::FIELD_MANAGER.to_owned()),
+                ..PatchParams::default()
+            };
             let request = self.claims.requests("").patch(&claim.key.name, &params, &Patch::Merge(patch));
             return writer.update(&self.claims, "patch", request).await;
         }

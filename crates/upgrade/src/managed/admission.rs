@@ -155,6 +155,10 @@ impl<'a> Admission<'a> {
         let granted = self.grants.len();
         let holdup = self.admit(&group, control_plane_waits).err();
         self.wake_by(holdup.as_ref());
+        // A restart alone is no cause to write.
+        if holdup.as_ref().is_some_and(|holdup| holdup.is_premature) {
+            return first.node.is_control_plane();
+        }
         for it in &group.members {
             if !self.grants[granted..].iter().any(|(update, _)| *update == it.update.id) {
                 self.note(it.update, holdup.as_ref().map(|holdup| &*holdup.reason));
@@ -183,7 +187,7 @@ impl<'a> Admission<'a> {
         pacing::outside(&group.pacing.maintenance_windows, self.now).map_or(Ok(()), Err)?;
         let mut healthy = group.members.iter().filter(|it| ailing_peer(self.cluster, it.node).is_none());
         let Some(next) = healthy.next().map(|it| it.update) else {
-            return ailing_peer(self.cluster, node).map_or(Ok(()), |reason| Err(Holdup::passing(reason)));
+            return ailing_peer(self.cluster, node).map_or(Ok(()), Err);
         };
         if self.busy.is_empty() {
             self.grant(next, &Grant::start(&group.pacing, false, self.now));

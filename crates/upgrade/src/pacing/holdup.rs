@@ -1,5 +1,5 @@
 use jiff::{SignedDuration, Timestamp};
-use refit_runtime::Seen;
+use refit_runtime::{Seen, Unknown};
 
 use crate::cluster::Node;
 
@@ -21,6 +21,11 @@ pub struct Holdup {
 impl Holdup {
     pub fn passing(reason: String) -> Self {
         Self { reason, blocks_from: None, ends_at: None, is_premature: false }
+    }
+
+    pub fn unread(what: &str, why: &Unknown) -> Self {
+        let is_premature = *why == Unknown::NotYet;
+        Self { is_premature, ..Self::passing(format!("waiting to read {what}: {why}")) }
     }
 
     pub fn until(end: Timestamp, reason: String) -> Self {

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use kube::ResourceExt;
 use refit_api::{DrainPolicy, Pacing, names};
-use refit_runtime::{Seen, Unknown};
+use refit_runtime::Seen;
 
 use super::places::Places;
 use super::{Applicant, Grant, Holdup, Lineup};
@@ -59,9 +59,7 @@ impl<'a> Turn<'a> {
         if let Err(why) = &self.cluster.workloads
             && applicants.iter().any(|it| it.drain.is_some())
         {
-            let holdup = Holdup::passing(format!("waiting to read the cluster's pods: {why}"));
-            let holdup = Holdup { is_premature: *why == Unknown::NotYet, ..holdup };
-            return Choice { holdup: Some(holdup), ..Choice::default() };
+            return Choice { holdup: Some(Holdup::unread("the cluster's pods", why)), ..Choice::default() };
         }
 
         let mut lineup = Lineup::new(self.pacing, self.cluster, places, applicants, self.now);

@@ -84,10 +84,10 @@ impl<'a> Rollout<'a> {
                 let others = words::some_of(busy.keys());
                 return Err(Holdup::passing(format!("a control plane goes alone, after {others}")));
             }
-            ailing_peer(self.cluster, next).map_or(Ok(()), |reason| Err(Holdup::passing(reason)))?;
-            let start = Vec::from_iter(staged(next));
+            let holdup = ailing_peer(self.cluster, next);
+            let start = Vec::from_iter(staged(next).filter(|_| holdup.is_none()));
             return decision.grant(
-                Choice { start, ..Choice::default() },
+                Choice { start, holdup, ..Choice::default() },
                 &Grant::start(self.pacing(), false, now),
                 now,
             );

@@ -15,12 +15,12 @@ pub fn unready_control_planes(cluster: &ClusterState) -> Option<Holdup> {
 }
 
 /// Why the other control planes could not carry the cluster while `node` restarts. Their Nodes may well be Ready.
-pub fn ailing_peer(cluster: &ClusterState, node: &Seen<Node>) -> Option<String> {
+pub fn ailing_peer(cluster: &ClusterState, node: &Seen<Node>) -> Option<Holdup> {
     let mut peers = cluster.nodes.iter().filter(|other| other.is_control_plane() && other.id != node.id);
     peers.find_map(|peer| match cluster.unready_components(peer.name()) {
         Ok(pods) if pods.is_empty() => None,
-        Ok(pods) => Some(format!("waiting for {} to be Ready", words::some_of(pods))),
-        Err(_) => Some("waiting to read the control planes' pods".into()),
+        Ok(pods) => Some(Holdup::passing(format!("waiting for {} to be Ready", words::some_of(pods)))),
+        Err(why) => Some(Holdup::unread("the control planes' pods", why)),
     })
 }
 

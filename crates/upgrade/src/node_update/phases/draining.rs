@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use refit_api::{Blocker, Gate, NodePhase};
 use refit_runtime::Seen;
 
-use super::{Flow, Phases, Wait, act, known};
+use super::{Flow, Phases, Wait, act};
 use crate::cluster::Node;
 use crate::drain::{self, Drain};
 use crate::node_update::{Effect, gates};
@@ -15,7 +15,7 @@ use crate::words;
 const LISTED_BLOCKERS: usize = 20;
 
 /// Most drains are over sooner, and a status for each of their pods would double the writes.
-const QUIET_FOR: SignedDuration = SignedDuration::from_secs(5);
+const QUIET_FOR: SignedDuration = SignedDuration::from_secs(10);
 
 impl Phases<'_> {
     pub(super) fn drain(&mut self, node: &Seen<Node>) -> Flow {
@@ -27,26 +27,27 @@ impl Phases<'_> {
         }
         let quiet_until = self.entered().checked_add(QUIET_FOR).unwrap_or(Timestamp::MAX);
         let (quiet, draining) = (self.now < quiet_until, "evicting its pods");
+        let progress = drain.progress(self.snapshot.answers, self.now);
+        // Noted with the cordon, which saves a write.
+        self.status.drew_on_budget |= progress.evict.iter().any(|eviction| eviction.budget_version.is_some());
         self.cordon(node, draining)?;
         if drain.pods_left() == 0 {
             return Continue(self.change());
         }
         self.give_up_if_hopeless(&drain)?;
 
-        let progress = drain.progress(self.snapshot.answers, self.now);
-        self.status.drew_on_budget |= progress.evict.iter().any(|eviction| eviction.budget_version.is_some());
         let deadline = self.deadline(self.entered(), policy.timeout);
         if self.now >= deadline {
             self.give_up_over(progress.waiting.clone())?;
         }
-        let left = format!("{} to evict", words::count(drain.pods_left(), "pod"));
         // No watch tells of a refusal, so the answers are looked at as soon as they are in.
         let answered = (!progress.evict.is_empty()).then_some(self.now);
         Break(Wait {
             message: match progress.waiting.first() {
-                _ if quiet => draining.into(),
-                Some(blocker) if progress.evict.is_empty() => format!("{left}; {blocker}"),
-                _ => left,
+                Some(blocker) if !quiet => {
+                    format!("{} to evict; {blocker}", words::count(drain.pods_left(), "pod"))
+                }
+                _ => draining.into(),
             },
             wake_at: [answered, progress.retry_at, quiet.then_some(quiet_until), Some(deadline)]
                 .into_iter()
@@ -95,7 +96,7 @@ impl Phases<'_> {
         if drain.blockers().is_empty() {
             return Continue(());
         }
-        let replicas = known(&self.cluster.replicas, "workloads")?;
+        let replicas = self.known(&self.cluster.replicas, "workloads")?;
         self.give_up_over(drain.blockers_despite(replicas))
     }
 
