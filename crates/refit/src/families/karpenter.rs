@@ -4,18 +4,15 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Command, FromArgMatches, ValueEnum};
-use console::style;
 use kube::core::Duration as GoDuration;
 use refit_azure::{Client, Variables};
-use refit_karpenter::{ClassReport, Mode, Options, Recipe, Report, Settings};
-use refit_protocol::printable;
+use refit_karpenter::{Mode, Options, Recipe, Report, Settings};
 use refit_runtime::{Family, Share};
-use refit_upgrade::words::count;
 use serde_json::json;
 
 use super::Section;
 use crate::connection::Connection;
-use crate::show::table;
+use crate::show;
 
 #[derive(Args)]
 #[command(next_help_heading = "Karpenter (also reads Karpenter's own variables)")]
@@ -106,93 +103,17 @@ pub async fn status(connection: &Connection) -> Result<Option<Section>> {
         report
             .warnings
             .extend(azure.err().map(|cause| format!("nothing was compared with Azure: {cause:#}")));
-        Section { key: "karpenter", text: text(&report), data: json!(report) }
+        Section { key: "karpenter", text: show::karpenter(&report), data: json!(report) }
     }))
-}
-
-fn text(report: &Report) -> String {
-    let claims = count(report.claims, "NodeClaim");
-    let summary = match report.differing_claims.len() {
-        0 if report.compared && report.claims > 0 => format!("{claims}, all at their goal"),
-        0 => claims,
-        differing => format!("{claims}, {differing} with differences"),
-    };
-    let mut parts = vec![format!("{}: {summary}", style("Karpenter").bold())];
-    if !report.classes.is_empty() {
-        parts.push(table(
-            ["CLASS", "READY", "KUBERNETES", "CLAIMS", "IMAGES"],
-            report.classes.iter().flat_map(class_rows),
-        ));
-    }
-    let of_classes = report.classes.iter().map(|class| (&class.name, &class.problems));
-    parts.extend(findings(["CLASS", "PROBLEM"], of_classes));
-    let of_claims = report.differing_claims.iter().map(|claim| (&claim.name, &claim.differences));
-    parts.extend(findings(["NODECLAIM", "DIFFERENCE"], of_claims));
-    parts.extend(
-        report.warnings.iter().map(|warning| format!("{} {}", style("note:").yellow(), printable(warning))),
-    );
-    parts.join("\n\n")
-}
-
-/// One row for each image.
-fn class_rows(class: &ClassReport) -> Vec<[String; 5]> {
-    let mut images = class.images.iter().cloned();
-    let version = class.kubernetes_version.clone().unwrap_or_else(|| "-".into());
-    let first_image = images.next().unwrap_or_else(|| "-".into());
-    let mut rows =
-        vec![[class.name.clone(), class.ready.clone(), version, class.claims.to_string(), first_image]];
-    rows.extend(images.map(|image| [String::new(), String::new(), String::new(), String::new(), image]));
-    rows
-}
-
-/// One row for each finding, with its object named on the first.
-fn findings<'a>(
-    header: [&str; 2],
-    objects: impl Iterator<Item = (&'a String, &'a Vec<String>)>,
-) -> Option<String> {
-    let rows = objects.flat_map(|(name, findings)| {
-        let names = std::iter::once(name.clone()).chain(std::iter::repeat(String::new()));
-        names.zip(findings.clone()).map(<[String; 2]>::from)
-    });
-    let rows: Vec<_> = rows.collect();
-    (!rows.is_empty()).then(|| table(header, rows))
 }
 
 #[cfg(test)]
 mod tests {
-    use refit_karpenter::ClaimReport;
-
     use super::*;
 
     #[test]
     fn an_audit_interval_has_bounds() {
         assert_eq!(interval("1m30s"), Ok(Duration::from_secs(90)));
         assert!(["0s", "-5m", "25h", "5"].iter().all(|text| interval(text).is_err()));
-    }
-
-    #[test]
-    fn the_status_lists_images_and_differences_and_lets_no_tag_drive_the_terminal() {
-        let class = ClassReport {
-            name: "default".into(),
-            ready: "True".into(),
-            claims: 2,
-            images: vec!["V3gen2/1.0".into(), "V3/1.0".into()],
-            ..ClassReport::default()
-        };
-        let claim = ClaimReport { name: "a".into(), differences: vec!["VM\x1b[2J".into(), "hash".into()] };
-        let report =
-            Report { classes: vec![class], claims: 2, differing_claims: vec![claim], ..Report::default() };
-        let expected = [
-            "Karpenter: 2 NodeClaims, 1 with differences",
-            "",
-            "CLASS    READY  KUBERNETES  CLAIMS  IMAGES",
-            "default  True   -           2       V3gen2/1.0",
-            "                                    V3/1.0",
-            "",
-            "NODECLAIM  DIFFERENCE",
-            "a          VM [2J",
-            "           hash",
-        ];
-        assert_eq!(text(&report).replace("\x1b[1m", "").replace("\x1b[0m", ""), expected.join("\n"));
     }
 }

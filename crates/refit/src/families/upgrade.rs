@@ -1,13 +1,12 @@
 //! The upgrade triggers: their start, the hooks' server, and Cluster API's machines in `refit status`.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use clap::Args;
 use refit_api::names::PROBLEM;
-use refit_api::{NodePhase, NodeUpdate, Trigger};
+use refit_api::{NodeUpdate, Trigger};
 use refit_cluster_api::{Meta, kinds};
 use refit_protocol::printable;
 use refit_runtime::{Metrics, View};
@@ -127,7 +126,7 @@ pub async fn status(connection: &Connection) -> Result<Option<Section>> {
     if updates.is_empty() && marked.is_none() {
         return Ok(None);
     }
-    let mut parts = Vec::from_iter((!updates.is_empty()).then(|| summary(&updates)));
+    let mut parts = Vec::from_iter((!updates.is_empty()).then(|| show::machine_upgrades(&updates)));
     let (objects, notes) = marked.map(|marked| (marked.data, marked.text)).unzip();
     parts.extend(notes);
     parts.extend(show::nodes_at_work(&updates));
@@ -137,25 +136,4 @@ pub async fn status(connection: &Connection) -> Result<Option<Section>> {
     }
     let data = json!({"objects": objects.unwrap_or(json!([])), "nodeUpdates": updates});
     Ok(Some(Section { key: "clusterApi", data, text: parts.join("\n\n") }))
-}
-
-/// One row for each cluster, trigger and version.
-fn summary(updates: &[NodeUpdate]) -> String {
-    let mut groups: BTreeMap<[String; 3], [usize; 3]> = BTreeMap::new();
-    for update in updates {
-        let namespace = update.metadata.namespace.as_deref().unwrap_or_default();
-        let cluster = format!("{namespace}/{}", update.cluster().unwrap_or_default());
-        let trigger = update.trigger().map_or("by hand", Trigger::name);
-        let column = match update.phase() {
-            NodePhase::Succeeded => 0,
-            phase if !phase.is_final() => 1,
-            _ => 2,
-        };
-        groups.entry([cluster, trigger.into(), update.spec.version.to_string()]).or_default()[column] += 1;
-    }
-    let rows = groups.into_iter().map(|([cluster, trigger, version], counts)| {
-        let [done, underway, stopped] = counts.map(|count| count.to_string());
-        [cluster, trigger, version, done, underway, stopped]
-    });
-    show::table(["CLUSTER", "TRIGGER", "VERSION", "DONE", "UNDER WAY", "STOPPED"], rows)
 }

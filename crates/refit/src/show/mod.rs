@@ -4,8 +4,11 @@
 
 mod diagnosis;
 mod glance;
+mod karpenter;
+mod machines;
 mod outcome;
 mod plan;
+mod pools;
 mod progress;
 mod screen;
 mod status;
@@ -30,8 +33,11 @@ use serde::Serialize;
 
 pub use diagnosis::diagnosis;
 pub use glance::{Glance, outage};
+pub use karpenter::karpenter;
+pub use machines::machine_upgrades;
 pub use outcome::{deployment_interruption, deployment_outcome, interruption, outcome};
 pub use plan::{confirm, confirm_upgrade, plan};
+pub use pools::{aso_pools, scale_set_pools};
 pub use progress::{Overview, Progress};
 pub use screen::{Screen, Size};
 pub use status::{nodes_at_work, status};
@@ -84,7 +90,7 @@ fn coloured<T>(health: Health, text: T) -> StyledObject<T> {
 }
 
 /// Columns as kubectl draws them, wrapped to fit a terminal.
-pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header);
     if let Some((_, width)) = Term::stdout().size_checked().filter(|_| Term::stdout().is_term()) {
