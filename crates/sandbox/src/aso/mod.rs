@@ -1,5 +1,6 @@
 //! Clusters with ASO-managed pools, and stand-ins for Azure Service Operator and Cluster API.
 
+mod kinds;
 mod play;
 
 use std::path::PathBuf;
@@ -11,12 +12,11 @@ use kube::{Api, Client};
 use refit_api::names::DEFAULT_NAMESPACE;
 use serde_json::{Value, json};
 
-pub use self::play::{ASO_FINALIZER, name};
+pub use self::kinds::{AGENT_POOL_KIND, Capz, MANAGED_CLUSTER_KIND, RESOURCE_GROUP_KIND};
+pub use self::play::{ASO_FINALIZER, name, ready_condition};
 use crate::{
     ClusterApi, ControlPlane, Controllers, ForeignKind, User, create_namespace, install_roles, wait_until,
 };
-
-const GROUP: &str = "infrastructure.cluster.x-k8s.io";
 
 pub const CLUSTER: &str = "Cluster";
 pub const MACHINE_POOL: &str = "MachinePool";
@@ -26,13 +26,6 @@ pub const POOL: &str = "AzureASOManagedMachinePool";
 pub const RESOURCE_GROUP: &str = "ResourceGroup";
 pub const MANAGED_CLUSTER: &str = "ManagedCluster";
 pub const AGENT_POOL: &str = "ManagedClustersAgentPool";
-
-/// A release of Cluster API's provider for Azure.
-#[derive(Clone, Copy)]
-pub enum Capz {
-    V1_17,
-    V1_26,
-}
 
 /// A management cluster. Every workload cluster is that same API server.
 pub struct Management {
@@ -46,29 +39,15 @@ pub struct Management {
 impl Management {
     /// With Refit's roles, and no CRD yet.
     pub async fn start(capz: Capz, cluster_api: ClusterApi) -> Result<Self> {
-        let (release, version) = match capz {
-            Capz::V1_17 => ("capz-v1.17", "v1alpha1"),
-            Capz::V1_26 => ("capz-v1.26", "v1beta1"),
-        };
-        let capz =
-            |kind, plural| ForeignKind { release, group: GROUP, version, kind, plural, namespaced: true };
-        let aso = |group, version, kind, plural| ForeignKind {
-            release: "aso-v2.16",
-            group,
-            version,
-            kind,
-            plural,
-            namespaced: true,
-        };
         let kinds = [
             cluster_api.kind(CLUSTER, "clusters"),
             cluster_api.kind(MACHINE_POOL, "machinepools"),
-            capz(ASO_CLUSTER, "azureasomanagedclusters"),
-            capz(CONTROL_PLANE, "azureasomanagedcontrolplanes"),
-            capz(POOL, "azureasomanagedmachinepools"),
-            aso("resources.azure.com", "v1api20200601", RESOURCE_GROUP, "resourcegroups"),
-            aso("containerservice.azure.com", "v1api20240901", MANAGED_CLUSTER, "managedclusters"),
-            aso("containerservice.azure.com", "v1api20240901", AGENT_POOL, "managedclustersagentpools"),
+            capz.cluster(),
+            capz.control_plane(),
+            capz.pool(),
+            RESOURCE_GROUP_KIND,
+            MANAGED_CLUSTER_KIND,
+            AGENT_POOL_KIND,
         ];
         let plane = ControlPlane::start(Controllers::None).await?;
         install_roles(&plane.client(), DEFAULT_NAMESPACE).await?;

@@ -79,10 +79,7 @@ impl Space<'_> {
             AGENT_POOL if !spec["count"].is_null() => json!({"count": spec["count"]}),
             _ => json!({}),
         };
-        status["conditions"] = json!([{
-            "type": "Ready", "status": "True", "reason": "Succeeded",
-            "observedGeneration": metadata["generation"], "lastTransitionTime": "2026-01-01T00:00:00Z",
-        }]);
+        status["conditions"] = json!([ready_condition(&metadata["generation"])]);
         self.patch(kind, name(object), json!({"status": status})).await
     }
 
@@ -106,6 +103,14 @@ impl Space<'_> {
         self.secrets().create(&PostParams::default(), &secret).await?;
         Ok(())
     }
+}
+
+/// What ASO reports once Azure has this generation of an object.
+pub fn ready_condition(generation: &Value) -> Value {
+    json!({
+        "type": "Ready", "status": "True", "reason": "Succeeded",
+        "observedGeneration": generation, "lastTransitionTime": "2026-01-01T00:00:00Z",
+    })
 }
 
 pub fn name(object: &Value) -> &str {

@@ -8,6 +8,7 @@ use kube::api::{DeleteParams, DynamicObject, Patch, PatchParams};
 use kube::runtime::watcher::{Config, Event};
 use kube::{Api, Client, ResourceExt};
 use refit_protocol::Version;
+use refit_sandbox::aso::{AGENT_POOL_KIND, Capz, MANAGED_CLUSTER_KIND, ready_condition};
 use refit_sandbox::{
     ClusterApi, ControlPlane, ForeignKind, SimulatedNode, User, create_namespace, events, owned_by,
     store_kubeconfig, wait_until,
@@ -21,30 +22,13 @@ use super::{nodes, stagehand};
 /// Of the namespace and the cluster.
 const NAME: &str = "aks";
 const NODE_GROUP: &str = "mc_aks";
-const LONG_AGO: &str = "2026-01-01T00:00:00Z";
+const ASO_VERSION: &str = "v1api20250801";
 
-const POOL: ForeignKind = ForeignKind {
-    release: "capz-v1.26",
-    group: "infrastructure.cluster.x-k8s.io",
-    version: "v1beta1",
-    kind: "AzureASOManagedMachinePool",
-    plural: "azureasomanagedmachinepools",
-    namespaced: true,
-};
-const CONTROL_PLANE: ForeignKind =
-    ForeignKind { kind: "AzureASOManagedControlPlane", plural: "azureasomanagedcontrolplanes", ..POOL };
-const INFRASTRUCTURE: ForeignKind =
-    ForeignKind { kind: "AzureASOManagedCluster", plural: "azureasomanagedclusters", ..POOL };
-const MANAGED_CLUSTER: ForeignKind = ForeignKind {
-    release: "aso-v2.16",
-    group: "containerservice.azure.com",
-    version: "v1api20250801",
-    kind: "ManagedCluster",
-    plural: "managedclusters",
-    namespaced: true,
-};
-const AGENT_POOL: ForeignKind =
-    ForeignKind { kind: "ManagedClustersAgentPool", plural: "managedclustersagentpools", ..MANAGED_CLUSTER };
+const POOL: ForeignKind = Capz::V1_26.pool();
+const CONTROL_PLANE: ForeignKind = Capz::V1_26.control_plane();
+const INFRASTRUCTURE: ForeignKind = Capz::V1_26.cluster();
+const MANAGED_CLUSTER: ForeignKind = ForeignKind { version: ASO_VERSION, ..MANAGED_CLUSTER_KIND };
+const AGENT_POOL: ForeignKind = ForeignKind { version: ASO_VERSION, ..AGENT_POOL_KIND };
 
 fn machine_pool() -> ForeignKind {
     ClusterApi::V1_14.kind("MachinePool", "machinepools")
@@ -169,8 +153,7 @@ async fn answer(api: Api<DynamicObject>, event: Event<DynamicObject>) {
     let (Event::Apply(pool) | Event::InitApply(pool)) = event else { return };
     let generation = json!(pool.metadata.generation);
     if pool.data["status"]["conditions"][0]["observedGeneration"] != generation {
-        let ready = json!({"type": "Ready", "status": "True", "reason": "Succeeded",
-                           "observedGeneration": generation, "lastTransitionTime": LONG_AGO});
+        let ready = ready_condition(&generation);
         let patch =
             Patch::Merge(json!({"status": {"count": pool.data["spec"]["count"], "conditions": [ready]}}));
         if let Err(error) = api.patch_status(&pool.name_any(), &PatchParams::default(), &patch).await {
