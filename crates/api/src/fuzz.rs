@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
+use refit_model::odd;
 use serde_json::{from_value, json};
 
 use crate::{MaxUnavailable, Window};
@@ -15,7 +15,7 @@ fn moments() -> impl Strategy<Value = Timestamp> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(odd::config(256))]
 
     #[test]
     fn budgets(text in r"(?s)[-+ ]?([0-9]{1,3}|[0-9]{0,22})%?.?", workers in 0..100_000_usize) {

@@ -115,7 +115,7 @@ fn refusal(field: &str) -> String {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
+    use refit_model::odd;
 
     use super::*;
 
@@ -194,7 +194,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+        #![proptest_config(odd::config(256))]
 
         #[test]
         fn no_kubeconfig_causes_a_panic_or_is_quoted(

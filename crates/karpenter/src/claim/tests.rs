@@ -2,8 +2,8 @@ mod bad_input;
 mod simulation;
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use refit_azure::{Reason, ResourceId};
+use refit_model::odd;
 use refit_runtime::{Key, Seen, Table};
 use serde_json::json;
 
@@ -481,7 +481,7 @@ fn only_the_newest_claim_vouches_for_refits_settings() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(odd::config(64))]
 
     /// Each round has a new goal, and Refit dies after some of its effects.
     #[test]

@@ -1,4 +1,3 @@
-use refit_model::odd;
 use serde::Deserialize;
 use serde_json::Value;
 
