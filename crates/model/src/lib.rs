@@ -16,6 +16,6 @@ mod watches;
 pub use recent::Recent;
 pub use run::Run;
 pub use scenario::{Delivery, Fate, Scenario};
-pub use seeds::simulate;
+pub use seeds::{asked_seeds, simulate};
 pub use store::Store;
 pub use watches::Watches;

@@ -12,15 +12,20 @@ use crate::{Run, Scenario};
 const FAULTS: [&str; 6] =
     ["crash", "lost Lease", "lost reply", "late request", "stalled watch", "broken watch"];
 
+/// The seeds in `REFIT_SEEDS=a..b`, if that is set. Any other value fails the test.
+pub fn asked_seeds() -> Option<Range<u64>> {
+    let text = std::env::var("REFIT_SEEDS").ok()?;
+    let range: Option<Range<u64>> =
+        text.split_once("..").and_then(|(from, to)| Some(from.parse().ok()?..to.parse().ok()?));
+    let seeds = range.unwrap_or_default();
+    assert!(!seeds.is_empty(), "write REFIT_SEEDS as a range of seeds, such as 0..1000");
+    Some(seeds)
+}
+
 /// Runs `usual`, or the seeds in `REFIT_SEEDS=a..b`. Each of `expected` must be noted in some usual seed.
 pub fn simulate<S: Scenario>(usual: Range<u64>, expected: &[&str]) {
-    let asked = std::env::var("REFIT_SEEDS").ok();
-    let range = |text: &str| {
-        let (from, to) = text.split_once("..")?;
-        Some(from.parse().ok()?..to.parse().ok()?)
-    };
-    let seeds = asked.as_deref().map_or(Some(usual), range).unwrap_or_default();
-    assert!(!seeds.is_empty(), "write REFIT_SEEDS as a range of seeds, such as 0..1000");
+    let asked = asked_seeds();
+    let seeds = asked.clone().unwrap_or(usual);
 
     let (mut tally, mut failures) = (BTreeMap::<_, usize>::new(), Vec::new());
     for seed in seeds.clone() {

@@ -38,12 +38,8 @@ struct Plot<'a> {
 #[tokio::test]
 async fn every_drain_that_blocks_was_named_and_none_called_certain_goes_through() -> Result<()> {
     let bed = Bed::bare(Controllers::Workloads, &[], 1).await?;
-    let asked = std::env::var("REFIT_SEEDS").ok();
-    let seeds = asked
-        .iter()
-        .find_map(|it| it.split_once(".."))
-        .map(|(from, to)| Ok::<_, anyhow::Error>(from.parse()?..to.parse()?));
-    let plots = futures::stream::iter(seeds.transpose()?.unwrap_or(SEEDS)).map(async |seed| {
+    let asked = refit_model::asked_seeds();
+    let plots = futures::stream::iter(asked.clone().unwrap_or(SEEDS)).map(async |seed| {
         let judged = async { Plot::sow(&bed, seed).await?.judge().await };
         judged.await.with_context(|| format!("seed {seed}"))
     });

@@ -22,13 +22,6 @@ use run::{Outcome, Simulation};
 
 const SEEDS: Range<u64> = 0..200;
 
-fn asked_for() -> Option<Range<u64>> {
-    let text = std::env::var("REFIT_SEEDS").ok()?;
-    let range: Option<Range<u64>> =
-        text.split_once("..").and_then(|(from, to)| Some(from.parse().ok()?..to.parse().ok()?));
-    Some(range.filter(|range| !range.is_empty()).expect("REFIT_SEEDS must be a range such as 100..200"))
-}
-
 /// Stops at the first seed that fails. Without one, returns all that befell any seed.
 fn run_all(seeds: &Range<u64>) -> Result<BTreeSet<String>, u64> {
     let (next, failed) = (AtomicU64::new(seeds.start), AtomicU64::new(seeds.end));
@@ -56,7 +49,7 @@ fn run_all(seeds: &Range<u64>) -> Result<BTreeSet<String>, u64> {
 
 #[test]
 fn the_promises_hold_whatever_goes_wrong() {
-    let asked = asked_for();
+    let asked = refit_model::asked_seeds();
     let seeds = asked.clone().unwrap_or(SEEDS);
     let befell = run_all(&seeds).unwrap_or_else(|seed| {
         let Outcome { history, failure, .. } = Simulation::run(seed);
