@@ -13,6 +13,9 @@ pub const SKIP_REMEDIATION: &str = "cluster.x-k8s.io/skip-remediation";
 /// On any object that `clusterctl move` would take, with any value: the move waits.
 pub const BLOCK_MOVE: &str = "clusterctl.cluster.x-k8s.io/block-move";
 
+/// What Refit sets those two to. Cluster API heeds any value, so the value can say whose they are.
+pub const SET_BY_REFIT: &str = "refit";
+
 /// On an infrastructure machine: the template that it counts as made from.
 pub const CLONED_FROM_NAME: &str = "cluster.x-k8s.io/cloned-from-name";
 

@@ -76,7 +76,8 @@ fn node(node: &ObjectMeta) -> Undo {
 fn machine(machine: &ObjectMeta) -> Undo {
     let mut undo = without(machine, &[PROBLEM, chain::RECORDED]);
     let shields = [capi::SKIP_REMEDIATION, capi::BLOCK_MOVE];
-    undo.annotations.extend(shields.into_iter().filter(|key| annotation(machine, key) == Some("refit")));
+    undo.annotations
+        .extend(shields.into_iter().filter(|key| annotation(machine, key) == Some(capi::SET_BY_REFIT)));
     undo.warning = annotation(machine, capi::UPDATE_IN_PROGRESS)
         .map(|_| "waits for an update in place, and Refit will no longer answer; delete it to replace it");
     undo
@@ -224,7 +225,10 @@ mod tests {
                     .unwrap(),
             )
         };
-        assert_eq!(written_by("refit"), Undo { finalizers: Some(vec!["c/d".into()]), ..Undo::default() });
+        assert_eq!(
+            written_by(refit_runtime::FIELD_MANAGER),
+            Undo { finalizers: Some(vec!["c/d".into()]), ..Undo::default() }
+        );
         assert_eq!(written_by("manager"), Undo::default());
     }
 }

@@ -10,9 +10,6 @@ use super::effect::{Effect, Kind};
 use super::order::{self, Order};
 use crate::SeenUpdate;
 
-/// Cluster API heeds these annotations whatever their value, so the value can say whose they are.
-const OURS: &str = "refit";
-
 pub fn plan(key: &Key, state: &State) -> Vec<Effect> {
     let Some(machine) = state.machines.get(key) else {
         let orphans = state
@@ -45,8 +42,8 @@ fn marks(machine: &Seen<Machine>, update: Option<&SeenUpdate>, paused: bool) -> 
         (capi::BLOCK_MOVE, active.is_some_and(|update| !(paused && update.spec.hold))),
     ];
     let change = |(mark, wanted): (&str, bool)| match machine.meta.annotation(mark) {
-        None if wanted && !paused => Some((mark.to_owned(), OURS.into())),
-        Some(OURS) if !wanted => Some((mark.to_owned(), Value::Null)),
+        None if wanted && !paused => Some((mark.to_owned(), capi::SET_BY_REFIT.into())),
+        Some(capi::SET_BY_REFIT) if !wanted => Some((mark.to_owned(), Value::Null)),
         _ => None,
     };
     let changes: Map<_, _> = wanted.into_iter().filter_map(change).collect();
