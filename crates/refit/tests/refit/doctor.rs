@@ -9,16 +9,8 @@ use serde_json::{Value, json};
 
 use crate::assert_has;
 use crate::fleet::Fleet;
+use crate::helm::EXTENSION_CONFIG;
 use crate::program::{Program, apply, kubectl};
-
-const EXTENSION: ForeignKind = ForeignKind {
-    release: "cluster-api-v1.14",
-    group: "runtime.cluster.x-k8s.io",
-    version: "v1beta2",
-    kind: "ExtensionConfig",
-    plural: "extensionconfigs",
-    namespaced: false,
-};
 
 fn doctor(plane: &ControlPlane, flags: &str) -> Program {
     Program::refit(&plane.kubeconfig(User::Refit), format!("doctor -o json {flags}").trim())
@@ -114,13 +106,13 @@ spec: {policyName: strict, validationActions: [Deny]}";
 async fn what_would_make_cluster_api_replace_machines_is_found() -> Result<()> {
     let fleet = Fleet::start(ClusterApi::V1_14, &[]).await?;
     let plane = &fleet.management;
-    ForeignKind::install(&plane.client(), &[EXTENSION]).await?;
+    ForeignKind::install(&plane.client(), &[EXTENSION_CONFIG]).await?;
     fleet.add_cluster("edge").await?;
     fleet.add_deployment("edge", "md", &[]).await?;
     deploy(plane, "capi", ("cluster.x-k8s.io/provider", "cluster-api"), &["--feature-gates=RuntimeSDK=true"])
         .await?;
     let service = json!({"service": {"namespace": "refit-system", "name": "refit-hooks"}});
-    EXTENSION
+    EXTENSION_CONFIG
         .create(
             &plane.client(),
             "",
