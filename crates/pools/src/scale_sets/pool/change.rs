@@ -126,16 +126,16 @@ fn update(
     let identity = applied::identity(draft, goal, &set.identity)?;
     let identity_change = set.identity.change_to(&identity);
     let azure = &draft.snapshot.azure;
-    // Any write has Azure fill the capacity that it failed to, on top of the VMs that are going.
-    if has_failed(set) && survey.members.values().any(|member| is_being_deleted(azure, member)) {
-        return Ok(None);
-    }
-    let growth = cutback(goal, survey, set).or_else(|| growth(goal, azure, survey, set));
+    let going = survey.members.values().find(|member| is_being_deleted(azure, member));
+    let cutback = cutback(goal, survey, set);
+    let makes_no_vm =
+        cutback.as_ref().is_some_and(|(to, _)| usize::try_from(*to) == Ok(survey.members.len()));
+    let growth = cutback.or_else(|| growth(goal, azure, survey, set));
 
     let mut reasons = model_changes(goal, set)?;
     let hash = actual_tags.get(CUSTOM_DATA_TAG).or(draft.pool.metadata.annotation(CUSTOM_DATA_ANNOTATION));
     let has_old_data = hash != Some(&goal.custom_data_hash());
-    let restates = !reasons.is_empty() || has_old_data && growth.is_some();
+    let restates = !reasons.is_empty() || has_old_data && growth.is_some() && !makes_no_vm;
     // Join tokens rotate often. They matter only to the next machine, which an autoscaler can add at any time.
     let refreshes = has_old_data && (restates || goal.is_autoscaled);
     let (capacity, growth) = growth.unzip();
@@ -144,6 +144,12 @@ fn update(
     reasons.extend((tags != actual_tags).then(|| "update the tags".to_owned()));
     reasons.extend(identity_change.as_ref().map(|_| "update the identities".to_owned()));
     if reasons.is_empty() {
+        return Ok(None);
+    }
+    // Any write has Azure fill the capacity that it failed to, on top of the VMs that are going.
+    if let Some(going) = going.filter(|_| has_failed(set)) {
+        let why = format!("waiting for Azure to delete the VM {} of the failed scale set", going.id.name());
+        draft.note(Err(Halt::waiting("WaitingForDeletion", why)));
         return Ok(None);
     }
 

@@ -14,6 +14,9 @@ use crate::scale_sets::names::REMOVING;
 /// A deletion that has not shown by then never happened.
 const PATIENCE: SignedDuration = SignedDuration::from_mins(2);
 
+/// Such an entry is not renewed, or a Refit that keeps dying after one write would never reach the deletion.
+const RECENT: SignedDuration = SignedDuration::from_secs(30);
+
 pub struct Removals {
     chosen_at: BTreeMap<String, Timestamp>,
     /// Chosen, and not yet seen to be leaving.
@@ -42,7 +45,12 @@ impl Removals {
     pub fn admit(mut self, draft: &mut Draft<'_>, chosen: &[&str]) -> bool {
         let is_sound = self.in_doubt.iter().all(|child| chosen.contains(&child.as_str()));
         if is_sound {
-            self.chosen_at.extend(chosen.iter().map(|&child| (child.to_owned(), draft.now)));
+            for &child in chosen {
+                let at = self.chosen_at.entry(child.to_owned()).or_insert(draft.now);
+                if draft.now.duration_since(*at).abs() >= RECENT {
+                    *at = draft.now;
+                }
+            }
             self.save(draft);
         }
         is_sound

@@ -260,6 +260,12 @@ fn capacity_that_azure_could_not_fill_follows_the_replicas_down_but_never_below_
     world.set_state(1, "Deleting");
     world.edit_pool(json!({"spec": {"additionalTags": {"team": "a"}}}));
     assert_eq!(world.write(), None);
+    world.step();
+    assert!(world.complaint().starts_with("waiting for Azure to delete the VM"), "{}", world.complaint());
+
+    let mut world = unfilled(2);
+    world.edit("Secret", "boot", json!({"data": {"value": "bmV3"}}));
+    assert_eq!(world.write().unwrap().body().unwrap(), &json!({"sku": {"capacity": 2}, "properties": {}}));
 }
 
 #[test]
@@ -291,4 +297,15 @@ fn a_deletion_that_the_watch_has_not_shown_still_counts_against_the_budget() {
     world.mark_deleted("Child", "p-0");
     world.run();
     assert_eq!(world.pool()["metadata"]["annotations"][REMOVING], Value::Null);
+}
+
+#[test]
+fn a_removal_that_was_just_recorded_is_not_recorded_again() {
+    let mut world = World::running(3);
+    world.set_ready(2, false);
+    scale(&mut world, 2);
+    let record = json!({"p-2": NOW - jiff::SignedDuration::from_secs(1)}).to_string();
+    world.edit_pool(json!({"metadata": {"annotations": {REMOVING: record}}}));
+    assert_eq!(world.step(), ["delete Machine p-2: the pool has too many"]);
+    assert_eq!(world.pool()["metadata"]["annotations"][REMOVING], record);
 }
