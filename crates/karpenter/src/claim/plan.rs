@@ -191,6 +191,7 @@ impl<'a> Planner<'a> {
         let suspect = retags_main
             || !tags.retired.is_empty()
             || !inventory.notes.doubted.is_empty()
+            || parts.iter().any(|part| inventory.reading(part).is_some_and(|it| it.value.is_err()))
             || parts.iter().any(|part| update(&self.goal, part).is_some());
         // For the same reason one is never written last: after a crash, nothing would give cause.
         if !retags_main {

@@ -279,6 +279,13 @@ fn a_part_that_does_not_exist_is_passed_over_and_one_that_cannot_be_read_is_not(
 }
 
 #[test]
+fn an_extension_whose_read_failed_is_not_forgotten() {
+    let mut world = World::new().stamped();
+    world.notes.record(&world.part(BILLING), Err(failure(Reason::Other)), at(0));
+    assert_eq!(world.steps(), ["cannot read extension computeAksLinuxBilling: it broke"]);
+}
+
+#[test]
 fn an_audit_finds_what_a_matching_hash_hides() {
     let mut world = without_identities().stamped();
     world.edit(&world.part(DISK), |disk| drop(disk.tags.remove("team")));
