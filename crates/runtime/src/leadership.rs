@@ -113,6 +113,8 @@ impl Election {
         let (mut leading, mut last_failure) = (false, None);
         while !shutdown.is_cancelled() {
             let asked = Instant::now();
+            // Another replica may have led since a term ran out, so the queues must see it end.
+            self.term.send_if_modified(|term| term.take_if(|end| *end <= asked).is_some());
             let failure = match timeout(duration / 3, self.bid()).await {
                 Ok(Ok(won)) => {
                     self.term.send_replace(won.then(|| asked + duration * 2 / 3));
