@@ -5,7 +5,7 @@ image:
   # sha256:…, which then decides instead of the tag.
   digest: ""
   pullPolicy: IfNotPresent
-  # Names of Secrets, for the operator. Agent pods use those of the namespace's default service account.
+  # Names of Secrets, for the operator. Agent pods use an upgrade's `imagePullSecrets`.
   pullSecrets: []
 
 # What nodes run, if they know the image by another name.

@@ -1,9 +1,10 @@
 //! Reaching the cluster, and saying plainly why that failed.
 
 use anyhow::{Result, anyhow, bail};
+use kube::api::{DeleteParams, Preconditions};
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
-use kube::{Api, Client, Config};
-use refit_api::{ClusterUpgrade, names};
+use kube::{Api, Client, Config, ResourceExt};
+use refit_api::{ClusterUpgrade, NodeUpdate, names};
 use refit_protocol::Version;
 use refit_runtime::client::{Peer, connect_counted};
 use refit_runtime::{Metrics, Scope, describe};
@@ -71,6 +72,16 @@ impl Connection {
     /// The namespace that `-n` names, or else all.
     pub fn asked_scope(&self) -> Scope {
         Scope { namespace: self.asked_namespace.clone(), ..Scope::default() }
+    }
+
+    /// Leaves one that has changed or gone since it was read.
+    pub async fn delete_as_seen(&self, update: &NodeUpdate) -> Result<()> {
+        let api = Api::<NodeUpdate>::namespaced(self.client.clone(), &update.namespace().unwrap_or_default());
+        let seen = Preconditions { uid: update.uid(), resource_version: update.resource_version() };
+        match api.delete(&update.name_any(), &DeleteParams::default().preconditions(seen)).await {
+            Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
+            deleted => deleted.map(drop).map_err(|error| self.failure("delete a NodeUpdate", &error)),
+        }
     }
 
     pub fn upgrades(&self) -> Api<ClusterUpgrade> {

@@ -95,7 +95,7 @@ pub enum Command {
         /// The shell that will read it
         shell: clap_complete::Shell,
     },
-    /// Stop the operator, let hosts that are being changed finish, and remove every trace of Refit
+    /// Stop the operator, let hosts that are being changed finish, and remove Refit from the cluster and its hosts
     Uninstall(crate::uninstall::Flags),
     /// Run the operator
     Run(Run),

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use kube::api::{DeleteParams, Patch, PatchParams, Preconditions};
-use kube::{Api, ResourceExt};
+use kube::api::{Patch, PatchParams};
+use kube::ResourceExt;
 use refit_api::{ClusterUpgrade, NodePhase, NodeUpdate, Procedure, Trigger, names};
 use refit_runtime::{Index, Scope, Whole};
 use refit_upgrade::words::first_of;
@@ -99,7 +99,7 @@ async fn call_off(connection: &Connection, trigger: Trigger) -> Result<Vec<Strin
     for update in node_updates(connection).await? {
         match Fate::of(&update) {
             Fate::Keep => continue,
-            Fate::Delete => delete_as_seen(connection, &update).await?,
+            Fate::Delete => connection.delete_as_seen(&update).await?,
             Fate::Await => {}
         }
         if update.cluster().is_none() == (trigger == Trigger::Upgrade) {
@@ -109,16 +109,6 @@ async fn call_off(connection: &Connection, trigger: Trigger) -> Result<Vec<Strin
     }
     awaited.sort();
     Ok(awaited.into_iter().map(|(_, line)| line).collect())
-}
-
-async fn delete_as_seen(connection: &Connection, update: &NodeUpdate) -> Result<()> {
-    let api =
-        Api::<NodeUpdate>::namespaced(connection.client.clone(), &update.namespace().unwrap_or_default());
-    let seen = Preconditions { uid: update.uid(), resource_version: update.resource_version() };
-    match api.delete(&update.name_any(), &DeleteParams::default().preconditions(seen)).await {
-        Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
-        deleted => deleted.map(drop).map_err(|error| connection.failure("delete a NodeUpdate", &error)),
-    }
 }
 
 /// All of them or an error: one that cannot be read may be changing a host.

@@ -7,8 +7,8 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, bail};
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::{DeleteParams, DynamicObject, Patch, PatchParams};
-use kube::{Api, ResourceExt};
+use kube::Api;
+use kube::api::{DynamicObject, Patch, PatchParams};
 use refit_api::conditions::Health;
 use refit_api::{ClusterUpgradeSpec, NodeUpdate, names};
 use refit_cluster_api::{self as capi, Machine, MachineDeployment, kinds};
@@ -196,11 +196,9 @@ impl Deployment {
             let machine = update.spec.cluster_ref.as_ref().and_then(|cluster| cluster.machine.as_deref());
             self.machines.iter().any(|own| Some(own.name()) == machine)
         };
-        let api = Api::<NodeUpdate>::namespaced(connection.client.clone(), namespace);
         for update in &list_in::<NodeUpdate>(connection, Scope::namespace(namespace)).await? {
             if is_own(update) && update.phase().health() == Health::Stalled {
-                let deleted = api.delete(&update.name_any(), &DeleteParams::default()).await;
-                deleted.map_err(|error| connection.failure("retry a failed node", &error))?;
+                connection.delete_as_seen(update).await?;
             }
         }
         Ok(())
