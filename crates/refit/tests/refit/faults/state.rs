@@ -115,7 +115,11 @@ impl State {
                     self.add(format!("{path}/{name}"), field);
                 }
             }
-            Value::Array(items) => {
+            Value::Array(mut items) => {
+                // Conditions are keyed by type, and their order means nothing.
+                if path.ends_with("/conditions") {
+                    items.sort_by_key(|condition| condition["type"].to_string());
+                }
                 for (place, item) in items.into_iter().enumerate() {
                     self.add(format!("{path}/{place}"), item);
                 }

@@ -145,9 +145,7 @@ fn an_agent_pod_that_cannot_be_created_fails_the_step_in_the_end() {
 #[test]
 fn a_node_that_refuses_its_cordon_is_given_up_with_the_drain() {
     let mut world = world(None, &json!({}));
-    while world.cordoned().is_empty() {
-        world.work().iter().for_each(|work| world.step(work, 1));
-    }
+    world.step_until(|world| !world.cordoned().is_empty());
     world.patch("Node", "w1", &json!({"spec": {"unschedulable": false}}));
     world.now += jiff::SignedDuration::from_mins(10);
     world.last_error = Some("cannot cordon w1: denied");

@@ -133,7 +133,7 @@ fn a_missing_managed_cluster_empties_nothing() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 32, rng_seed: RngSeed::Fixed(6), ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 32, rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn every_list_written_is_whole_and_the_pool_comes_to_rest(events in prop::collection::vec((0..7, 0..4), 0..25)) {

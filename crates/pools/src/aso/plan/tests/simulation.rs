@@ -104,8 +104,13 @@ impl Scenario for Simulation {
         let (kind, name, patch) = match run.below(200) {
             0..8 => ("MachinePool", "p", json!({"spec": {"replicas": run.below(5)}})),
             8..11 => embed(&mut |all| all[0] = agent_pool(run.pick(&AGENT_POOLS))),
-            11..14 => embed(&mut |all| all[0]["spec"]["enableAutoScaling"] = json!(run.chance(50))),
-            14 => embed(&mut |all| all[0]["spec"]["count"] = json!(99)),
+            11..14 if self.embedded()["count"] != 99 => {
+                embed(&mut |all| all[0]["spec"]["enableAutoScaling"] = json!(run.chance(50)))
+            }
+            // With autoscaling on, a count would be no contradiction but the user's own wish.
+            14 if self.embedded()["enableAutoScaling"] != true => {
+                embed(&mut |all| all[0]["spec"]["count"] = json!(99))
+            }
             15..23 => embed(&mut |all| {
                 *all = if all[1].is_null() { json!([all[0], resource_group("g")]) } else { json!([all[0]]) };
             }),
