@@ -176,12 +176,13 @@ async fn is_idle(operator: &Program) -> Result<()> {
 /// Removes a CRD, and installs it again once the operator has missed it.
 pub async fn reinstall(client: Client, name: &str, operator: &Program) -> Result<()> {
     let definitions = Api::<CustomResourceDefinition>::all(client.clone());
-    let spec = definitions.get(name).await?.spec;
+    let CustomResourceDefinition { metadata: ObjectMeta { labels, annotations, .. }, spec, .. } =
+        definitions.get(name).await?;
     definitions.delete(name, &DeleteParams::default()).await?;
     operator.until_it_says(&format!("cannot watch {}: its CRD is not installed", spec.names.plural)).await?;
     let version = &spec.versions.iter().find(|version| version.storage).unwrap().name;
     let path = format!("/apis/{}/{version}/{}", spec.group, spec.names.plural);
-    let metadata = ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() };
+    let metadata = ObjectMeta { name: Some(name.into()), labels, annotations, ..ObjectMeta::default() };
     definitions
         .create(&PostParams::default(), &CustomResourceDefinition { metadata, spec, status: None })
         .await?;
