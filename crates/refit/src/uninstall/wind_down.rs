@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use kube::api::{Patch, PatchParams};
 use kube::ResourceExt;
+use kube::api::{Patch, PatchParams};
 use refit_api::{ClusterUpgrade, NodePhase, NodeUpdate, Procedure, Trigger, names};
 use refit_runtime::{Index, Scope, Whole};
 use refit_upgrade::words::first_of;
