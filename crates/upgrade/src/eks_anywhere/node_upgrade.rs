@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::conditions::Progress;
 use super::names::{self, NODE_UPGRADE_FINALIZER, Role};
-use super::target::{Stop, decode, encode};
+use super::target::{Stop, Target, decode, encode};
 use super::views::{NodeUpgrade, NodeUpgradeStatus, Parent};
 use super::{ChainState, health_checks, parent, write_back};
 use crate::SeenUpdate;
@@ -19,7 +19,7 @@ use crate::managed::order::{self, Order};
 pub fn plan(key: &Key, state: &State, chain: &ChainState, pass: Pass<'_>) -> Vec<Effect> {
     let Some(upgrade) = chain.node_upgrades.get(key) else { return Vec::new() };
     if upgrade.meta.is_deleting() {
-        return wind_down(upgrade, state);
+        return wind_down(upgrade, state, chain);
     }
     if upgrade.is_completed() || is_paused(upgrade, state, chain) {
         return Vec::new();
@@ -153,25 +153,48 @@ fn advance(
 }
 
 /// Deleting the NodeUpdate lets it stop at a safe point. Nothing here needs the Machine or its cluster.
-fn wind_down(upgrade: &Seen<NodeUpgrade>, state: &State) -> Vec<Effect> {
+fn wind_down(upgrade: &Seen<NodeUpgrade>, state: &State, chain: &ChainState) -> Vec<Effect> {
     if let Some(update) = update_of(upgrade, state) {
         return Vec::from_iter(
             update.metadata.deletion_timestamp.is_none().then(|| Kind::NodeUpdate.delete(&update.id)),
         );
     }
-    // A host that was being changed has finished, and its Machine must say so.
-    let arrived = machine_of(upgrade, state).filter(|machine| {
-        let (Ok(cluster), Ok(version)) =
-            (state.workload_of(machine), upgrade.spec.kubernetes_version.parse())
-        else {
-            return false;
-        };
-        !state.is_paused(machine)
-            && order::version_of(machine).is_some_and(|recorded| recorded.is_older_than(&version))
-            && order::node_of(&cluster, machine).is_some_and(|node| node.runs(&version))
-    });
-    let release = Kind::NodeUpgrade.hold(&upgrade.id, &upgrade.meta, NODE_UPGRADE_FINALIZER, false);
-    arrived.and_then(|machine| record_version(upgrade, machine)).into_iter().chain(release).collect()
+    let mut effects = match record_arrival(upgrade, state, chain) {
+        Err(Stop::Silent) => return Vec::new(),
+        recorded => recorded.unwrap_or_default(),
+    };
+    effects.extend(Kind::NodeUpgrade.hold(&upgrade.id, &upgrade.meta, NODE_UPGRADE_FINALIZER, false));
+    effects
+}
+
+/// A host that was being changed has finished, and its Machine must say so.
+fn record_arrival(
+    upgrade: &Seen<NodeUpgrade>,
+    state: &State,
+    chain: &ChainState,
+) -> Result<Vec<Effect>, Stop> {
+    let machine = machine_of(upgrade, state).filter(|machine| !state.is_paused(machine));
+    let Some((machine, version)) = machine.zip(upgrade.spec.kubernetes_version.parse().ok()) else {
+        return Ok(Vec::new());
+    };
+    let Ok(cluster) = state.workload_of(machine) else { return Ok(Vec::new()) };
+    if order::node_of(&cluster, machine).is_none_or(|node| !node.runs(&version)) {
+        return Ok(Vec::new());
+    }
+    // Later on, nothing would show that this node got its etcd tag and its kube-vip.
+    if let Some((role @ Role::ControlPlane, parent)) = parent_of(upgrade, chain)
+        && parent.kubernetes_version == upgrade.spec.kubernetes_version
+        && let Some(group) = chain.group(role, &parent.id.key.beside(&parent.group.name))
+        && let Ok(target) = Target::of_parent(group, parent, state)
+        && target.is_behind(machine)
+    {
+        match target.check(&[machine], chain).and_then(|()| write_back::machine(&target, machine, chain)) {
+            Err(Stop::Problem(_)) => {}
+            recorded => return recorded,
+        }
+    }
+    let is_behind = order::version_of(machine).is_some_and(|recorded| recorded.is_older_than(&version));
+    Ok(Vec::from_iter(record_version(upgrade, machine).filter(|_| is_behind)))
 }
 
 fn record_version(upgrade: &NodeUpgrade, machine: &Seen<Machine>) -> Option<Effect> {

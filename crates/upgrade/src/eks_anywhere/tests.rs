@@ -286,6 +286,20 @@ fn deleting_a_node_upgrade_does_not_interrupt_the_host() {
 }
 
 #[test]
+fn a_control_plane_that_finishes_after_its_upgrade_was_deleted_keeps_its_etcd_tag() {
+    for (kind, name) in [("NodeUpgrade", "m-cp-node-upgrader"), ("ControlPlaneUpgrade", "planes-cp-upgrade")]
+    {
+        let mut world = World::of_control_planes(2);
+        world.hosts.insert("cp".into(), Host::Hangs(Step::Apply));
+        world.annotate_control_plane(&control_plane_spec(NEW, "3.5.2", "new")).settle();
+        world.delete(kind, name);
+        assert_eq!(go_on(world.settle()).applied(), ["cp", "cp2"], "{kind}");
+        let recorded = &world.get("KubeadmConfig", "cp")["spec"]["clusterConfiguration"];
+        assert_eq!(recorded["etcd"]["local"]["imageTag"], "3.5.2");
+    }
+}
+
+#[test]
 fn a_pause_at_any_level_starts_nothing_new_but_spec_paused_is_none() {
     for (kind, name) in [("Cluster", "edge"), (MD, "md"), (MDU, "md-md-upgrade")] {
         let mut world = midway();
