@@ -122,10 +122,15 @@ impl Simulation {
         self.keep_silent()?;
 
         self.tell("a person repairs what is broken, and asks again");
-        // A worker that failed its gates goes back first, and halts the upgrade once more.
-        for _ in 0..=usize::from(self.has_worker_to_restore()) {
+        // A worker that failed its gates goes back first, and halts the upgrade once more. So does a resume
+        // that Refit sees before the Node's recovery.
+        for _ in 0..3 {
+            let halts_again = self.has_worker_to_restore();
             self.repair()?;
             self.come_to_rest()?;
+            if !halts_again {
+                break;
+            }
         }
         self.approve_canaries()?;
         self.come_to_rest()?;

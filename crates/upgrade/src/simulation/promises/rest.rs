@@ -55,6 +55,7 @@ fn is_explained(upgrade: &Value, now: &Shelves) -> bool {
     let says = |words: &str| message(upgrade).contains(words);
     let names_a_cause = || {
         now.all("Node").any(|node| says(name(node)))
+            || says(&format!("the API server already runs {}", text(&now.get("Server", "api")["version"])))
             || now.all("ClusterUpgrade").any(|other| says(&format!("ClusterUpgrade {}", name(other))))
     };
     let own =
