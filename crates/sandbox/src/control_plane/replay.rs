@@ -86,7 +86,12 @@ impl Replay {
             .try_for_each_concurrent(OBJECTS_AT_ONCE, |writes| async {
                 for write in writes {
                     let what = format!("cannot repeat {} {}", write.method(), write.uri());
-                    client.request_text(write).await.context(what)?;
+                    let deletes = write.method() == Method::DELETE;
+                    match client.request_text(write).await {
+                        // Two deletions that overlap can both succeed.
+                        Err(kube::Error::Api(status)) if deletes && status.code == 404 => {}
+                        answer => drop(answer.context(what)?),
+                    }
                 }
                 anyhow::Ok(())
             })
