@@ -11,6 +11,7 @@ use super::Holdup;
 use super::load::{Draws, Traffic};
 use super::places::{Full, Need, Places};
 use super::room::{Mark, Room};
+use super::spread::{Spread, Zone};
 use crate::cluster::{ClusterState, Node, Pod};
 use crate::drain::{Coverage, Drain};
 
@@ -50,7 +51,9 @@ enum Obstacle<'a> {
 struct Entry<'a> {
     applicant: Applicant<'a>,
     need: Need,
+    /// Empty unless zones take turns.
     zone: &'a str,
+    home: Zone,
     /// Worked out when the worker first comes near the front.
     load: Option<Load<'a>>,
     /// Its pods have failed to fit once, so they are not tried again for every pick.
@@ -61,6 +64,7 @@ struct Entry<'a> {
 struct Load<'a> {
     drain: Option<Drain<'a>>,
     draws: Draws,
+    pods: usize,
     long_job: Option<&'a Seen<Pod>>,
     operator_managed: bool,
 }
@@ -78,6 +82,7 @@ pub struct Lineup<'a> {
     places: Places<'a>,
     coverage: Coverage<'a>,
     traffic: Traffic,
+    spread: Spread<'a>,
     /// Made only if some pod has to move.
     room: Option<Room<'a>>,
     /// What the workers that are down now hold.
@@ -96,10 +101,12 @@ impl<'a> Lineup<'a> {
         line: impl IntoIterator<Item = Applicant<'a>>,
         now: Timestamp,
     ) -> Self {
+        let mut spread = Spread::default();
         let entries = line.into_iter().map(|applicant| Entry {
             applicant,
             need: places.need_of(applicant.node),
             zone: zone_of(pacing, applicant.node),
+            home: spread.zone_of(applicant.node),
             load: None,
             cramped: false,
         });
@@ -116,6 +123,7 @@ impl<'a> Lineup<'a> {
             places,
             coverage: Coverage::default(),
             traffic: Traffic::default(),
+            spread,
             room: None,
             draining: Vec::new(),
             zone: None,
@@ -156,9 +164,14 @@ impl<'a> Lineup<'a> {
     /// The best worker that has a place, which it then takes.
     fn pick(&mut self) -> Option<Pick<'a>> {
         let mut front = self.front();
-        let delay =
-            |number: usize| self.entries[number].load.as_ref().map(|it| self.traffic.delay_of(&it.draws));
-        let mut ranked: Vec<_> = front.iter().map(|&it| (self.entries[it].cramped, delay(it), it)).collect();
+        let cost = |Entry { load, home, .. }: &Entry<'_>| {
+            let load = load.as_ref()?;
+            let delay = self.traffic.delay_of(&load.draws);
+            // Light nodes go first, so that their pods fit on emptied ones and need not move twice.
+            Some((delay.rounds, self.spread.down_in(*home), load.pods, delay.queueing))
+        };
+        let rank = |&number: &usize| (self.entries[number].cramped, cost(&self.entries[number]), number);
+        let mut ranked: Vec<_> = front.iter().map(rank).collect();
         let (best, homeless) = loop {
             let (place, &(cramped, _, number)) = ranked.iter().enumerate().min_by_key(|(_, rank)| **rank)?;
             let before = self.room.as_ref().map(Room::mark).unwrap_or_default();
@@ -179,6 +192,7 @@ impl<'a> Lineup<'a> {
     /// Moves on to when all the workers picked so far are back.
     pub fn next_wave(&mut self) {
         self.places.release_all();
+        self.spread.release_all();
         self.draining.drain(..).for_each(|draws| self.traffic.dequeue(&draws));
         self.room.iter_mut().for_each(|room| room.go_back(Mark::default()));
         (self.zone, self.operator_busy) = (None, false);
@@ -284,7 +298,13 @@ impl<'a> Lineup<'a> {
         };
         let long_job = drain.running().find(is_long);
         let operator_managed = drain.is_operator_managed();
-        Load { draws: self.traffic.draws_of(&drain), long_job, operator_managed, drain: Some(drain) }
+        Load {
+            draws: self.traffic.draws_of(&drain),
+            pods: drain.pods_left(),
+            long_job,
+            operator_managed,
+            drain: Some(drain),
+        }
     }
 
     fn move_pods_of(&mut self, number: usize) -> Option<&'a Seen<Pod>> {
@@ -298,9 +318,9 @@ impl<'a> Lineup<'a> {
     }
 
     fn go_down(&mut self, node: &'a Seen<Node>, load: Load<'a>, homeless: Option<&'a Seen<Pod>>) -> Pick<'a> {
-        let Load { drain, draws, long_job, operator_managed } = load;
-        let evicts = drain.as_ref().is_some_and(|drain| drain.pods_left() > 0);
-        let rounds = self.traffic.delay_of(&draws).rounds.max(evicts.into());
+        let Load { drain, draws, pods, long_job, operator_managed } = load;
+        let rounds = self.traffic.delay_of(&draws).rounds.max(pods.min(1));
+        self.spread.take(node);
         self.traffic.enqueue(&draws);
         self.draining.push(draws);
         self.zone = self.zone.or(Some(zone_of(self.pacing, node)));

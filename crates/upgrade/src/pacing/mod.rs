@@ -10,6 +10,7 @@ mod lineup;
 mod load;
 mod places;
 mod room;
+mod spread;
 mod turn;
 
 #[cfg(test)]

@@ -57,6 +57,16 @@ fn a_node_whose_pods_fit_elsewhere_goes_first() {
 }
 
 #[test]
+fn zones_give_nodes_evenly_and_their_lightest_first() {
+    let mut world = World::of_workers(4);
+    label(&mut world, "topology.kubernetes.io/zone", &["a", "a", "b", "b"]);
+    for (name, node) in [("a", "w1"), ("b", "w3"), ("c", "w3"), ("d", "w3"), ("e", "w4"), ("f", "w4")] {
+        world.add("Pod", pod(name, name, node));
+    }
+    assert_eq!(first_wave(world, &json!({"maxUnavailable": 2})), ["w2", "w4"]);
+}
+
+#[test]
 fn zones_and_label_groups_limit_a_wave() {
     let zoned = || {
         let mut world = World::of_workers(5);

@@ -1,4 +1,4 @@
-//! The production planners against a model world full of faults. `docs/faults.md` says what is modelled.
+//! The production planners against a model world full of faults. `docs/simulations.md` says what is modelled.
 //!
 //! A seed decides everything, so a failure replays exactly. `REFIT_SEEDS=100..200` tries other seeds.
 

@@ -209,7 +209,7 @@ fn the_preview_shows_waves_evictions_and_blockers() {
     let spec = ClusterUpgradeSpec { max_unavailable: "2".parse().unwrap(), ..ClusterUpgradeSpec::to(v(NEW)) };
     let preview = Preview::of(&spec, &world.cluster().unwrap(), false).unwrap();
     let rows: Vec<_> = preview.nodes.iter().map(|it| (it.wave, &*it.name, it.evictions.unwrap())).collect();
-    assert_eq!(rows, [(1, "cp", 0), (2, "w1", 1), (2, "w2", 1), (3, "w3", 0)]);
+    assert_eq!(rows, [(1, "cp", 0), (2, "w3", 0), (2, "w1", 1), (3, "w2", 1)]);
     assert_has(preview.blockers[0].to_string(), "w2: pod apps/lone has no controller");
 }
 
