@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use refit_azure::model::ProvisioningState;
 use refit_azure::{Error, Kind, Method, Operation, Progress, Reason, ResourceId, Write};
 use refit_runtime::Unknown;
 
@@ -117,7 +118,22 @@ impl Ledger {
         let repeats = earlier.map_or(0, |earlier| earlier.repeats.saturating_add(1));
         let attempt = Attempt { why: why.to_owned(), repeats, ..started(write.method(), None) };
         self.record(resource, attempt, progress, now);
+        if write.method() == Method::Delete {
+            self.note_scale_in(resource);
+        }
         Ok(())
+    }
+
+    /// Growing again after a sound VM has gone is new work. After a failed one it is a repeat, and must slow down.
+    fn note_scale_in(&mut self, vm: &ResourceId) {
+        let was_sound = self.last.as_ref().and_then(|survey| survey.member(vm)).is_some_and(|member| {
+            member.state == ProvisioningState::Succeeded
+                && member.bootstrap != Some(ProvisioningState::Failed)
+        });
+        let last_write = Arc::make_mut(&mut self.sight.attempts).get_mut(&self.wish.target.set);
+        if let Some(attempt) = last_write.filter(|it| was_sound && it.outcome == Outcome::Succeeded) {
+            attempt.why.clear();
+        }
     }
 
     fn record_poll(&mut self, operation: &Operation, progress: Result<Progress, Error>, now: Timestamp) {

@@ -1,12 +1,13 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use refit_azure::Method;
-use refit_runtime::Unknown;
+use refit_azure::{Method, Progress, Write};
+use refit_runtime::{Key, Unknown};
 use serde_json::{Value, json};
 
 use super::world::{NOW, SET, World, vm};
-use crate::scale_sets::azure::{MAX_AGE, Missing, Outcome};
+use crate::scale_sets::azure::{Ledger, MAX_AGE, Missing, Outcome};
 use crate::scale_sets::names::REMOVING;
+use crate::scale_sets::pool::Needs;
 use crate::scale_sets::snapshot::Snapshot;
 
 const IDENTITIES: &str =
@@ -308,4 +309,21 @@ fn a_removal_that_was_just_recorded_is_not_recorded_again() {
     world.edit_pool(json!({"metadata": {"annotations": {REMOVING: record}}}));
     assert_eq!(world.step(), ["delete Machine p-2: the pool has too many"]);
     assert_eq!(world.pool()["metadata"]["annotations"][REMOVING], record);
+}
+
+#[test]
+fn growing_again_waits_only_if_the_vm_that_went_had_failed() {
+    for (state, waits) in [("Succeeded", false), ("Failed", true)] {
+        let mut world = World::running(2);
+        world.set_state(1, state);
+        let snapshot = world.snapshot();
+        let wish = Needs::of(&snapshot, &Key::new("ns", "p")).unwrap().wish.unwrap();
+        let (set, survey) = (wish.target.set.clone(), snapshot.azure.survey.as_deref().unwrap().clone());
+        let mut ledger = Ledger::new(wish, std::time::Duration::from_secs(5));
+        ledger.end_round(ledger.begin_round(NOW), Ok(survey), NOW);
+        for (write, why) in [(Write::update(&set, None, None), "grow"), (Write::delete(&vm(1)), "shrink")] {
+            ledger.record_write(&write, why, Ok(Ok(Progress::Succeeded)), NOW).unwrap();
+        }
+        assert_eq!(ledger.sight.not_before(&set, "grow", NOW).is_some(), waits, "{state}");
+    }
 }
