@@ -89,6 +89,9 @@ fn has_ended(upgrade: &ClusterUpgrade, updates: &[&NodeUpdate]) -> bool {
     let releasing = updates.iter().any(|update| {
         (update.phase().is_final() && !update.is_settled()) || update.phase() == NodePhase::Unhealthy
     });
+    // A halt does not stop the checks, whose pods would be left behind.
+    let checking = status.phase == RolloutPhase::Halted
+        && updates.iter().any(|update| matches!(update.phase(), NodePhase::Pending | NodePhase::Staging));
     let at_rest = match status.phase {
         RolloutPhase::Succeeded => !upgrade.is_rolled_back(),
         RolloutPhase::RolledBack => upgrade.is_rolled_back(),
@@ -101,5 +104,5 @@ fn has_ended(upgrade: &ClusterUpgrade, updates: &[&NodeUpdate]) -> bool {
         | RolloutPhase::Aborting
         | RolloutPhase::RollingBack => false,
     };
-    current && at_rest && status.in_progress.is_empty() && !releasing
+    current && at_rest && status.in_progress.is_empty() && !releasing && !checking
 }

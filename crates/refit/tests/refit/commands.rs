@@ -60,7 +60,11 @@ async fn each_mistake_gets_one_clear_message_and_changes_nothing() -> Result<()>
         .ends_with(0)
         .await?;
     bed.simulate("cp", &[Fault::BadDigest]).await?;
-    assert_has(&bed.upgrade("").ends_with(1).await?, "does not match its SHA-256");
+    bed.simulate("w1", &[Fault::Silent]).await?;
+    let halted = bed.upgrade("");
+    halted.until_it_says("does not match its SHA-256").await?;
+    bed.simulate("w1", &[]).await?;
+    assert_has(&halted.ends_with(1).await?, "Halted: 0 of 2 nodes");
     assert!(
         !bed.plane
             .request_log(User::Refit)
