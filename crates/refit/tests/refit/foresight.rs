@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use fastrand::Rng;
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::apps::v1::Deployment;
@@ -214,11 +214,22 @@ impl<'a> Plot<'a> {
                 let counted = status["expectedPods"] == covered.len()
                     || covered.iter().all(|it| it.owner_references().is_empty());
                 let current = status["observedGeneration"] == 1 && status["disruptedPods"].is_null();
-                ensure!(current && counted && status["currentHealthy"] == ready, "a budget says {status}");
+                if !(current && counted && status["currentHealthy"] == ready) {
+                    self.have_recounted(&budget).await?;
+                    bail!("a budget says {status}");
+                }
             }
             Ok(pods)
         })
         .await
+    }
+
+    /// When a pod under two budgets changes, Kubernetes counts only one of them again.
+    async fn have_recounted(&self, budget: &PodDisruptionBudget) -> Result<()> {
+        let touch = json!({"metadata": {"annotations": {"example.test/seen": budget.resource_version()}}});
+        let budgets = self.api::<PodDisruptionBudget>();
+        budgets.patch(&budget.name_any(), &PatchParams::default(), &Patch::Merge(touch)).await?;
+        Ok(())
     }
 
     async fn patch_node(&self, node: &str, spec: Value) -> Result<()> {
