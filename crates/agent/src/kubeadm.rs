@@ -18,12 +18,21 @@ use crate::{addons, excerpt, log};
 /// kubeadm gives each of four static pods five minutes and then rolls back, which must not be cut short.
 const TIMEOUT: Duration = Duration::from_mins(40);
 
-const MOST_RUNS: usize = 3;
+/// kubeadm gives its test Job 15 s, and a control plane needs about a minute to recover from a restart.
+const MOST_RUNS: usize = 5;
+
+/// Both come before kubeadm changes anything more.
+const PASSING_FAULTS: [&str; 2] = [
+    // It copies the running etcd's folder, and fails if a file vanishes meanwhile.
+    "failed to back up etcd data",
+    // After an interrupted run, the controller manager and the scheduler may have yet to regain their Leases.
+    "[ERROR CreateJob]",
+];
 
 pub fn upgrade(state: &State, request: &Request) -> Result<(), Failure> {
     let (kubeadm, subcommand) = (state.staged(Binary::Kubeadm), subcommand(request.role));
     let arguments = arguments(&sparing_addons(state, request)?, &phases(&kubeadm, subcommand)?);
-    let output = outlasting_etcds_writes(|| {
+    let output = outlasting_passing_faults(|| {
         log(format_args!("kubeadm {}", arguments.join(" ")));
         let command = Command::new(&kubeadm).args(&arguments).envs(manifests::proxy_variables());
         let output = command.timeout(TIMEOUT).output()?;
@@ -66,11 +75,10 @@ fn sparing_addons(state: &State, request: &Request) -> Result<Request> {
     Ok(addons::sparing(&plans, request))
 }
 
-/// Before it changes anything kubeadm copies the running etcd's folder, and fails if a file vanishes meanwhile.
-fn outlasting_etcds_writes(mut run: impl FnMut() -> Result<Output>) -> Result<Output> {
+fn outlasting_passing_faults(mut run: impl FnMut() -> Result<Output>) -> Result<Output> {
     for _ in 1..MOST_RUNS {
         let output = run()?;
-        if output.succeeded() || !output.stderr.contains("failed to back up etcd data") {
+        if output.succeeded() || !PASSING_FAULTS.iter().any(|fault| output.stderr.contains(fault)) {
             return Ok(output);
         }
     }
@@ -173,12 +181,12 @@ Usage:";
     }
 
     #[test]
-    fn only_a_failed_copy_of_etcds_folder_is_tried_again() {
+    fn only_passing_faults_are_tried_again() {
         const COPY: &str = "couldn't complete the static pod upgrade: failed to back up etcd data, output: \
             \"cp: cannot stat '/var/lib/etcd/member/wal/1.tmp': No such file or directory\"";
         let runs = |errors: &[&str]| {
             let mut runs = 0;
-            let last = outlasting_etcds_writes(|| {
+            let last = outlasting_passing_faults(|| {
                 runs += 1;
                 let mut output = Command::new(if runs > errors.len() { "true" } else { "false" }).output()?;
                 output.stderr = errors.get(runs - 1).copied().unwrap_or_default().into();
@@ -187,7 +195,8 @@ Usage:";
             (last.unwrap().succeeded(), runs)
         };
         assert_eq!(runs(&[COPY]), (true, 2));
-        assert_eq!(runs(&[COPY; 5]), (false, MOST_RUNS));
+        assert_eq!(runs(&["[ERROR CreateJob]: Job did not complete in 15s", COPY]), (true, 3));
+        assert_eq!(runs(&[COPY; 9]), (false, MOST_RUNS));
         assert_eq!(runs(&["etcd cluster is not healthy"]), (false, 1));
     }
 
