@@ -216,7 +216,9 @@ impl<'a, S: Scenario> Engine<'a, S> {
         match outcome {
             Ok(next) => {
                 replica.unseen.entry(key.clone()).or_default().extend(written);
-                next.into_iter().for_each(|next| requests.push_front(next));
+                if let Some(next) = next {
+                    requests.push_front(next);
+                }
                 if !requests.is_empty() {
                     replica.passes.insert(key.clone(), (requests, delivery));
                 }

@@ -160,9 +160,8 @@ fn concerns(work: &Work, kind: &str, name: &str) -> bool {
     match (work, kind) {
         (Work::Update(key), "NodeUpdate") => key.name == name,
         (Work::Update(_), _) => OF_NODES.contains(&kind) || kind == "Cluster",
-        (_, "AgentPod" | "Job") => false,
+        (_, "AgentPod" | "Job") | (Work::Chain(_), "Pod" | "Budget") => false,
         (Work::Rollout, _) => !OF_MACHINES.contains(&kind),
-        (Work::Chain(_), "Pod" | "Budget") => false,
         _ => kind != "ClusterUpgrade",
     }
 }

@@ -7,7 +7,7 @@ use super::run::Simulation;
 use crate::drain::{Answer, Eviction};
 use crate::fixtures::{OWN_NAMESPACE, World, budget, pod, with};
 
-/// A replacement has the name of the pod that it replaces, as in a StatefulSet.
+/// A replacement has the name of the pod that it replaces, as in a `StatefulSet`.
 const PODS: [&str; 3] = ["web-0", "web-1", "web-2"];
 const OWNED: [&str; 6] =
     ["NodeUpdate", "AgentPod", "Job", "NodeUpgrade", "MachineDeploymentUpgrade", "ControlPlaneUpgrade"];

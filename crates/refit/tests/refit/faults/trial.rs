@@ -141,10 +141,10 @@ impl<'a, S: Scenario> Trial<'a, S> {
             let writes = breakpoint.writes().len();
             self.scenario.play(stage, operator).await?;
             is_idle(operator).await?;
-            let state = State::read(&self.scenario.objects(), self.scenario.in_azure()).await?;
+            let found = State::read(&self.scenario.objects(), self.scenario.in_azure()).await?;
             is_idle(operator).await?;
             ensure!(breakpoint.writes().len() == writes, "Refit still writes");
-            self.expected.get(place).map_or(Ok(()), |expected| state.must_equal(expected)).map(|()| state)
+            self.expected.get(place).map_or(Ok(()), |expected| found.must_equal(expected)).map(|()| found)
         })
         .await
     }

@@ -85,7 +85,7 @@ impl Checker {
                 taken.extend(start.filter(|start| !start.left_to_a_person).map(|start| (node, start)));
             }
         }
-        let names = || Vec::from_iter(taken.iter().map(|(node, _)| name(node)));
+        let names = || taken.iter().map(|(node, _)| name(node)).collect::<Vec<_>>();
         keep(1, taken.len() < 2 || !taken.iter().any(|(node, _)| is_control_plane(node)), || {
             format!("Refit has {:?} down, and a control plane goes alone", names())
         })?;
