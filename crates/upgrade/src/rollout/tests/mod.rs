@@ -4,9 +4,10 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use refit_api::{ClusterUpgradeSpec, names};
 use refit_protocol::{Outcome, Role, Step};
+use refit_runtime::Unknown;
 use serde_json::{Value, json};
 
-use crate::fixtures::{Host, NEW, OLD, World, assert_has, budget, node, pod, static_pod, v, with};
+use crate::fixtures::{Host, NEW, OLD, Work, World, assert_has, budget, node, pod, static_pod, v, with};
 use crate::preview::Preview;
 
 const KIND: &str = "ClusterUpgrade";
@@ -199,6 +200,25 @@ fn a_second_upgrade_waits_and_one_elsewhere_is_ignored() {
         "ignored: Refit honours a ClusterUpgrade only in the namespace refit-system",
     );
     assert_eq!(world.applied(), ["w1"]);
+}
+
+#[test]
+fn a_control_plane_that_joins_late_waits_for_the_worker_that_is_down() {
+    let mut world = upgrading(World::of_workers(1), &json!({}), &[("w1", Host::Hangs(Step::Apply))]);
+    world.settle().add("Node", node("cp2", OLD, true));
+    assert_eq!(world.settle().get("NodeUpdate", "cp2")["spec"]["hold"], true);
+    world.hosts.clear();
+    assert_eq!(world.settle().applied(), ["w1", "cp2"]);
+}
+
+#[test]
+fn a_restart_that_has_yet_to_read_the_pods_takes_back_no_promised_place() {
+    let mut world = upgrading(World::of_workers(1), &json!({}), &[]);
+    world.step_until(|world| world.get(KIND, "up")["status"]["inProgress"][0] == "w1");
+    let (mut restarted, written) = (world.sight(), world.log.len());
+    restarted.unknown.insert("Pod", Unknown::NotYet);
+    world.step_on(&restarted, &Work::Rollout);
+    assert_eq!(world.log[written..], [""; 0]);
 }
 
 #[test]
