@@ -44,7 +44,7 @@ pub trait Controller: Send + Sync + 'static {
 #[derive(Clone, Copy, Debug)]
 pub struct Pass<'a> {
     pub now: Timestamp,
-    /// Why this key's last pass failed, so that a status can say so.
+    /// Why this key's passes keep failing, so that a status can say so. A single failure is not told.
     pub last_error: Option<&'a str>,
 }
 

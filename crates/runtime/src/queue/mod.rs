@@ -188,7 +188,8 @@ fn after_pass<C: Controller>(
                 Error::Outdated(_) if attempts < QUIET_CONFLICTS => earlier,
                 error => {
                     executor.report_failure(controller, key, &error);
-                    Some(error.to_string())
+                    // A first failure stays out of the status, or a failure to clear it would put it back for ever.
+                    (attempts > 0).then(|| error.to_string())
                 }
             };
             let not_before =

@@ -103,6 +103,17 @@ async fn a_failure_stops_its_plan_and_backs_off_whatever_events_come() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_plan_hears_of_a_failure_only_once_it_has_repeated() {
+    let (controller, waker) = Scripted::start(Leadership::unopposed(), false);
+    let passes_and_errors = || (controller.times("fail").len(), controller.errors_seen.lock().unwrap().len());
+    waker.wake("fail".into());
+    pass_time(30).await;
+    assert_eq!(passes_and_errors(), (2, 0));
+    pass_time(40).await;
+    assert_eq!(passes_and_errors(), (3, 1));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_panic_is_one_keys_failure() {
     let (controller, waker) = Scripted::start(Leadership::unopposed(), false);
     waker.wake("panic".into());
