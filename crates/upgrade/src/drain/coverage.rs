@@ -1,14 +1,15 @@
 //! Which budgets cover which pods.
 
 use std::collections::{BTreeMap, HashMap};
-use std::rc::Rc;
 use std::sync::Arc;
 
 use refit_runtime::Seen;
+use smallvec::SmallVec;
 
 use crate::cluster::{Budget, Pod, Workloads};
 
-pub type Budgets<'a> = Rc<[&'a Seen<Budget>]>;
+/// Nearly always one. Keeping that inline spares a large plan a cache miss for every pod.
+pub type Budgets<'a> = SmallVec<[&'a Seen<Budget>; 1]>;
 
 /// The pods of one controller share their labels in memory, and never across namespaces. So their budgets are
 /// found once, by that address.
@@ -18,7 +19,7 @@ pub struct Coverage<'a>(HashMap<*const BTreeMap<String, String>, Budgets<'a>>);
 impl<'a> Coverage<'a> {
     pub fn budgets_of(&mut self, pod: &'a Seen<Pod>, workloads: &'a Workloads) -> Budgets<'a> {
         let known = self.0.entry(Arc::as_ptr(&pod.labels));
-        Rc::clone(known.or_insert_with(|| workloads.budgets_of(pod).collect()))
+        known.or_insert_with(|| workloads.budgets_of(pod).collect()).clone()
     }
 }
 

@@ -51,9 +51,7 @@ enum Obstacle<'a> {
 struct Entry<'a> {
     applicant: Applicant<'a>,
     need: Need,
-    /// Empty unless zones take turns.
-    zone: &'a str,
-    home: Zone,
+    zone: Zone,
     /// Worked out when the worker first comes near the front.
     load: Option<Load<'a>>,
     /// Its pods have failed to fit once, so they are not tried again for every pick.
@@ -87,7 +85,8 @@ pub struct Lineup<'a> {
     room: Option<Room<'a>>,
     /// What the workers that are down now hold.
     draining: Vec<Draws>,
-    zone: Option<&'a str>,
+    /// Of the first worker that went down.
+    zone: Option<Zone>,
     operator_busy: bool,
     must_serve: bool,
 }
@@ -105,13 +104,14 @@ impl<'a> Lineup<'a> {
         let entries = line.into_iter().map(|applicant| Entry {
             applicant,
             need: places.need_of(applicant.node),
-            zone: zone_of(pacing, applicant.node),
-            home: spread.zone_of(applicant.node),
+            zone: spread.zone_of(applicant.node),
             load: None,
             cramped: false,
         });
         let mut entries: Vec<_> = entries.collect();
-        entries.sort_by_key(|it| (!it.applicant.urgent, !it.applicant.node.is_down(), it.zone));
+        entries.sort_by_cached_key(|Entry { applicant: Applicant { node, urgent, .. }, .. }| {
+            (!urgent, !node.is_down(), pacing.one_zone_at_a_time.then(|| node.zone()))
+        });
         Self {
             pacing,
             cluster,
@@ -164,11 +164,11 @@ impl<'a> Lineup<'a> {
     /// The best worker that has a place, which it then takes.
     fn pick(&mut self) -> Option<Pick<'a>> {
         let mut front = self.front();
-        let cost = |Entry { load, home, .. }: &Entry<'_>| {
+        let cost = |Entry { load, zone, .. }: &Entry<'_>| {
             let load = load.as_ref()?;
             let delay = self.traffic.delay_of(&load.draws);
             // Light nodes go first, so that their pods fit on emptied ones and need not move twice.
-            Some((delay.rounds, self.spread.down_in(*home), load.pods, delay.queueing))
+            Some((delay.rounds, self.spread.down_in(*zone), load.pods, delay.queueing))
         };
         let rank = |&number: &usize| (self.entries[number].cramped, cost(&self.entries[number]), number);
         let mut ranked: Vec<_> = front.iter().map(rank).collect();
@@ -266,7 +266,7 @@ impl<'a> Lineup<'a> {
         front
     }
 
-    fn obstacle(&mut self, number: usize, zone: Option<&str>) -> Option<Obstacle<'a>> {
+    fn obstacle(&mut self, number: usize, zone: Option<Zone>) -> Option<Obstacle<'a>> {
         let entry = &self.entries[number];
         let Applicant { node, spares_jobs, .. } = entry.applicant;
         if let Some(full) = self.places.lack(&entry.need) {
@@ -320,17 +320,14 @@ impl<'a> Lineup<'a> {
     fn go_down(&mut self, node: &'a Seen<Node>, load: Load<'a>, homeless: Option<&'a Seen<Pod>>) -> Pick<'a> {
         let Load { drain, draws, pods, long_job, operator_managed } = load;
         let rounds = self.traffic.delay_of(&draws).rounds.max(pods.min(1));
-        self.spread.take(node);
+        let zone = self.spread.zone_of(node);
+        self.spread.take(zone);
         self.traffic.enqueue(&draws);
         self.draining.push(draws);
-        self.zone = self.zone.or(Some(zone_of(self.pacing, node)));
+        self.zone = self.zone.or(Some(zone));
         self.operator_busy |= operator_managed;
         Pick { node, drain, rounds, homeless, long_job }
     }
-}
-
-fn zone_of<'a>(pacing: &Pacing, node: &'a Node) -> &'a str {
-    if pacing.one_zone_at_a_time { node.zone() } else { "" }
 }
 
 /// Moves a worker's pods in the model, and returns one that fits nowhere.

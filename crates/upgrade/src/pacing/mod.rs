@@ -11,6 +11,7 @@ mod load;
 mod places;
 mod room;
 mod spread;
+mod topology;
 mod turn;
 
 #[cfg(test)]

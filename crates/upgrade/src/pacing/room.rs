@@ -1,10 +1,12 @@
 //! Whether evicted pods would find another node: a small model of the scheduler's filters.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use refit_runtime::{Seen, Table};
 
-use crate::cluster::{NeighbourRule, Node, NodeRules, Pod, PodState, Resources};
+use super::topology::{Domain, Topology};
+use crate::cluster::{NeighbourRule, Node, NodeRules, Placement, Pod, PodState, Resources};
 
 /// Each that fits nowhere costs a look at every node, and a batch system may queue thousands.
 const QUEUED_PODS: usize = 500;
@@ -14,7 +16,12 @@ pub struct Room<'a> {
     spaces: Vec<Space<'a>>,
     space_of: HashMap<&'a str, usize>,
     /// Pods share few distinct rules, so the nodes that each allows are found once.
-    allowed: HashMap<Option<&'a NodeRules>, Ring>,
+    rings: Vec<Ring>,
+    ring_of_rules: HashMap<Option<&'a NodeRules>, usize>,
+    /// The same by address, which spares hashing the rules for each pod of a controller.
+    ring_of_placement: HashMap<Option<*const Placement>, usize>,
+    /// By topology key.
+    topologies: HashMap<&'a str, Topology>,
     /// Made only if some pod cares about its neighbours.
     by_label: Option<ByLabel<'a>>,
     /// Where the pods that a rule concerns run, by its address: the pods of one controller share their rules.
@@ -62,7 +69,10 @@ impl<'a> Room<'a> {
             pods,
             spaces: spaces.collect(),
             space_of: nodes.iter().map(Seen::name).zip(0..).collect(),
-            allowed: HashMap::new(),
+            rings: Vec::new(),
+            ring_of_rules: HashMap::new(),
+            ring_of_placement: HashMap::new(),
+            topologies: HashMap::new(),
             by_label: None,
             company: HashMap::new(),
             moved: HashMap::new(),
@@ -111,25 +121,21 @@ impl<'a> Room<'a> {
     }
 
     fn rehome(&mut self, pod: &'a Seen<Pod>) -> Option<()> {
+        let ring = self.ring_of(pod);
         let neighbours: Vec<_> =
             neighbour_rules(pod).iter().map(|rule| (rule, self.domains(pod, rule))).collect();
-        let keeps_company = |node: &Seen<Node>| {
-            neighbours.iter().all(|(rule, domains)| {
-                let among =
-                    node.labels.get(&rule.topology_key).is_some_and(|it| domains.contains(&it.as_str()));
+        let keeps_company = |space: usize| {
+            neighbours.iter().all(|(rule, (topology, domains))| {
+                let among = topology.domain_of(space).is_some_and(|it| domains.contains(&it));
                 // The first pod of a group that attracts itself may start anywhere.
                 among == rule.attracts || (rule.attracts && domains.is_empty() && rule.concerns(pod, pod))
             })
         };
 
-        let (rules, spaces) = (pod.placement.as_ref().map(|it| &it.nodes), &mut self.spaces);
-        let ring = self.allowed.entry(rules).or_insert_with(|| {
-            let rules = rules.cloned().unwrap_or_default();
-            Ring { spaces: (0..spaces.len()).filter(|&it| rules.allow(spaces[it].node)).collect(), next: 0 }
-        });
+        let (ring, spaces) = (&mut self.rings[ring], &mut self.spaces);
         let turn = (ring.next..ring.spaces.len()).chain(0..ring.next).find(|&turn| {
-            let Space { node, free, open } = &spaces[ring.spaces[turn]];
-            *open && free.covers(&pod.requests) && keeps_company(node)
+            let Space { free, open, .. } = &spaces[ring.spaces[turn]];
+            *open && free.covers(&pod.requests) && keeps_company(ring.spaces[turn])
         })?;
         ring.next = turn + 1;
 
@@ -142,8 +148,21 @@ impl<'a> Room<'a> {
         Some(())
     }
 
-    /// The values of the rule's topology key where the pods that it concerns will be.
-    fn domains(&mut self, pod: &'a Seen<Pod>, rule: &NeighbourRule) -> Vec<&'a str> {
+    fn ring_of(&mut self, pod: &'a Seen<Pod>) -> usize {
+        let Self { spaces, rings, ring_of_rules, ring_of_placement, .. } = self;
+        *ring_of_placement.entry(pod.placement.as_ref().map(Arc::as_ptr)).or_insert_with(|| {
+            let rules = pod.placement.as_ref().map(|it| &it.nodes);
+            *ring_of_rules.entry(rules).or_insert_with(|| {
+                let rules = rules.cloned().unwrap_or_default();
+                let allowed = (0..spaces.len()).filter(|&it| rules.allow(spaces[it].node));
+                rings.push(Ring { spaces: allowed.collect(), next: 0 });
+                rings.len() - 1
+            })
+        })
+    }
+
+    /// The rule's topology, and where in it the pods that the rule concerns will be.
+    fn domains(&mut self, pod: &'a Seen<Pod>, rule: &'a NeighbourRule) -> (Topology, Vec<Domain>) {
         let Self { pods, by_label, space_of, .. } = self;
         let company = self.company.entry(rule).or_insert_with(|| {
             let candidates: Vec<&Seen<Pod>> = match &rule.anchor {
@@ -159,8 +178,10 @@ impl<'a> Room<'a> {
         });
         let staying = company.iter().filter(|&&space| self.spaces[space].open);
         let moved = self.moved.get(&siblings(pod)).into_iter().flatten().filter(|_| rule.concerns(pod, pod));
-        let domain = |&space: &usize| self.spaces[space].node.labels.get(&rule.topology_key);
-        staying.chain(moved).filter_map(domain).map(String::as_str).collect()
+        let topology = self.topologies.entry(&rule.topology_key).or_insert_with(|| {
+            Topology::of(&rule.topology_key, self.spaces.iter().map(|space| &space.node.view))
+        });
+        (topology.clone(), staying.chain(moved).filter_map(|&space| topology.domain_of(space)).collect())
     }
 }
 

@@ -13,7 +13,7 @@ pub struct Spread<'a> {
     down: Vec<usize>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Zone(usize);
 
 impl<'a> Spread<'a> {
@@ -28,9 +28,8 @@ impl<'a> Spread<'a> {
         self.down[zone.0]
     }
 
-    pub fn take(&mut self, node: &'a Node) {
-        let Zone(number) = self.zone_of(node);
-        self.down[number] += 1;
+    pub fn take(&mut self, zone: Zone) {
+        self.down[zone.0] += 1;
     }
 
     pub fn release_all(&mut self) {
