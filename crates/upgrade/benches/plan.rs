@@ -14,7 +14,7 @@ const NODES: usize = 5000;
 const PODS_PER_NODE: usize = 30;
 const REPLICAS: usize = 10;
 const POOLS: usize = 10;
-const RUNS: usize = 9;
+const RUNS: usize = 21;
 
 const LONGEST: Duration = Duration::from_secs(1);
 const STEEPEST: f64 = 15.0;
@@ -35,41 +35,45 @@ fn main() -> Fallible<ExitCode> {
     ] {
         let mut spec = json!({"version": "v1.34.3"});
         json_patch::merge(&mut spec, &policy);
-        let [small, large] = medians(&from_value(spec)?, [&tenth, &full])?;
-        let growth = large.div_duration_f64(small);
+        let [small, large] = times(&from_value(spec)?, [&tenth, &full])?;
+        // Pair by pair, since a shared machine changes its speed from second to second.
+        let growth = median(large.iter().zip(&small).map(|(large, small)| large / small).collect());
+        let seconds = [small, large].map(median);
+        let large = Duration::from_secs_f64(seconds[1]);
         let met = large <= LONGEST && growth <= STEEPEST;
         missed |= !met;
         let verdict = if met { "met" } else { "MISSED" };
         eprintln!(
             "  {name:<34}{large:>9.1?}, {growth:.1} times a tenth; at most {LONGEST:?} and {STEEPEST} times: {verdict}"
         );
-        let seconds = [small, large].map(|time| time.as_secs_f64());
         println!(
             "{}",
-            json!({"benchmark": "plan", "policy": name, "nodes": [NODES / 10, NODES], "seconds": seconds})
+            json!({"benchmark": "plan", "policy": name, "nodes": [NODES / 10, NODES], "seconds": seconds, "growth": growth})
         );
     }
     Ok(ExitCode::from(u8::from(missed)))
 }
 
 /// The sizes take turns, so that neither finds the processor's caches warm with its own data.
-fn medians(spec: &ClusterUpgradeSpec, clusters: [&ClusterState; 2]) -> Fallible<[Duration; 2]> {
+fn times(spec: &ClusterUpgradeSpec, clusters: [&ClusterState; 2]) -> Fallible<[Vec<f64>; 2]> {
     let mut times = [Vec::new(), Vec::new()];
     for _ in 0..RUNS {
         for (cluster, times) in clusters.iter().zip(&mut times) {
             let start = Instant::now();
             let preview = Preview::of(spec, cluster, false)?;
-            times.push(start.elapsed());
+            times.push(start.elapsed().as_secs_f64());
             let evictions: usize = preview.nodes.iter().filter_map(|node| node.evictions).sum();
             if evictions != cluster.nodes.iter().count() * PODS_PER_NODE {
                 return Err(format!("the plan has only {evictions} evictions").into());
             }
         }
     }
-    Ok(times.map(|mut times| {
-        times.sort();
-        times[RUNS / 2]
-    }))
+    Ok(times)
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
 }
 
 /// Each application has a budget. One in five keeps to a pool, and one in ten keeps its pods apart.
