@@ -1,12 +1,12 @@
 //! The largest cluster that Kubernetes supports: its plan, and then an upgrade without drains.
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use kube::api::ListParams;
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt};
 use refit_api::conditions::Health;
-use refit_api::{ClusterUpgrade, NodeUpdate, RolloutPhase};
+use refit_api::{ClusterUpgrade, NodePhase, NodeUpdate, RolloutPhase};
 use refit_sandbox::{ControlPlane, Controllers, Recording, SimulatedNode, User};
 use serde_json::{Value, json};
 
@@ -89,6 +89,26 @@ struct Rollout {
     largest_status: usize,
 }
 
+/// Nodes that are not drained are not cordoned, so only their updates show how much of the budget is used.
+#[derive(Default)]
+struct Updates {
+    down: HashSet<String>,
+    most_down: usize,
+    largest_status: usize,
+}
+
+impl Updates {
+    fn note(&mut self, update: &NodeUpdate) {
+        if matches!(update.phase(), NodePhase::Applying | NodePhase::Verifying | NodePhase::Gating) {
+            self.down.insert(update.name_any());
+        } else {
+            self.down.remove(&update.name_any());
+        }
+        self.most_down = self.most_down.max(self.down.len());
+        self.largest_status = self.largest_status.max(json!(update.status).to_string().len());
+    }
+}
+
 async fn upgrade(bench: &Bench, plane: &ControlPlane, workers: usize) -> Result<(Duration, Vec<Figure>)> {
     let (client, log) = (plane.client(), plane.request_log(User::Refit).from_now()?);
     let (_agents, progress) = (play_agents(plane, UPDATE_TIME), Progress::watch(&client, plane).await);
@@ -98,6 +118,7 @@ async fn upgrade(bench: &Bench, plane: &ControlPlane, workers: usize) -> Result<
         rollout.largest_status = rollout.largest_status.max(json!(upgrade.status).to_string().len());
     };
     let rollout = Witness::start(upgrades(&client), note).await;
+    let updates = Witness::start(Api::all(client.clone()), Updates::note).await;
 
     let mut operator = start_operator(&bench.refit(plane, []), &client, "upgrade").await?;
     let started = Instant::now();
@@ -106,21 +127,20 @@ async fn upgrade(bench: &Bench, plane: &ControlPlane, workers: usize) -> Result<
         rollout.until("the upgrade ends", |it| it.phase.health() != Health::Reconciling).await?;
         let (phase, message) = rollout.read(|it| (it.phase, it.message.clone()));
         ensure!(phase == RolloutPhase::Succeeded, "the upgrade is {phase:?}: {message}");
-        progress.until("every node is upgraded and uncordoned", Progress::is_done).await
+        progress.until("every node is upgraded", Progress::is_done).await
     };
     operator.during(finished).await?;
     let time = started.elapsed();
     let mut cost = Cost::since(&mut operator, &[&log]).await?;
     cost.peak = cost.peak.at_most(MOST_MIB);
 
-    let updates = Api::<NodeUpdate>::all(client).list(&ListParams::default()).await?;
-    let statuses = updates.iter().map(|update| json!(update.status).to_string().len());
-    let largest = statuses.fold(rollout.read(|it| it.largest_status), usize::max);
+    let most_down = updates.read(|it| it.most_down);
+    ensure!(most_down > 0, "no update was seen to replace a kubelet");
+    let largest = updates.read(|it| it.largest_status).max(rollout.read(|it| it.largest_status));
     let mut figures = [vec![wall(time)], cost.figures()].concat();
     figures.extend([
         Figure::new("Largest status", number(largest) / 1024.0, "KiB").at_most(99.99),
-        Figure::count("Most nodes cordoned at once", progress.read(|it| it.most_cordoned))
-            .at_most(number(workers / 10)),
+        Figure::count("Most nodes down at once", most_down).at_most(number(workers / 10)),
     ]);
     Ok((time, figures))
 }
