@@ -113,6 +113,12 @@ pub struct ArchiveDigest {
     pub sha256: String,
 }
 
+impl ArchiveDigest {
+    pub fn holds_on(&self, architecture: &str) -> bool {
+        self.architecture.as_ref().is_none_or(|own| own == architecture)
+    }
+}
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("an archive's digest is [ARCHITECTURE=]SHA256, with 64 hexadecimal digits")]
 pub struct InvalidArchiveDigest;
@@ -214,7 +220,9 @@ mod tests {
     #[test]
     fn archive_digests() {
         for text in ["ab".repeat(32), format!("arm64={}", "ab".repeat(32))] {
-            assert_eq!(text.to_uppercase().parse::<ArchiveDigest>().unwrap().to_string(), text);
+            let digest: ArchiveDigest = text.to_uppercase().parse().unwrap();
+            assert_eq!(digest.to_string(), text);
+            assert_eq!((digest.holds_on("arm64"), digest.holds_on("amd64")), (true, !text.contains('=')));
         }
         for text in ["abc".to_owned(), format!("={}", "ab".repeat(32))] {
             assert_eq!(text.parse::<ArchiveDigest>(), Err(InvalidArchiveDigest));

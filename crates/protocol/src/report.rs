@@ -51,6 +51,9 @@ pub struct Finding {
 }
 
 impl Report {
+    /// A longer message loses its end.
+    pub const MESSAGE_BYTES: usize = 1000;
+
     pub fn new(outcome: Outcome, message: impl Into<String>) -> Self {
         Self { outcome, message: message.into(), findings: Vec::new(), log: Vec::new(), images: Vec::new() }
     }
@@ -88,7 +91,7 @@ impl Report {
 
     fn tidied(mut self) -> Self {
         let tidy = |text: &mut String, bytes| *text = shortened(printable(text).trim(), bytes);
-        tidy(&mut self.message, 1000);
+        tidy(&mut self.message, Self::MESSAGE_BYTES);
         for finding in &mut self.findings {
             tidy(&mut finding.check, 64);
             tidy(&mut finding.message, FINDING_BYTES);

@@ -60,7 +60,7 @@ impl Request {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Step {
-    /// Checks the host and changes nothing, not even the journal.
+    /// Checks the host. Changes neither the journal nor what runs, but may leave images and suggested patches.
     Check,
     /// Checks the host, then fetches and verifies the binaries. Changes nothing that runs.
     Stage,
@@ -148,6 +148,12 @@ pub struct Digest {
     pub sha256: String,
 }
 
+impl Digest {
+    pub fn holds_on(&self, architecture: &str) -> bool {
+        self.architecture.as_ref().is_none_or(|own| own == architecture)
+    }
+}
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("a digest is [ARCHITECTURE/]BINARY=SHA256: kubeadm, kubelet or kubectl, then 64 hexadecimal digits")]
 pub struct InvalidDigest;
@@ -207,6 +213,8 @@ mod tests {
     fn digests() {
         let digest: Digest = format!("arm64/kubelet={}", "AB".repeat(32)).parse().unwrap();
         assert_eq!(digest.to_string(), format!("arm64/kubelet={}", "ab".repeat(32)));
+        assert!(digest.holds_on("arm64") && !digest.holds_on("amd64"));
+        assert!(Digest { architecture: None, ..digest }.holds_on("amd64"));
         for file in ["etcd", "/kubelet", "a/b/kubelet"] {
             assert_eq!(format!("{file}={}", "ab".repeat(32)).parse::<Digest>(), Err(InvalidDigest));
         }

@@ -46,6 +46,11 @@ impl Source {
     pub fn binaries_url(mirror: &str, version: &Version, architecture: &str) -> String {
         format!("{mirror}/{version}/bin/linux/{architecture}")
     }
+
+    /// The folder under a mirror that holds the archives of a [`crate::Release`].
+    pub fn archives_url(mirror: &str, version: &Version) -> String {
+        format!("{mirror}/{version}")
+    }
 }
 
 impl Default for Source {
@@ -130,12 +135,9 @@ mod tests {
 
     #[test]
     fn the_default_is_the_official_site() {
-        let url = Source::download_url(
-            &Source::default().to_string(),
-            &Version::new(1, 34, 3),
-            "arm64",
-            Binary::Kubelet,
-        );
-        assert_eq!(url, "https://dl.k8s.io/release/v1.34.3/bin/linux/arm64/kubelet");
+        let (site, version) = (Source::default().to_string(), Version::new(1, 34, 3));
+        let folder = Source::binaries_url(&site, &version, "arm64");
+        assert_eq!(folder, "https://dl.k8s.io/release/v1.34.3/bin/linux/arm64");
+        assert_eq!(Source::download_url(&site, &version, "arm64", Binary::Kubelet), folder + "/kubelet");
     }
 }

@@ -49,6 +49,11 @@ impl Version {
         self.cmp_release(other).is_lt()
     }
 
+    /// Whether this belongs to that minor version or a later one, even as a release candidate.
+    pub fn has_reached(&self, major: u64, minor: u64) -> bool {
+        (self.major(), self.minor()) >= (major, minor)
+    }
+
     /// How many minor versions `self` lies before `other`; zero if it does not.
     pub fn minors_behind(&self, other: &Self) -> u64 {
         match self.major().cmp(&other.major()) {
@@ -133,6 +138,8 @@ mod tests {
         assert_eq!(v("1.31.9").minors_behind(&v("1.34.0")), 3);
         assert_eq!(v("1.34.0").minors_behind(&v("1.31.9")), 0);
         assert_eq!(v("1.34.0").minors_behind(&v("2.0.0")), u64::MAX);
+        let reached = ["1.34.9", "1.35.0-rc.0", "2.0.0"].map(|text| v(text).has_reached(1, 35));
+        assert_eq!(reached, [false, true, true]);
     }
 
     proptest! {
