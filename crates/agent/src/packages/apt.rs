@@ -109,8 +109,8 @@ impl Tool for Apt {
         when_unlocked(|| Command::new("dpkg").args(["--force-confold", "--install"]).args(files))
     }
 
-    fn remove(&self, name: &str) -> Result<()> {
-        when_unlocked(|| Command::new("dpkg").args(["--remove", name]))
+    fn remove(&self, names: &[&str]) -> Result<()> {
+        when_unlocked(|| Command::new("dpkg").arg("--remove").args(names))
     }
 
     fn hold_again(&self, package: &Package) -> Result<()> {

@@ -105,8 +105,8 @@ impl Tool for Dnf {
         transact(Command::new("rpm").args(["--upgrade", "--oldpackage", "--replacepkgs"]).args(files))
     }
 
-    fn remove(&self, name: &str) -> Result<()> {
-        transact(Command::new("rpm").args(["--erase", name]))
+    fn remove(&self, names: &[&str]) -> Result<()> {
+        transact(Command::new("rpm").arg("--erase").args(names))
     }
 
     /// An exclusion names no version, so only locks have to move.
@@ -165,7 +165,11 @@ fn complaint_in(stderr: &str) -> Option<String> {
 }
 
 /// Only if no repository asks for them, since a file does not say which one it came from.
-fn waives_signatures(settings: &str) -> bool {
+fn waives_signatures(repository_files: &[impl AsRef<str>]) -> bool {
+    repository_files.iter().all(|settings| all_waive(settings.as_ref()))
+}
+
+fn all_waive(settings: &str) -> bool {
     let checks =
         settings.lines().filter_map(|line| line.split_once('=').filter(|(key, _)| key.trim() == "gpgcheck"));
     let waivers: Vec<_> =
@@ -180,10 +184,11 @@ mod tests {
 
     #[test]
     fn signatures_are_required_unless_every_repository_waives_them() {
-        assert!(waives_signatures("[a]\ngpgcheck = 0\nrepo_gpgcheck=1\n[b]\ngpgcheck=False\n"));
+        assert!(waives_signatures(&["[a]\ngpgcheck = 0\nrepo_gpgcheck=1\n[b]\ngpgcheck=False\n", ""]));
         for settings in ["[a]\n", "[a]\ngpgcheck=1\n", "[a]\ngpgcheck=0\n[b]\n", "[a]\nrepo_gpgcheck=0\n"] {
-            assert!(!waives_signatures(settings), "{settings}");
+            assert!(!waives_signatures(&[settings]), "{settings}");
         }
+        assert!(!waives_signatures(&["[a]\ngpgcheck=0\nexclude=kubelet", "[b]\n"]));
     }
 
     #[test]
@@ -192,7 +197,7 @@ mod tests {
             ["Errors during downloading:\n  - Status code: 404\nError: all mirrors", "[a]\ngpgcheck = 0\n"];
         crate::fuzz::survives(&samples, |text| {
             complaint_in(text);
-            assert!(!waives_signatures(&format!("{text}\n[signed]\ngpgcheck=1\n")));
+            assert!(!waives_signatures(&[format!("{text}\n[signed]\ngpgcheck=1\n")]));
         });
     }
 }

@@ -74,8 +74,9 @@ pub trait Tool {
 
     /// Uses no network, keeps edited configuration files, and finishes what was cut short.
     fn install(&self, files: &[PathBuf]) -> Result<()>;
-    fn remove(&self, name: &str) -> Result<()>;
-    /// Holds a package that was held, at its present version.
+    /// In one transaction, since they may need each other.
+    fn remove(&self, names: &[&str]) -> Result<()>;
+    /// Holds a package that was held, at this version.
     fn hold_again(&self, package: &Package) -> Result<()>;
 }
 
@@ -176,25 +177,15 @@ impl Set {
 
     pub fn is_installed(&self) -> bool {
         let tool = self.manager.tool();
-        self.packages().all(|package| self.has(package))
+        self.packages().all(|package| has(tool, package))
             && self.absent.iter().all(|name| matches!(tool.installed(name), Ok(None)))
             && self.held.iter().all(|name| tool.is_held(name).unwrap_or(false))
     }
 
     /// Safe to run again, from any point.
     pub fn install(&self, folder: &Path) -> Result<()> {
-        let (tool, held) = (self.manager.tool(), self.with_holds()?.held);
-        let installed = self.install_missing(folder);
-        // Even after a failure: a hold that is lost lets the host's next routine upgrade in.
-        for package in self.packages().filter(|package| held.contains(&package.name)) {
-            tool.hold_again(package).with_context(|| format!("cannot hold {} again", package.name))?;
-        }
-        installed?;
-        for name in &self.absent {
-            if tool.installed(name)?.is_some() {
-                tool.remove(name)?;
-            }
-        }
+        let tool = self.manager.tool();
+        self.with_holds()?.change_packages(tool, folder)?;
         for (path, text) in repositories::moved_to(&repositories::read(tool)?, &self.kubernetes) {
             log(format_args!("pointing {} at the packages of {}", path.display(), self.kubernetes));
             files::rewrite(&path, &text)?;
@@ -203,25 +194,47 @@ impl Set {
         rustix::fs::syncfs(files::open(Path::new("/usr"))?).context("cannot sync /usr")
     }
 
-    fn install_missing(&self, folder: &Path) -> Result<()> {
-        let missing: Vec<_> = self.present.iter().filter(|file| !self.has(&file.package)).collect();
+    fn change_packages(&self, tool: &dyn Tool, folder: &Path) -> Result<()> {
+        let installed = self.install_missing(tool, folder);
+        // Even after a failure: a hold that is lost lets the host's next routine upgrade in.
+        installed.and(self.hold_again(tool))?;
+        let mut surplus = Vec::new();
+        for name in &self.absent {
+            surplus.extend(tool.installed(name)?.map(|_| name.as_str()));
+        }
+        if surplus.is_empty() { Ok(()) } else { tool.remove(&surplus) }
+    }
+
+    /// At the version that the host has, which after a failure is not this set's.
+    fn hold_again(&self, tool: &dyn Tool) -> Result<()> {
+        for Package { name, .. } in self.packages().filter(|package| self.held.contains(&package.name)) {
+            if let Some(Installed { version, .. }) = tool.installed(name)? {
+                tool.hold_again(&Package { name: name.clone(), version })
+                    .with_context(|| format!("cannot hold {name} again"))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn install_missing(&self, tool: &dyn Tool, folder: &Path) -> Result<()> {
+        let missing: Vec<_> = self.present.iter().filter(|file| !has(tool, &file.package)).collect();
         if missing.is_empty() {
             return Ok(());
         }
         self.verify(folder)?;
         let names: Vec<_> = missing.iter().map(|file| file.file.as_str()).collect();
         log(format_args!("installing {}", names.join(", ")));
-        self.manager.tool().install(&names.iter().map(|name| folder.join(name)).collect::<Vec<_>>())
+        tool.install(&names.iter().map(|name| folder.join(name)).collect::<Vec<_>>())
     }
 
     fn packages(&self) -> impl Iterator<Item = &Package> {
         self.present.iter().map(|file| &file.package)
     }
+}
 
-    fn has(&self, package: &Package) -> bool {
-        let found = self.manager.tool().installed(&package.name).ok().flatten();
-        found.is_some_and(|found| found.is_whole && found.version == package.version)
-    }
+fn has(tool: &dyn Tool, package: &Package) -> bool {
+    let found = tool.installed(&package.name).ok().flatten();
+    found.is_some_and(|found| found.is_whole && found.version == package.version)
 }
 
 /// The files whose content differs, but for configuration files, which an installation keeps.
@@ -238,30 +251,4 @@ pub fn release_of(version: &Version) -> String {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// The first three lines are in dpkg's form, and the others in rpm's.
-    const DIFFERENCES: &str = "\
-??5?????? c /etc/default/kubelet
-??5??????   /lib/systemd/system/kubelet.service
-missing     /usr/share/doc/kubelet/README.md
-S.5....T.  c /etc/sysconfig/kubelet
-.......T.    /usr/bin/kubelet
-S.5....T.    /usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf
-";
-
-    #[test]
-    fn only_changed_content_outside_configuration_files_would_be_lost() {
-        assert_eq!(
-            edited_in(DIFFERENCES).collect::<Vec<_>>(),
-            [
-                "/lib/systemd/system/kubelet.service",
-                "/usr/lib/systemd/system/kubelet.service.d/10-kubeadm.conf"
-            ]
-        );
-        crate::fuzz::survives(&[DIFFERENCES], |text| {
-            assert!(edited_in(text).all(|path| path.starts_with('/')))
-        });
-    }
-}
+mod tests;

@@ -21,8 +21,8 @@ pub struct Shop {
     variables: Vec<(&'static str, String)>,
     /// A file of every authority to trust, if that is more than the host does.
     pub(super) authorities: Option<PathBuf>,
-    /// The content of all its repositories' files.
-    pub(super) settings: String,
+    /// The content of each of its repositories' files.
+    pub(super) settings: Vec<String>,
     complaint: Option<String>,
 }
 
@@ -32,7 +32,7 @@ impl Shop {
             folder: folder.to_owned(),
             variables: route.variables(),
             authorities: None,
-            settings: String::new(),
+            settings: Vec::new(),
             complaint: None,
         };
         files::remove(&shop.repositories())?;
@@ -42,7 +42,7 @@ impl Shop {
         for (path, text) in repositories::offering(repositories::read(tool)?, version) {
             let copy = shop.repositories().join(path.file_name().unwrap_or_default());
             files::write(&copy, tool.for_shop(&text).as_bytes(), 0o600)?;
-            shop.settings += &text;
+            shop.settings.push(text);
         }
         if let Some(bundle) = route.bundle()? {
             files::write(shop.authorities.insert(folder.join("authorities.pem")), bundle.as_bytes(), 0o600)?;
