@@ -20,6 +20,9 @@ const OF_WORKER: &[Check] = &[Check::KubeletEdits, Check::ImagePull];
 const OF_MANIFESTS: &[Check] =
     &[Check::ManifestEdits, Check::ImagePull, Check::ControlPlaneFlags, Check::EtcdVersion];
 
+/// The phases whose skipping spares a host's files, and so the search for edits in them.
+const WRITING_PHASES: [&str; 2] = ["control-plane", "kubelet-config"];
+
 /// Goes on past a finding wherever it can, so that one run names all that is wrong.
 /// Returns the kubelet's configuration, if kubeadm has yet to write it.
 pub fn run(
@@ -34,10 +37,15 @@ pub fn run(
         etcd::check(request, None, findings);
         return Ok(None);
     }
+    let mut request = request.clone();
     if is_control_plane {
-        let expired = certificates::expired(&state.staged(Binary::Kubeadm), &request.target);
-        findings.add_all(Check::Certificates, expired);
+        let new_kubeadm = state.staged(Binary::Kubeadm);
+        findings.add_all(Check::Certificates, certificates::expired(&new_kubeadm, &request.target));
+        if !request.kubeadm.skip_phases.is_empty() {
+            drop_unheeded_skips(&mut request, &kubeadm::phases(&new_kubeadm, "apply")?, findings);
+        }
     }
+    let request = &request;
 
     let (mut next, mut next_kubelet) = (Pods::new(), None);
     let at_stake: &[Check] =
@@ -58,6 +66,15 @@ pub fn run(
         etcd::check(request, next.get(manifests::ETCD).map(manifests::image), findings);
     }
     Ok(next_kubelet)
+}
+
+/// Before v1.32 `upgrade apply` has no phases, and any control plane may turn out to be the one that runs it.
+fn drop_unheeded_skips(request: &mut Request, phases_of_apply: &[String], findings: &mut Findings) {
+    let is_unheeded =
+        |phase: &mut String| WRITING_PHASES.contains(&&**phase) && !phases_of_apply.contains(phase);
+    for phase in request.kubeadm.skip_phases.extract_if(.., is_unheeded) {
+        findings.note(format!("kubeadm {} cannot skip {phase} on the first control plane", request.target));
+    }
 }
 
 struct Rehearsal<'a> {
@@ -126,5 +143,26 @@ impl Rehearsal<'_> {
 
     fn store(&self) -> ImageStore<'_> {
         ImageStore { endpoint: self.kubelet.runtime_endpoint() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::journal::tests::request;
+
+    #[test]
+    fn a_skip_that_kubeadm_would_not_heed_turns_no_check_off() {
+        let asked = ["control-plane", "kubelet-config", "addon/coredns"].map(String::from);
+        let heeded = |phases_of_apply: &[String]| {
+            let (mut request, mut findings) = (request("a", Step::Stage), Findings::ignoring(&[]));
+            request.kubeadm.skip_phases = asked.to_vec();
+            drop_unheeded_skips(&mut request, phases_of_apply, &mut findings);
+            (request.kubeadm.skip_phases, findings.passed(String::new()).log)
+        };
+        assert_eq!(heeded(&asked), (asked.to_vec(), vec![]));
+        let (skipped, notes) = heeded(&[]);
+        assert_eq!(skipped, ["addon/coredns"]);
+        assert_eq!(notes[1], "kubeadm v1.34.3 cannot skip kubelet-config on the first control plane");
     }
 }
