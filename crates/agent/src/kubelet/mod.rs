@@ -27,6 +27,8 @@ pub struct Kubelet {
     /// Its unit's file and drop-ins.
     pub unit_files: Vec<PathBuf>,
     config: Config,
+    /// Those of `--config-dir`. Each outranks `config` and the ones before it.
+    drop_ins: Vec<(PathBuf, Config)>,
 }
 
 #[derive(Default, Deserialize)]
@@ -62,7 +64,8 @@ impl Kubelet {
             Some(path) => files::read_yaml(Path::new(path))?.unwrap_or_default(),
             None => Config::default(),
         };
-        Ok(Self { command_line, unit_files: command_line::files_of(&unit), config })
+        let drop_ins = drop_ins(&command_line)?;
+        Ok(Self { command_line, unit_files: command_line::files_of(&unit), config, drop_ins })
     }
 
     /// The real file of each binary that the host has. A worker often lacks kubectl, and is not given one.
@@ -87,7 +90,7 @@ impl Kubelet {
 
     pub fn runtime_endpoint(&self) -> &str {
         let flag = self.command_line.value("container-runtime-endpoint");
-        let endpoint = flag.or(self.config.container_runtime_endpoint.as_deref());
+        let endpoint = flag.or(self.setting(|config| config.container_runtime_endpoint.as_deref()));
         endpoint.filter(|text| !text.is_empty()).unwrap_or("unix:///run/containerd/containerd.sock")
     }
 
@@ -97,15 +100,15 @@ impl Kubelet {
 
     pub fn accepts_cgroup_v1_explicitly(&self) -> bool {
         let flag = self.command_line.value("fail-cgroupv1").map(|value| value != "false");
-        flag.or(self.config.fail_cgroup_v1) == Some(false)
+        flag.or(self.setting(|config| config.fail_cgroup_v1)) == Some(false)
     }
 
     /// `None` if the endpoint is switched off.
     pub fn health_address(&self) -> Option<SocketAddr> {
         let port = self.command_line.value("healthz-port").and_then(|port| port.parse().ok());
-        let port = port.or(self.config.healthz_port).unwrap_or(10248);
-        let address =
-            self.command_line.value("healthz-bind-address").or(self.config.healthz_bind_address.as_deref());
+        let port = port.or(self.setting(|config| config.healthz_port)).unwrap_or(10248);
+        let address = self.command_line.value("healthz-bind-address");
+        let address = address.or(self.setting(|config| config.healthz_bind_address.as_deref()));
         let address = address.and_then(|text| text.parse::<IpAddr>().ok()).filter(|ip| !ip.is_unspecified());
         (port != 0).then(|| SocketAddr::new(address.unwrap_or(Ipv4Addr::LOCALHOST.into()), port))
     }
@@ -131,16 +134,33 @@ impl Kubelet {
             }
             None => gates.extend(self.config.gates(self.command_line.value("config").unwrap_or_default())),
         }
-        if let Some(folder) = self.command_line.value("config-dir") {
-            for path in files::within(Path::new(folder))? {
-                if path.extension().is_some_and(|kind| kind == "conf") {
-                    let drop_in = files::read_yaml::<Option<Config>>(&path)?.flatten();
-                    gates.extend(drop_in.unwrap_or_default().gates(&path.display().to_string()));
-                }
-            }
+        for (path, drop_in) in &self.drop_ins {
+            gates.extend(drop_in.gates(&path.display().to_string()));
         }
         Ok(gates)
     }
+
+    fn setting<'a, T>(&'a self, read: impl Fn(&'a Config) -> Option<T>) -> Option<T> {
+        self.drop_ins.iter().rev().map(|(_, drop_in)| drop_in).chain([&self.config]).find_map(read)
+    }
+}
+
+/// In the kubelet's order, which takes in the folders within.
+fn drop_ins(command_line: &CommandLine) -> Result<Vec<(PathBuf, Config)>> {
+    let mut folders = Vec::from_iter(command_line.value("config-dir").map(PathBuf::from));
+    let mut paths = Vec::new();
+    while let Some(folder) = folders.pop() {
+        paths.extend(files::within(&folder)?);
+        let entries = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        folders.extend(entries.filter(|path| path.is_dir() && !path.is_symlink()));
+    }
+    paths.retain(|path| path.extension().is_some_and(|kind| kind == "conf"));
+    paths.sort();
+    let read = |path: PathBuf| {
+        let drop_in = files::read_yaml::<Option<Config>>(&path)?.flatten();
+        Ok((path, drop_in.unwrap_or_default()))
+    };
+    paths.into_iter().map(read).collect()
 }
 
 impl Config {
@@ -156,8 +176,10 @@ mod tests {
 
     fn kubelet(flags: &str, config: &str) -> Kubelet {
         let unit = format!("# /unit\nExecStart=/usr/bin/kubelet --config=/config {flags}");
+        let command_line = CommandLine::of_unit(&unit, |_| None).unwrap();
         Kubelet {
-            command_line: CommandLine::of_unit(&unit, |_| None).unwrap(),
+            drop_ins: drop_ins(&command_line).unwrap(),
+            command_line,
             unit_files: Vec::new(),
             config: serde_saphyr::from_str(config).unwrap(),
         }
@@ -193,5 +215,24 @@ mod tests {
             kubelet(&format!("--config-dir={}", folder.path().display()), "featureGates: {Old: true}");
         let gates = kubelet.gates(Some(&serde_json::json!({"featureGates": {"Next": false}}))).unwrap();
         assert_eq!(gates.iter().map(|gate| &gate.setting).collect::<Vec<_>>(), ["Next=false", "DropIn=true"]);
+    }
+
+    #[test]
+    fn the_last_drop_in_outranks_the_configuration_but_not_a_flag() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::create_dir(folder.path().join("10")).unwrap();
+        for (name, content) in [
+            ("05.conf", "{healthzPort: 1, healthzBindAddress: 10.0.0.1}"),
+            ("10/a.conf", "{healthzPort: 2, containerRuntimeEndpoint: 'unix:///crio.sock'}"),
+            ("20.conf", "{healthzPort: 3, failCgroupV1: false}"),
+        ] {
+            std::fs::write(folder.path().join(name), content).unwrap();
+        }
+        let with =
+            |flag| kubelet(&format!("--config-dir={} {flag}", folder.path().display()), "healthzPort: 8");
+        assert_eq!(with("").health_address().unwrap().to_string(), "10.0.0.1:3");
+        assert_eq!(with("").runtime_endpoint(), "unix:///crio.sock");
+        assert!(with("").accepts_cgroup_v1_explicitly());
+        assert_eq!(with("--healthz-port=0").health_address(), None);
     }
 }
