@@ -84,13 +84,17 @@ impl Backup {
         Some(Self { folder: folder.to_owned(), ..serde_json::from_str(&text).ok()? })
     }
 
-    /// Saves those of the files that exist, unless an unfinished attempt at the same upgrade already has.
+    /// Saves those of the files that exist, unless an unfinished attempt from the same version already has.
     pub fn ensure(folder: &Path, request: &Request, contents: &Contents) -> Result<Self> {
         let mut backup = match Self::load(folder) {
-            Some(earlier) if !earlier.settled && earlier.kubelet_version == request.from => earlier,
+            Some(earlier) if earlier.still_serves(request) => earlier,
             // Half a backup would only keep a full disk full.
             _ => Self::begin(folder, &request.from, contents).inspect_err(|_| drop(files::remove(folder)))?,
         };
+        // An attempt at a patch upgrade saved none.
+        if backup.absent_checkpoints.is_empty() && !backup.files.iter().any(|file| file.is_checkpoint) {
+            backup.add_checkpoints(&contents.checkpoints)?;
+        }
         for path in &contents.others {
             if backup.added.contains(path) || backup.holds(path) {
                 continue;
@@ -185,6 +189,13 @@ impl Backup {
         Self { settled: false, ..self }.save()
     }
 
+    /// A host that was put back by hand is whole again, though nothing settled its backup.
+    fn still_serves(&self, request: &Request) -> bool {
+        !self.settled
+            && self.kubelet_version == request.from
+            && (self.update.as_ref() == Some(&request.id) || !self.matches_host())
+    }
+
     fn begin(folder: &Path, running: &Version, contents: &Contents) -> Result<Self> {
         log(format_args!("backing up {running} to {}", folder.display()));
         files::remove(&folder.join(INDEX))?;
@@ -196,14 +207,26 @@ impl Backup {
             kubelet_version: running.clone(),
             settled: false,
             files: Vec::new(),
-            absent_checkpoints: contents.checkpoints.iter().filter(|path| !path.exists()).cloned().collect(),
+            absent_checkpoints: Vec::new(),
             added: Vec::new(),
             packages: None,
         };
-        for path in contents.kubernetes.iter().chain(&contents.checkpoints).filter(|path| path.exists()) {
-            backup.add(path, contents.checkpoints.contains(path))?;
+        for path in contents.kubernetes.iter().filter(|path| path.exists()) {
+            backup.add(path, false)?;
         }
+        backup.add_checkpoints(&contents.checkpoints)?;
         Ok(backup)
+    }
+
+    fn add_checkpoints(&mut self, paths: &[PathBuf]) -> Result<()> {
+        for path in paths {
+            if path.exists() {
+                self.add(path, true)?;
+            } else {
+                self.absent_checkpoints.push(path.clone());
+            }
+        }
+        Ok(())
     }
 
     fn add(&mut self, named: &Path, is_checkpoint: bool) -> Result<()> {

@@ -122,6 +122,7 @@ fn a_late_restore_never_brings_stale_checkpoints_back() {
 fn a_retry_takes_the_backup_over_and_adds_what_is_new_to_it() {
     let host = Host::new();
     host.back_up("1.33.4");
+    host.write("kubelet", "half upgraded");
     fs::create_dir(host.path("bin")).unwrap();
     host.write("bin/kubelet", "a namesake");
     let retry = request("b", Step::Apply);
@@ -160,4 +161,30 @@ fn a_restore_removes_what_an_interrupted_swap_was_writing() {
     }
     backup.restore(Checkpoints::PutBack).unwrap();
     assert_eq!(unfinished.map(|name| host.path(name).exists()), [false, false]);
+}
+
+#[test]
+fn a_host_that_was_put_back_by_hand_is_saved_afresh_by_the_next_update() {
+    let host = Host::new();
+    host.back_up("1.33.4");
+    host.write("checkpoint", "weeks later");
+    host.back_up("1.33.4");
+    assert_eq!(host.read("backup/checkpoint"), "old");
+    host.back_up_with(&request("b", Step::Apply), &[]);
+    assert_eq!(host.read("backup/checkpoint"), "weeks later");
+}
+
+#[test]
+fn a_minor_upgrade_adds_checkpoints_to_the_backup_of_an_unfinished_patch_upgrade() {
+    let host = Host::new();
+    let patch = Contents { kubernetes: vec![host.path("kubelet")], checkpoints: vec![], others: vec![] };
+    Backup::ensure(&host.path("backup"), &request("a", Step::Apply), &patch).unwrap();
+    host.write("kubelet", "half upgraded");
+    let backup = host.back_up_with(&request("b", Step::Apply), &[]);
+    for name in ["checkpoint", "absent-checkpoint"] {
+        host.write(name, "new");
+    }
+    backup.restore(Checkpoints::PutBack).unwrap();
+    assert_eq!([host.read("kubelet"), host.read("checkpoint")], ["old", "old"]);
+    assert!(!host.path("absent-checkpoint").exists());
 }
