@@ -29,16 +29,16 @@ pub fn check(request: &Request, coming: Option<&str>, findings: &mut Findings) {
         Step::Check => PATIENCE_OF_A_CHECK,
         _ => PATIENCE,
     };
-    let started = Instant::now();
+    let (started, coming) = (Instant::now(), coming.and_then(rules::version_of_image));
     let (members, problem) = loop {
         let (members, problem) = look().unwrap_or_else(|error| (Vec::new(), Some(format!("{error:#}"))));
-        if problem.is_none() || started.elapsed() >= patience {
+        let unknown = coming.as_ref().and_then(|coming| rules::unknown_version(&members, coming));
+        if (problem.is_none() && unknown.is_none()) || started.elapsed() >= patience {
             break (members, problem);
         }
         sleep(Duration::from_secs(2));
     };
     findings.add(Check::EtcdQuorum, problem);
-    let coming = coming.and_then(rules::version_of_image);
     findings.add(Check::EtcdVersion, coming.and_then(|coming| rules::version_problem(&members, &coming)));
 }
 

@@ -56,6 +56,26 @@ pub fn version_of_image(image: &str) -> Option<Version> {
 
 /// `coming` is the version that this host's member is about to get.
 pub fn version_problem(members: &[Member], coming: &Version) -> Option<String> {
+    too_old(members, coming).or_else(|| unknown_version(members, coming))
+}
+
+/// A silent member does not matter once all that answer run the coming minor version.
+pub fn unknown_version(members: &[Member], coming: &Version) -> Option<String> {
+    let known: Vec<_> = members.iter().filter_map(|member| member.version.as_ref()).collect();
+    if !known.is_empty() && known.iter().all(|version| version.minors_behind(coming) == 0) {
+        return None;
+    }
+    let silent = match members {
+        [] => "its members",
+        _ => &members.iter().find(|member| member.version.is_none())?.name,
+    };
+    Some(format!(
+        "kubeadm would install etcd {coming}, and the version of {silent} cannot be read; repair etcd first, \
+         or pass --skip-etcd"
+    ))
+}
+
+fn too_old(members: &[Member], coming: &Version) -> Option<String> {
     // Before this release, members that were removed long ago can come back in 3.6 and stop the cluster.
     let repaired = Version::new(3, 5, 26);
     let minor = |version: &Version| (version.major(), version.minor());
@@ -144,6 +164,15 @@ mod tests {
         assert_eq!(moving(["3.5.16"; 3], old), None);
         assert_eq!(moving(["3.5.21"; 3], "mirror.test:5000/etcd:v3.5.26-eks-1-34-5@sha256:00"), None);
         assert!(moving(["3.4.16"; 3], new).unwrap().contains("to 3.5 for this upgrade"));
+    }
+
+    #[test]
+    fn a_version_that_cannot_be_read_does_not_pass() {
+        let new = "etcd:3.6.5-0";
+        assert!(moving(["3.5.26", "", "3.5.26"], new).unwrap().contains("the version of cp2 cannot be read"));
+        assert!(moving([""; 3], new).unwrap().contains("the version of cp1"));
+        assert!(version_problem(&[], &Version::new(3, 6, 5)).unwrap().contains("the version of its members"));
+        assert_eq!(moving(["3.6.4", "", "3.6.5"], new), None);
     }
 
     #[test]
