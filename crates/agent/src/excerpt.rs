@@ -17,33 +17,52 @@ static ERROR: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"^[EF]\d{4} |^\{.*"err":|(?i:^\W*(error|fatal|panic)\b)"#));
 
 /// In each, the first group stays and the rest of the match goes.
-static SECRETS: LazyLock<[Regex; 6]> = LazyLock::new(|| {
+static SECRETS: LazyLock<[Regex; 5]> = LazyLock::new(|| {
     [
         r"(?i)(\b(?:bearer|basic) +)[\w.~+/=-]{8,}",
         r#"(?i)((?:token|passw(?:or)?d|secret|credential|signature|\bsig|(?:api|access|private|certificate)[-_]?key|key-data)\\?"?(?:=|: ?(?:\\?")|:\b))(?:\\?"[^"]*"|[^\s"&,]+)"#,
         r"(://)[^/\s@]+@",
         r"()\b[a-z0-9]{6}\.[a-z0-9]{16}\b",
         r"()\b(?:eyJ|LS0tLS1CRUdJT)[\w.+/=-]{16,}",
-        r"(-----BEGIN [A-Z ]*PRIVATE KEY-----).*",
+    ]
+    .map(pattern)
+});
+
+/// These span lines. In each, what lies between the two groups goes.
+static BLOCKS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
+    [
+        r"(?s)(-----BEGIN [A-Z ]*PRIVATE KEY-----).*?(-----END [A-Z ]*PRIVATE KEY-----|$)",
+        // kubeadm quotes the patch, and then a reason that may quote it again.
+        r"(?s)(could not apply the following patch[^\n]*\n).+($)",
     ]
     .map(pattern)
 });
 
 pub fn redacted(text: &str) -> String {
-    SECRETS
+    hidden(&without_secret_blocks(text), &*SECRETS)
+}
+
+/// Must come before the text is split into lines.
+pub fn without_secret_blocks(text: &str) -> String {
+    hidden(text, &*BLOCKS)
+}
+
+fn hidden(text: &str, secrets: &[Regex]) -> String {
+    secrets
         .iter()
-        .fold(text.to_owned(), |text, secret| secret.replace_all(&text, "${1}[redacted]").into_owned())
+        .fold(text.to_owned(), |text, secret| secret.replace_all(&text, "${1}[redacted]${2}").into_owned())
 }
 
 /// The last distinct error lines, oldest first; or simply the last lines if none looks like an error.
 pub fn last_errors(output: &str) -> Vec<String> {
+    let output = without_secret_blocks(output);
     let any_error = output.lines().any(|line| ERROR.is_match(line));
     last_distinct(output.lines().filter(|line| !any_error || ERROR.is_match(line)))
 }
 
 /// The last distinct lines, oldest first.
 pub fn last_lines(output: &str) -> Vec<String> {
-    last_distinct(output.lines())
+    last_distinct(without_secret_blocks(output).lines())
 }
 
 /// A crash loop repeats itself with new times, so lines are compared without them.
@@ -101,6 +120,24 @@ E0102 10:00:01.000002     12 run.go:72] \"command failed\" err=\"unknown flag: -
         ] {
             assert!(!redacted(line).contains("hunter2"), "{}", redacted(line));
         }
+    }
+
+    #[test]
+    fn a_key_is_hidden_across_lines() {
+        let log = "bad key:\n-----BEGIN EC PRIVATE KEY-----\nhunter2\n-----END EC PRIVATE KEY-----\nexiting";
+        let expected =
+            ["bad key:", "-----BEGIN EC PRIVATE KEY-----[redacted]-----END EC PRIVATE KEY-----", "exiting"];
+        assert_eq!(last_lines(log), expected);
+        assert_eq!(last_errors(log), expected);
+        assert_eq!(redacted(log), expected.join("\n"));
+    }
+
+    #[test]
+    fn a_patch_that_kubeadm_quotes_is_hidden() {
+        let complaint = r#"error: could not apply the following patch of type "merge" to target "etcd":"#;
+        let stderr =
+            format!("{complaint}\n{{\"value\":\"hunter2\"}}\n: map[value:hunter2] has no merge key\n");
+        assert_eq!(last_lines(&stderr), [complaint, "[redacted]"]);
     }
 
     #[test]

@@ -36,7 +36,9 @@ pub fn upgrade(state: &State, request: &Request) -> Result<(), Failure> {
         log(format_args!("kubeadm {}", arguments.join(" ")));
         let command = Command::new(&kubeadm).args(&arguments).envs(manifests::proxy_variables());
         let output = command.timeout(TIMEOUT).output()?;
-        output.stdout.lines().chain(output.stderr.lines()).for_each(log);
+        for stream in [&output.stdout, &output.stderr] {
+            excerpt::without_secret_blocks(stream).lines().for_each(log);
+        }
         Ok(output)
     })?;
     if output.succeeded() {
@@ -67,7 +69,8 @@ fn sparing_addons(state: &State, request: &Request) -> Result<Request> {
         return Ok(request.clone());
     }
     let kubectl = Kubectl::staged(state, ADMIN_KUBECONFIG);
-    let plans = match addons::read(&kubectl, &cluster_configuration(&kubectl)?, request) {
+    let plans = cluster_configuration(&kubectl).and_then(|cluster| addons::read(&kubectl, &cluster, request));
+    let plans = match plans {
         Err(_) if Check::Addons.is_ignored(&request.ignore_preflight_errors) => Vec::new(),
         plans => plans?,
     };

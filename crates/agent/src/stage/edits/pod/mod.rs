@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::Loss;
+use crate::excerpt;
 use crate::host::manifests::{self, Flag};
 
 /// The image is meant to change; the others say nothing about how the pod runs.
@@ -130,6 +131,8 @@ impl Comparison<'_> {
                 continue;
             }
             self.settings.push(format!("{}--{name}", if own.is_empty() { "the removal of " } else { "" }));
+            self.may_hold_secret |=
+                live.iter().chain(&next).any(|flag| flag.name == name && looks_secret(flag));
             wanted.extend(own);
             for flag in next.iter().filter(|flag| flag.name == name) {
                 surplus.extend((flag.index..).zip(flag.words.iter().copied()));
@@ -151,6 +154,12 @@ impl Comparison<'_> {
             || (!is_exact && FORMER_DEFAULTS.contains(&flag))
             || (own_words.is_empty() && (!is_exact || configured_flags.contains(&flag)))
     }
+}
+
+/// A patch has one operation for each word, so no pattern would see a name and its value together there.
+fn looks_secret(flag: &Flag<'_>) -> bool {
+    let joined = flag.words.join("=");
+    excerpt::redacted(&joined) != joined
 }
 
 fn words_of<'a>(flags: &[Flag<'a>], name: &str) -> Vec<&'a str> {

@@ -98,6 +98,18 @@ fn variables_and_other_containers_count_as_secret() {
 }
 
 #[test]
+fn a_password_in_a_word_of_its_own_counts_as_secret() {
+    let may_hold_secret = |flag: &str| {
+        let live = edited(|container| {
+            push(&mut container["command"], flag);
+            push(&mut container["command"], "hunter2");
+        });
+        kept(&live).0.may_hold_secret
+    };
+    assert_eq!(["--discovery-password", "--audit-log-path"].map(may_hold_secret), [true, false]);
+}
+
+#[test]
 fn a_flag_that_the_cluster_has_yet_to_give_the_host_was_not_removed() {
     let live = edited(|container| drop_flag(container, "--watch-cache"));
     assert_eq!(
