@@ -1,6 +1,7 @@
 //! Removes what the agent keeps on a host, so that Refit can be uninstalled.
 
 use std::fs;
+use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
@@ -10,7 +11,7 @@ use crate::failure::Failure;
 use crate::host::files;
 use crate::journal::Journal;
 use crate::state::State;
-use crate::unit;
+use crate::{unit, work};
 
 pub fn answer(state: &State, request: &Request) -> Report {
     clean(state, request.delete_snapshots, unit::remove)
@@ -29,9 +30,16 @@ fn clean(state: &State, delete_snapshots: bool, remove_unit: impl FnOnce() -> Re
     let kept = if delete_snapshots { 0 } else { fs::read_dir(&snapshots).map_or(0, Iterator::count) };
     let mut report = Report::new(Outcome::Done, "cleaned");
     if kept == 0 {
-        files::remove(&state.root)?;
+        // One by one, since their folder may be a link too.
+        for path in files::within(&snapshots)? {
+            if work::is_snapshot(&path.file_name().unwrap_or_default().to_string_lossy()) {
+                files::remove(&path)?;
+            }
+        }
+        empty(state, None)?;
+        remove_unless_moved(&state.root)?;
     } else {
-        remove_all_but(&state.root, &snapshots)?;
+        empty(state, Some(&snapshots))?;
         let files = if kept == 1 { "1 etcd snapshot".into() } else { format!("{kept} etcd snapshots") };
         let message = format!("kept {files} in {}, with every Secret of the cluster", snapshots.display());
         report.findings.push(Finding { check: "EtcdSnapshots".into(), message });
@@ -39,14 +47,25 @@ fn clean(state: &State, delete_snapshots: bool, remove_unit: impl FnOnce() -> Re
     Ok(report)
 }
 
-fn remove_all_but(folder: &Path, spared: &Path) -> Result<()> {
-    for entry in fs::read_dir(folder).with_context(|| format!("cannot read {}", folder.display()))? {
+/// A link may lead to a folder that holds other files too, and those stay.
+fn empty(state: &State, spared: Option<&Path>) -> Result<()> {
+    let root = &state.root;
+    for entry in fs::read_dir(root).with_context(|| format!("cannot read {}", root.display()))? {
         let path = entry?.path();
-        if path != spared {
+        if Some(&*path) != spared && (!root.is_symlink() || state.owns(&path)) {
             files::remove(&path)?;
         }
     }
     Ok(())
+}
+
+/// A mount point or a link is the administrator's.
+fn remove_unless_moved(folder: &Path) -> Result<()> {
+    match fs::remove_dir(folder) {
+        Ok(()) => files::sync_parent(folder),
+        Err(error) if matches!(error.kind(), ErrorKind::ResourceBusy | ErrorKind::NotADirectory) => Ok(()),
+        Err(error) => Err(error).with_context(|| format!("cannot remove {}", folder.display())),
+    }
 }
 
 #[cfg(test)]
@@ -90,6 +109,23 @@ mod tests {
 
         assert_eq!(clean(&state, true, || Ok(())).unwrap().findings, []);
         assert!(!state.root.exists());
+    }
+
+    #[test]
+    fn behind_a_link_the_agents_files_go_and_no_others() {
+        for linked in ["refit", "refit/etcd"] {
+            let (host, state) = used_host();
+            fs::write(state.snapshots().join("1-before-v1.34.3.db"), "database").unwrap();
+            fs::write(state.root.join("journal.json.refit-new"), "half").unwrap();
+            let (link, disk) = (host.path().join(linked), host.path().join("disk"));
+            fs::rename(&link, &disk).unwrap();
+            std::os::unix::fs::symlink(&disk, &link).unwrap();
+            fs::write(disk.join("other"), "").unwrap();
+
+            assert_eq!(clean(&state, true, || Ok(())).unwrap(), Report::new(Outcome::Done, "cleaned"));
+            let left: Vec<_> = fs::read_dir(&disk).unwrap().map(|entry| entry.unwrap().file_name()).collect();
+            assert_eq!(left, ["other"], "{linked}");
+        }
     }
 
     #[test]

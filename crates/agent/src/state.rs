@@ -1,7 +1,7 @@
 //! The agent's folder on the host.
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use refit_protocol::{Binary, Component};
@@ -68,10 +68,40 @@ impl State {
         self.root.join("etcd")
     }
 
-    /// Waits until no other agent is opening or closing work, and keeps it so until the file is dropped.
+    /// Where a check stages, apart from any update.
+    pub fn check(&self) -> PathBuf {
+        self.root.join("check")
+    }
+
+    pub fn suggested_patches(&self) -> PathBuf {
+        self.root.join("suggested-patches")
+    }
+
+    fn lock_file(&self) -> PathBuf {
+        self.root.join("lock")
+    }
+
+    /// Whether the agent made this entry of its folder.
+    pub fn owns(&self, entry: &Path) -> bool {
+        let own = [
+            self.journal(),
+            self.agent(),
+            self.staging(),
+            self.backup(),
+            self.previous_kube_vip(),
+            self.snapshots(),
+            self.check(),
+            self.suggested_patches(),
+            self.lock_file(),
+        ];
+        own.iter().any(|path| path == entry) || files::is_unfinished(entry)
+    }
+
+    /// Keeps other agents waiting until the file is dropped. It covers opening and closing work, and also
+    /// staging and the checks before a step, so the wait can take many minutes.
     pub fn lock(&self) -> Result<File> {
         files::create_private_folder(&self.root)?;
-        let path = self.root.join("lock");
+        let path = self.lock_file();
         let file = File::create(&path).with_context(|| format!("cannot open {}", path.display()))?;
         file.lock().with_context(|| format!("cannot lock {}", path.display()))?;
         Ok(file)

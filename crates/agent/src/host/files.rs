@@ -10,6 +10,8 @@ use sha2::{Digest, Sha256};
 
 use super::selinux;
 
+const UNFINISHED: &str = "refit-new";
+
 /// A file beside its destination, which it replaces only when committed.
 pub struct Pending {
     file: File,
@@ -66,7 +68,11 @@ impl Drop for Pending {
 }
 
 fn unfinished(destination: &Path) -> PathBuf {
-    destination.with_added_extension("refit-new")
+    destination.with_added_extension(UNFINISHED)
+}
+
+pub fn is_unfinished(path: &Path) -> bool {
+    path.extension().is_some_and(|end| end == UNFINISHED)
 }
 
 /// Removes what a [`Pending`] left behind when its process was killed.

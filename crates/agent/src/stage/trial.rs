@@ -16,7 +16,7 @@ use crate::state::State;
 
 /// Stages in a folder of its own and removes it, so that the journal and an update under way stay as they are.
 pub fn check_only(state: &State, request: &Request, image: Option<&Folder>) -> Report {
-    let scratch = State { root: state.root.join("check") };
+    let scratch = State { root: state.check() };
     let checked = || {
         let _lock = scratch.lock()?;
         remove_when_stopped(scratch.staging())?;

@@ -58,13 +58,18 @@ fn decode(stream: impl Read, file: &mut impl Write) -> Result<()> {
     Ok(())
 }
 
+/// Whole or not.
+pub fn is_snapshot(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_digit()) && name.contains("-before-v")
+}
+
 /// The files to remove. The first snapshot for the current target always stays, since those
 /// that retries take are of a cluster that may be partly upgraded.
 fn surplus(mut names: Vec<String>, current_suffix: &str) -> Vec<String> {
-    names.retain(|name| name.starts_with(|c: char| c.is_ascii_digit()) && name.contains("-before-v"));
+    names.retain(|name| is_snapshot(name));
     names.sort();
     let (mut unfinished, mut whole): (Vec<_>, Vec<_>) =
-        names.into_iter().partition(|name| Path::new(name).extension().is_some_and(|end| end == "refit-new"));
+        names.into_iter().partition(|name| files::is_unfinished(Path::new(name)));
     if let Some(first) = whole.iter().position(|name| name.ends_with(current_suffix)) {
         whole.remove(first);
     }

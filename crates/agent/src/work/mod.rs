@@ -19,6 +19,7 @@ use anyhow::{Context, Result, ensure};
 use refit_protocol::{Binary, Outcome, Request, Role, Step};
 
 use backup::{Backup, Checkpoints, Contents};
+pub use etcd::is_snapshot;
 pub use phase::Work;
 use phase::{Next, Phase};
 
@@ -64,7 +65,11 @@ pub fn run(state: &State) -> Result<()> {
                 work.notes.extend(note);
                 work.after_success()
             }
-            Err(failure) => work.after_failure(failure, host_changed(state, &work)),
+            Err(failure) => {
+                // The report may have to shorten it.
+                log(&failure.cause);
+                work.after_failure(failure, host_changed(state, &work))
+            }
         };
         match next {
             Next::Run(phase) => work.phase = phase,
@@ -190,7 +195,7 @@ impl Job<'_> {
 
     fn kubeadm(&self) -> Result<(), Failure> {
         let answer = Kubectl::staged(self.state, Kubelet::inspect()?.kubeconfig()).get_patiently("/version");
-        // On a control plane, kubeadm may be what brings the API server back.
+        // A control plane waits again to read its add-ons, and goes on without them if `Addons` is ignored.
         if self.request.role == Role::Worker {
             answer.context("kubeadm needs the API server, which the node cannot reach")?;
         }

@@ -3,7 +3,7 @@
 mod kubelet_config;
 mod pod;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use refit_protocol::{Binary, Request, shortened};
@@ -13,10 +13,8 @@ use super::forecast::{Forecast, Pods};
 use super::preflight;
 use crate::host::{files, manifests};
 use crate::kubelet::{KUBEADM_CONFIG, Kubelet};
+use crate::state::State;
 use crate::{excerpt, log};
-
-/// A patch is always here in full, for when a report cannot hold it.
-const SUGGESTIONS: &str = "/var/lib/refit/suggested-patches";
 
 /// Five files can have edits, and their findings must fit one report together.
 const LONGEST_LIST: usize = 300;
@@ -88,12 +86,18 @@ fn configured_flags<'a>(cluster: &'a Value, component: &str) -> Vec<&'a str> {
     }
 }
 
+/// A patch is always here in full, for when a report cannot hold it. It outlasts a check's own folder.
+fn suggestions() -> PathBuf {
+    State::on_host().suggested_patches()
+}
+
 fn suggest(loss: &Loss, file: &str, target: Target<'_>, request: &Request) -> Result<String> {
     let folder = request.kubeadm.patches.as_deref();
     let name = patch_name(target, |name| folder.is_some_and(|folder| Path::new(folder).join(name).exists()));
-    files::create_private_folder(Path::new(SUGGESTIONS))
+    let suggestions = suggestions();
+    files::create_private_folder(&suggestions)
         .and_then(|()| {
-            files::write(&Path::new(SUGGESTIONS).join(&name), format!("{:#}\n", loss.patch).as_bytes(), 0o600)
+            files::write(&suggestions.join(&name), format!("{:#}\n", loss.patch).as_bytes(), 0o600)
         })
         .with_context(|| format!("{file} has hand edits, and their patch cannot be saved"))?;
     log(format_args!("{file} would lose {}", loss.settings.join(", ")));
@@ -124,8 +128,9 @@ fn describe(loss: &Loss, file: &str, name: &str, folder: Option<&str>) -> String
         format!("It holds: {patch}")
     };
     format!(
-        "kubeadm would discard edits in {file}: {settings}. To keep them, copy {SUGGESTIONS}/{name} \
-         into {folder} on this node. {content}"
+        "kubeadm would discard edits in {file}: {settings}. To keep them, copy {} \
+         into {folder} on this node. {content}",
+        suggestions().join(name).display()
     )
 }
 
