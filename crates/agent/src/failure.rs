@@ -1,6 +1,6 @@
 //! Why a step failed, with the evidence that goes into its report.
 
-use refit_protocol::{Outcome, Report};
+use refit_protocol::{Outcome, Report, shortened};
 use serde::{Deserialize, Serialize};
 
 use crate::excerpt;
@@ -21,9 +21,11 @@ impl Failure {
         Self { log, ..self }
     }
 
-    /// Adds what followed from the failure, or what to do about it.
+    /// Adds what followed from the failure, or what to do about it. A long cause gives way, since a report
+    /// would lose its end.
     pub fn and(self, sequel: impl AsRef<str>) -> Self {
-        Self { cause: format!("{}; {}", self.cause, sequel.as_ref()), ..self }
+        let sequel = shortened(&format!("; {}", sequel.as_ref()), Report::MESSAGE_BYTES / 2);
+        Self { cause: shortened(&self.cause, Report::MESSAGE_BYTES - sequel.len()) + &sequel, ..self }
     }
 
     pub fn report(self, outcome: Outcome) -> Report {

@@ -117,10 +117,12 @@ impl Work {
             Phase::StaticPods => {
                 broken(failure, "see their containers' logs on the node, fix the cause and retry")
             }
-            _ if *role != Role::Worker && from.minors_behind(target) > 0 => broken(
-                failure,
-                "a control plane never goes back across a minor version: fix the cause and restart the kubelet",
-            ),
+            phase if *role != Role::Worker && from.minors_behind(target) > 0 => {
+                // After a failed swap, a restart would only start the old kubelet again.
+                let remedy = if *phase == Phase::Swap { "retry" } else { "restart the kubelet" };
+                let rule = "a control plane never goes back across a minor version";
+                broken(failure, &format!("{rule}: fix the cause and {remedy}"))
+            }
             _ => Next::Run(Phase::Restore(failure)),
         }
     }
@@ -216,6 +218,30 @@ mod tests {
         let Next::Close(report) = work.after_failure(Failure::new("disk full"), false) else { panic!() };
         assert_eq!((report.outcome, report.log), (Outcome::Broken, failure().log));
         assert!(report.message.starts_with("it exits; going back to v1.33.4 failed too: disk full"));
+    }
+
+    /// As the operator reads it.
+    fn message(next: Next) -> String {
+        let Next::Close(report) = next else { panic!("{next:?}") };
+        Report::decode(&report.encode()).unwrap().message
+    }
+
+    #[test]
+    fn a_control_plane_that_cannot_go_back_is_told_its_way_forwards() {
+        let advice =
+            |phase| message(work(Step::Apply, Role::ControlPlane, phase).after_failure(failure(), true));
+        assert!(advice(Swap).ends_with("fix the cause and retry"));
+        assert!(advice(Restart).ends_with("fix the cause and restart the kubelet"));
+    }
+
+    #[test]
+    fn long_causes_leave_room_for_the_outcome_and_the_remedy() {
+        let long = |word: &str| Failure::new(word.repeat(400));
+        let work = work(Step::Apply, Role::Worker, Restore(long("first ")));
+        assert!(message(work.after_success()).ends_with("…; the node went back to v1.33.4"));
+        let broken = message(work.after_failure(long("second "), true));
+        assert!(broken.starts_with("first ") && broken.ends_with(REPAIR), "{broken}");
+        assert!(broken.contains("; going back to v1.33.4 failed too: second "), "{broken}");
     }
 
     #[test]
