@@ -1,4 +1,5 @@
-//! Checks the host, then fetches and verifies the binaries. Writes only in the agent's own folder.
+//! Checks the host, then fetches and verifies the binaries. Beside pulling images and trying them out, it
+//! writes only in the agent's own folder.
 
 mod certificates;
 mod check;
@@ -11,6 +12,7 @@ mod forecast;
 mod images;
 mod mirror;
 mod packages;
+mod pins;
 mod preflight;
 mod rehearsal;
 mod room;
@@ -83,6 +85,7 @@ fn stage(
     }
 
     let (architecture, route) = (preflight::architecture(), Route::of(&request.host.network)?);
+    pins::check(request, &architecture, findings)?;
     let mut extras = Extras::default();
     let supplier: Box<dyn Supplier> = match owners {
         Some(owners) => {
