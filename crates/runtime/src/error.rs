@@ -49,7 +49,7 @@ pub fn describe(error: &kube::Error) -> String {
     }
 }
 
-/// kube's own text quotes a credential plugin's environment and output, which may hold secrets.
+/// kube's own text quotes a credential plugin's output, which may hold secrets.
 fn describe_auth(error: &AuthError) -> String {
     match error {
         AuthError::AuthExecRun { out, .. } => {

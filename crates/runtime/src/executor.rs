@@ -16,7 +16,7 @@ const PLANNING_SHARE: u32 = 20;
 const BRIEF_PLANNING: Duration = Duration::from_millis(1);
 const LONGEST_REST: Duration = Duration::from_secs(1);
 
-/// Performs plans. It alone knows about dry runs, leadership, events and metrics.
+/// Performs plans, so that no planner knows about dry runs, leadership, events or metrics.
 #[derive(Clone)]
 pub struct Executor {
     leadership: Leadership,

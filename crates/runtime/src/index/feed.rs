@@ -173,10 +173,14 @@ impl<T: View> Index<T> {
     }
 
     fn record(&self, object: Wire<T>, deleted: bool) {
-        let (mut old, mut new) = (None, None);
+        let (mut old, mut new, mut is_repeat) = (None, None, false);
         self.0.state.send_modify(|state| {
             state.revision = state.revision.max(revision_of(&object));
             if let Ok(table) = &mut state.table {
+                is_repeat = !deleted && object.is_unreadable_as_in(table);
+                if is_repeat {
+                    return;
+                }
                 let table = Arc::make_mut(table);
                 let key = object.key.clone();
                 old = if deleted { table.remove(&key) } else { object.store_in(table) };
@@ -185,6 +189,7 @@ impl<T: View> Index<T> {
         });
         match (old.as_deref(), new.as_deref()) {
             (Some(old), Some(new)) if old.id.uid == new.id.uid && old.view == new.view => {}
+            (None, None) if is_repeat => {}
             (None, None) => self.tell(&Change::Everything),
             (old, new) => self.tell(&Change::Object { old, new }),
         }

@@ -170,6 +170,10 @@ impl<T: View> Table<T> {
         self.unreadable.iter().filter(move |&(key, _)| has_label(key))
     }
 
+    pub(super) fn labels_of(&self, unreadable: &Key) -> Option<&Labels> {
+        self.labels.get(unreadable)
+    }
+
     pub(super) fn label_unreadable(&mut self, key: Key, labels: Labels) {
         self.labels.insert(key, labels);
     }

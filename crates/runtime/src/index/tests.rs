@@ -118,6 +118,20 @@ async fn only_a_changed_view_or_a_deletion_wakes_listeners() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_busy_object_that_stays_unreadable_is_news_only_once() {
+    let bad = |version, node| serde_json::from_str(&object("a", version, json!(node)).to_string()).unwrap();
+    let fed = Fed::new();
+    fed.list([]).await;
+    fed.heard();
+    fed.send([bad(9, 7), bad(10, 7), bad(100, 7)].map(|it| Ok(Event::Apply(it)))).await;
+    assert_eq!(fed.heard(), json!([[]]));
+    assert!(fed.index.reached("100").now_or_never().is_some());
+    fed.send([Ok(Event::Apply(bad(101, 8))), Ok(Event::Delete(bad(102, 8)))]).await;
+    assert_eq!(fed.heard(), json!([[], []]));
+    assert!(fed.index.snapshot().unwrap().unreadable().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
 async fn groups_follow_their_members() {
     let fed = Fed::new();
     fed.list([wire("a", 1, "n"), wire("b", 2, "n")]).await;

@@ -49,6 +49,13 @@ pub(crate) struct HeaderMeta {
 }
 
 impl<T: View> Wire<T> {
+    /// Whether `table` already holds all that can be told of this object.
+    pub fn is_unreadable_as_in(&self, table: &Table<T>) -> bool {
+        self.decoded.as_ref().is_err_and(|(reason, labels)| {
+            table.unreadable().get(&self.key) == Some(reason) && table.labels_of(&self.key) == Some(labels)
+        })
+    }
+
     /// Returns the object that it replaces.
     pub fn store_in(self, table: &mut Table<T>) -> Option<Arc<Seen<T>>> {
         match self.decoded {
@@ -75,11 +82,18 @@ impl<'de, T: View> Deserialize<'de> for Wire<T> {
             Ok(view) => Ok(Arc::new(Seen { id, view })),
             Err(error) => {
                 let labelled: Labelled = serde_json::from_str(json.get()).unwrap_or_default();
-                Err((brief(&error.to_string()), labelled.metadata.labels))
+                Err((brief(&cause(&error)), labelled.metadata.labels))
             }
         };
         Ok(Self { meta, key, decoded })
     }
+}
+
+/// Without its position, which moves with every other change to the object.
+fn cause(error: &serde_json::Error) -> String {
+    let (text, position) =
+        (error.to_string(), format!(" at line {} column {}", error.line(), error.column()));
+    text.strip_suffix(&position).unwrap_or(&text).to_owned()
 }
 
 /// serde quotes the value that it cannot read, which may be huge, and ends with what it expected.
