@@ -1,4 +1,4 @@
-//! A model of the API server and of Refit's runtime. Only tests use it, and [`odd`] input too.
+//! For tests only: a model of the API server and of Refit's runtime, and [`odd`] input for parsers.
 //!
 //! A [`Scenario`] brings a family's planners, the world around them and a checker. [`simulate`] runs it under
 //! seeded faults, with the guarantees that the real runtime gives and no others.
@@ -16,6 +16,6 @@ mod watches;
 pub use recent::Recent;
 pub use run::Run;
 pub use scenario::{Delivery, Fate, Scenario};
-pub use seeds::{asked_seeds, simulate};
+pub use seeds::{Outcome, asked_seeds, run_seeds, simulate};
 pub use store::Store;
 pub use watches::Watches;

@@ -77,9 +77,13 @@ pub fn json(sample: Value) -> impl Strategy<Value = Value> {
             json!(-1),
             json!(u64::MAX),
             json!(0.5),
+            json!(1e308),
             json!(""),
             json!([]),
+            json!([[]]),
+            json!([null]),
             json!({}),
+            json!({"\u{1b}[2J\n".repeat(1000): ""}),
         ];
         let mut value = sample.clone();
         for (place, choice, damage) in damages {
@@ -113,7 +117,7 @@ fn damage_text(text: &mut String, (place, cut, piece, size): Damage) {
 
 fn pointers(value: &Value, here: String, all: &mut Vec<String>) {
     for (name, member) in value.as_object().into_iter().flatten() {
-        pointers(member, format!("{here}/{}", name.replace('/', "~1")), all);
+        pointers(member, format!("{here}/{}", name.replace('~', "~0").replace('/', "~1")), all);
     }
     for (place, item) in value.as_array().into_iter().flatten().enumerate() {
         pointers(item, format!("{here}/{place}"), all);

@@ -1,8 +1,9 @@
 //! Runs many seeds, and replays the first that fails.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 
 use crate::engine::Engine;
@@ -11,6 +12,15 @@ use crate::{Run, Scenario};
 /// What every scenario must meet, or its seeds prove too little.
 const FAULTS: [&str; 6] =
     ["crash", "lost Lease", "lost reply", "late request", "stalled watch", "broken watch"];
+
+/// What one seed came to.
+#[derive(PartialEq)]
+pub struct Outcome {
+    pub history: Vec<String>,
+    /// The kinds of trouble that occurred.
+    pub befell: BTreeSet<String>,
+    pub failure: Option<String>,
+}
 
 /// The seeds in `REFIT_SEEDS=a..b`, if that is set. Any other value fails the test.
 pub fn asked_seeds() -> Option<Range<u64>> {
@@ -22,41 +32,68 @@ pub fn asked_seeds() -> Option<Range<u64>> {
     Some(seeds)
 }
 
-/// Runs `usual`, or the seeds in `REFIT_SEEDS=a..b`. Each of `expected` must be noted in some usual seed.
+/// [`run_seeds`] for a scenario on this crate's engine.
 pub fn simulate<S: Scenario>(usual: Range<u64>, expected: &[&str]) {
-    let asked = asked_seeds();
-    let seeds = asked.clone().unwrap_or(usual);
-
-    let (mut tally, mut failures) = (BTreeMap::<_, usize>::new(), Vec::new());
-    for seed in seeds.clone() {
-        let run = play::<S>(seed, None);
-        run.tally.iter().for_each(|(what, count)| *tally.entry(*what).or_default() += count);
-        failures.extend(run.breach.map(|breach| (seed, breach)));
-    }
-    println!("seeds {seeds:?} (REFIT_SEEDS=a..b runs others): {tally:?}");
-
-    let replay = |seed| play::<S>(seed, Some(Vec::new())).history.unwrap_or_default();
-    let first = failures.first().map_or(seeds.start, |(seed, _)| *seed);
-    let history = replay(first);
-    assert!(history == replay(first), "seed {first} does not replay exactly");
-    let listed: Vec<_> =
-        failures.iter().map(|(seed, breach)| format!("seed {seed} breaks {breach}")).collect();
-    assert!(
-        failures.is_empty(),
-        "the history of seed {first}:\n{}\n\n{}\n\nreplay it with: REFIT_SEEDS={first}..{} cargo test --lib {}",
-        history.join("\n"),
-        listed.join("\n"),
-        first + 1,
-        thread::current().name().unwrap_or_default(),
-    );
-    for what in FAULTS.iter().chain(expected).filter(|_| asked.is_none()) {
-        assert!(tally.contains_key(what), "no seed had {what:?}, so these prove too little");
-    }
+    run_seeds(usual, FAULTS.iter().chain(expected).map(ToString::to_string), |seed, with_history| {
+        let mut run = Run::new(seed, with_history.then(Vec::new));
+        let played = catch_unwind(AssertUnwindSafe(|| Engine::<S>::play(&mut run)));
+        run.require(6, played.is_ok(), "it panics");
+        let befell = run.tally.keys().map(ToString::to_string).collect();
+        Outcome { history: run.history.unwrap_or_default(), befell, failure: run.breach }
+    });
 }
 
-fn play<S: Scenario>(seed: u64, history: Option<Vec<String>>) -> Run {
-    let mut run = Run::new(seed, history);
-    let outcome = catch_unwind(AssertUnwindSafe(|| Engine::<S>::play(&mut run)));
-    run.require(6, outcome.is_ok(), "it panics");
-    run
+/// Plays `usual`, or the [asked seeds](asked_seeds). Each of `expected` must befall some usual seed.
+///
+/// `play` is told the seed, and whether its history will be read.
+pub fn run_seeds(
+    usual: Range<u64>,
+    expected: impl IntoIterator<Item = String>,
+    play: impl Fn(u64, bool) -> Outcome + Sync,
+) {
+    let asked = asked_seeds();
+    let seeds = asked.clone().unwrap_or(usual);
+    let (befell, failed) = until_one_fails(&seeds, |seed| play(seed, false));
+
+    let seed = failed.unwrap_or(seeds.start);
+    let replay = play(seed, true);
+    assert!(replay == play(seed, true), "seed {seed} does not replay exactly");
+    assert!(
+        failed.is_none(),
+        "{}\n\nseed {seed} breaks {}\nreplay it with: REFIT_SEEDS={seed}..{} cargo test --lib {}",
+        replay.history.join("\n"),
+        replay.failure.as_deref().unwrap_or("nothing when it is replayed"),
+        seed + 1,
+        thread::current().name().unwrap_or_default(),
+    );
+    println!("ran the seeds {seeds:?} (REFIT_SEEDS=a..b runs others): {befell:?}");
+    let missing: Vec<_> = expected.into_iter().filter(|what| !befell.contains(what)).collect();
+    assert!(missing.is_empty() || asked.is_some(), "these seeds prove too little: none had {missing:?}");
+}
+
+/// On every core. Returns all that befell any seed, and the lowest that failed.
+fn until_one_fails(
+    seeds: &Range<u64>,
+    play: impl Fn(u64) -> Outcome + Sync,
+) -> (BTreeSet<String>, Option<u64>) {
+    let (next, end) = (AtomicU64::new(seeds.start), AtomicU64::new(seeds.end));
+    let share = || {
+        let mut befell = BTreeSet::new();
+        while let seed = next.fetch_add(1, Ordering::Relaxed)
+            && seed < end.load(Ordering::Relaxed)
+        {
+            let outcome = play(seed);
+            if outcome.failure.is_some() {
+                end.fetch_min(seed, Ordering::Relaxed);
+            }
+            befell.extend(outcome.befell);
+        }
+        befell
+    };
+    let befell = thread::scope(|scope| {
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let threads: Vec<_> = (0..cores).map(|_| scope.spawn(share)).collect();
+        threads.into_iter().flat_map(|it| it.join().unwrap_or_else(|panic| resume_unwind(panic))).collect()
+    });
+    (befell, Some(end.into_inner()).filter(|&failed| failed < seeds.end))
 }

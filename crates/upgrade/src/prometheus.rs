@@ -170,7 +170,7 @@ mod tests {
 
         #[test]
         fn no_damage_turns_a_failing_answer_into_a_passing_one(
-            answer in fuzz::damaged(json!({"status": "success", "data": {"resultType": "vector",
+            answer in refit_model::odd::json(json!({"status": "success", "data": {"resultType": "vector",
                 "result": [{"metric": {"a": "b"}, "value": [1, "1"]}, {"value": [1, "0"]}]}})),
             cut in 0..3_usize,
         ) {

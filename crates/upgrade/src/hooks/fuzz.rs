@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use serde_json::{Map, Value, json};
 
 use super::{API_VERSION, Hook, claims};
-use crate::fixtures::fuzz::{assert_fit_to_show, config, damaged};
+use crate::fixtures::fuzz::{assert_fit_to_show, config};
 use crate::fixtures::{NEW, OLD, assert_has};
 
 /// It serves both hooks that ask what Refit can do.
@@ -43,7 +43,7 @@ proptest! {
     #[test]
     fn any_body_gets_a_patch_or_a_short_reason(
         (hook, body) in prop_oneof![Just(Hook::CanUpdateMachine), Just(Hook::CanUpdateMachineSet)]
-            .prop_flat_map(|hook| (Just(hook), damaged(request(hook)))),
+            .prop_flat_map(|hook| (Just(hook), prop_oneof![1 => Just(request(hook)), 7 => refit_model::odd::json(request(hook))])),
     ) {
         let response = response(hook, body.to_string().as_bytes());
         let has_patch = response["machinePatch"].is_object() || response["machineSetPatch"].is_object();

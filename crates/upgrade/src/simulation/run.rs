@@ -6,6 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use fastrand::Rng;
 use jiff::SignedDuration;
+use refit_model::Outcome;
 use refit_runtime::Pass;
 
 use super::hosts::Hosts;
@@ -17,16 +18,6 @@ use crate::fixtures::{Shelves, Sight, World};
 
 const STEP: SignedDuration = SignedDuration::from_millis(20);
 const STEPS_TO_REST: usize = 30_000;
-
-#[derive(PartialEq)]
-pub struct Outcome {
-    pub history: Vec<String>,
-    /// Every object as it was left.
-    pub end: String,
-    /// The kinds of trouble that occurred.
-    pub befell: BTreeSet<String>,
-    pub failure: Option<String>,
-}
 
 pub struct Simulation {
     pub rng: Rng,
@@ -60,7 +51,8 @@ enum Move {
 }
 
 impl Simulation {
-    pub fn run(seed: u64) -> Outcome {
+    /// Also returns every object as it was left.
+    pub fn run(seed: u64) -> (Outcome, String) {
         let mut simulation = Self::new(seed);
         let failure = match catch_unwind(AssertUnwindSafe(|| simulation.course())) {
             Ok(verdict) => verdict.err().map(|breach| breach.to_string()),
@@ -71,7 +63,7 @@ impl Simulation {
         };
         let Self { world, kinds, history, befell, .. } = simulation;
         let end = kinds.iter().flat_map(|kind| world.all(kind)).map(ToString::to_string).collect();
-        Outcome { history, end, befell, failure }
+        (Outcome { history, befell, failure }, end)
     }
 
     fn new(seed: u64) -> Self {
