@@ -11,14 +11,20 @@ pause_image() { # old|new: the one that this kubeadm expects
 }
 
 build() { # OLD_BIN NEW_BIN
-  local inputs
-  inputs=$({ find "$HERE/build.sh" "$HERE/rootfs" -type f | sort | xargs -d '\n' cat; stat -Lc '%s %Y' "$1/kubelet" "$2/kubelet"; } | cksum)
+  local inputs recipe
+  inputs=$({ find "$HERE/build.sh" "$HERE/rootfs" "$HERE/../../image/pack.sh" -type f | sort | xargs -d '\n' cat; stat -Lc '%s %Y' "$1/kubelet" "$2/kubelet"; } | cksum)
   [ "$(cat "$DIR/built" 2>/dev/null)" != "$inputs" ] || return 0
   down
   rm -rf "$DIR"/{built,images,mirror}
   mkdir -p "$DIR"/{images,mirror}
   say "Building the nodes' file system and images in $DIR"
-  [ -d "$DIR/base" ] || bootstrap_debian
+  # Laying new files over the old ones would remove nothing.
+  recipe=$({ declare -f bootstrap_debian install_kubernetes; find "$HERE/rootfs" -printf '%P\n' | sort; } | cksum)
+  if [ ! -d "$DIR/base" ] || [ "$(cat "$DIR/base.recipe" 2>/dev/null)" != "$recipe" ]; then
+    rm -rf --one-file-system "$DIR"/base{,.recipe}
+    bootstrap_debian
+    echo "$recipe" >"$DIR/base.recipe"
+  fi
   install_kubernetes "$@"
   build_mirror
   build_images "$@"
