@@ -42,6 +42,7 @@ PATCHES = "/etc/kubeadm-patches"
 
 # The bed has one version of etcd, with probes of its own. Restarting it only takes time.
 BED_FLAGS = ["--skip-etcd", f"--kubeadm-patches={PATCHES}"]
+BED_POLICY = {"kubeadm": {"skipEtcd": True, "patches": PATCHES}}
 
 
 class Start(IntEnum):

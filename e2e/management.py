@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from cluster import BED, OLD, Node, get, kubectl
-from harness import Harness
+from harness import BED_POLICY, Harness
 from processes import output
 
 Json = dict[str, Any]
@@ -16,11 +16,6 @@ GROUPS = {
     **dict.fromkeys(["Cluster", "Machine", "MachineSet", "MachineDeployment", "MachineHealthCheck"], CORE),
     "KubeadmControlPlane": f"controlplane.{CORE}",
     "KubeadmConfig": f"bootstrap.{CORE}",
-}
-
-# What harness.BED_FLAGS tells the command line.
-BED_POLICY = {
-    "kubeadm": {"skipEtcd": True, "patches": "/etc/kubeadm-patches"},
 }
 
 

@@ -21,18 +21,13 @@ from cluster import (
     kubectl,
     rollout_phase,
 )
-from harness import FOLDER_SOURCE, Harness, Start, await_workload
+from harness import BED_POLICY, FOLDER_SOURCE, Harness, Start, await_workload
 from processes import output, wait_for
 from registry import scenario
 
 NAMESPACE = "--namespace=refit-system"
 
-# What BED_FLAGS say to the command line.
-BED_SPEC = {
-    "source": FOLDER_SOURCE,
-    "kubeadm": {"skipEtcd": True, "patches": "/etc/kubeadm-patches", "skipPhases": ["addon/coredns"]},
-    "ignorePreflightErrors": ["CoreDNSUnsupportedPlugins", "CoreDNSMigration"],
-}
+BED_SPEC = {"source": FOLDER_SOURCE, **BED_POLICY}
 
 
 @scenario(Start.OLD_CLUSTER, long=True)
