@@ -25,7 +25,7 @@ use kube::Client;
 use refit_api::{NodePhase, NodeUpdate, names};
 use refit_cluster_api::Observer;
 use refit_protocol::Version;
-use refit_runtime::{Existence, Index, Key, Metrics, Scope, Seen, Table, Unknown, Whole};
+use refit_runtime::{Existence, Index, Key, Metrics, Scope, Seen, Table, Unknown, Whole, describe};
 use serde::Deserialize;
 use tokio::sync::watch;
 
@@ -127,7 +127,7 @@ impl ClusterState {
             && !update.is_control_plane()
             // Without any, its cordon was refused, and nothing would show that it no longer is.
             && !status.blockers.is_empty()
-            && drain.is_clear_of(&status.blockers, status.drew_on_budget)
+            && drain.is_clear_of(&status.blockers, status.drew_on_budget, self.replicas.as_ref().ok())
     }
 }
 
@@ -220,6 +220,9 @@ impl Cluster {
             self.budgets.list(),
             self.daemon_sets.list()
         )?;
+        // Only such a budget makes a plan ask how many pods are wanted.
+        let in_doubt = budgets.iter().any(|budget| budget.never_allows);
+        let replicas = if in_doubt { self.read_replicas().await } else { Err(Unknown::NotYet) };
         let workloads = Workloads {
             pods: pods.into(),
             budgets: budgets.into(),
@@ -231,10 +234,18 @@ impl Cluster {
             nodes: nodes.into(),
             agents: Err(Unknown::NotYet),
             workloads: Ok(workloads),
-            replicas: Err(Unknown::NotYet),
+            replicas,
             hooks: Err(Unknown::NotYet),
             hook_templates: Err(Unknown::NotYet),
         })
+    }
+
+    /// A plan is still of use to someone who may not list these.
+    async fn read_replicas(&self) -> Result<Replicas, Unknown> {
+        let (replica_sets, stateful_sets) =
+            tokio::try_join!(self.replica_sets.list(), self.stateful_sets.list())
+                .map_err(|error| Unknown::Failed(describe(&error)))?;
+        Ok(Replicas { replica_sets: replica_sets.into(), stateful_sets: stateful_sets.into() })
     }
 
     /// Pods outnumber everything else, so they are watched only while an update needs them.

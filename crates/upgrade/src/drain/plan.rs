@@ -30,6 +30,8 @@ pub struct Progress {
     /// The other pods, the most telling first.
     pub waiting: Vec<Blocker>,
     pub retry_at: Option<Timestamp>,
+    /// These evictions take all the room of a budget that more of the node's pods need.
+    pub uses_up_a_budget: bool,
 }
 
 impl<'a> Drain<'a> {
@@ -92,35 +94,29 @@ impl<'a> Drain<'a> {
     }
 
     /// What no amount of waiting would solve. While there is any, nothing is evicted.
-    pub fn blockers(&self) -> Vec<Blocker> {
+    pub fn blockers(&self, replicas: Option<&Replicas>) -> Vec<Blocker> {
         self.leaving
             .iter()
-            .filter_map(|leaving| Some(leaving.blocker(self.lasting_obstacle(leaving)?)))
+            .filter_map(|leaving| Some(leaving.blocker(self.lasting_obstacle(leaving, replicas)?)))
             .collect()
     }
 
-    /// The same while pods are moving: between an eviction and its replacement, a budget only seems hopeless.
-    pub fn blockers_despite(&self, replicas: &Replicas) -> Vec<Blocker> {
-        let lasts = |leaving: &Leaving<'_>, reason: &BlockerReason| {
-            let counted = leaving.charged_to().map(|budget| budget.expected);
-            *reason != BlockerReason::BudgetAllowsNone || counted >= replicas.wanted_beside(leaving.pod)
-        };
-        let blocker =
-            |it: &Leaving<'_>| Some(it.blocker(self.lasting_obstacle(it).filter(|why| lasts(it, why))?));
-        self.leaving.iter().filter_map(blocker).collect()
-    }
-
     /// The pods whose budgets have no room at the moment.
-    pub fn delays(&self) -> Vec<Blocker> {
+    pub fn delays(&self, replicas: Option<&Replicas>) -> Vec<Blocker> {
         let delayed = self
             .leaving
             .iter()
-            .filter(|leaving| self.lasting_obstacle(leaving).is_none() && leaving.is_short());
+            .filter(|leaving| self.lasting_obstacle(leaving, replicas).is_none() && leaving.is_short());
         delayed.map(|leaving| leaving.blocker(BlockerReason::BudgetExhausted)).collect()
     }
 
     /// Whether a drain that gave up over these pods is worth another try.
-    pub fn is_clear_of(&self, blockers: &[Blocker], drew_on_budget: bool) -> bool {
+    pub fn is_clear_of(
+        &self,
+        blockers: &[Blocker],
+        drew_on_budget: bool,
+        replicas: Option<&Replicas>,
+    ) -> bool {
         let still_in_the_way = |leaving: &Leaving<'_>| {
             let pod = leaving.pod.id.key.to_string();
             blockers.iter().filter(|blocker| blocker.pod == pod).any(|blocker| {
@@ -131,7 +127,7 @@ impl<'a> Drain<'a> {
                         && !leaving.budgets.is_empty())
             })
         };
-        self.blockers().is_empty() && !self.leaving.iter().any(still_in_the_way)
+        self.blockers(replicas).is_empty() && !self.leaving.iter().any(still_in_the_way)
     }
 
     pub fn progress(&self, answers: &Answers, now: Timestamp) -> Progress {
@@ -159,6 +155,7 @@ impl<'a> Drain<'a> {
                 _ => leaving.charged_to().and_then(|budget| {
                     let spent = spent.entry(&budget.id.key).or_default();
                     *spent += 1;
+                    progress.uses_up_a_budget |= budget.allowed > 0 && *spent > budget.allowed;
                     // Some operators relax their budget only once they have seen an eviction fail.
                     let knock = budget.managed && answer.is_none();
                     (*spent > budget.allowed && !knock)
@@ -174,7 +171,7 @@ impl<'a> Drain<'a> {
         progress
     }
 
-    fn lasting_obstacle(&self, leaving: &Leaving<'_>) -> Option<BlockerReason> {
+    fn lasting_obstacle(&self, leaving: &Leaving<'_>, replicas: Option<&Replicas>) -> Option<BlockerReason> {
         let pod = leaving.pod;
         if matches!(pod.state, PodState::Finished | PodState::Terminating) {
             None
@@ -185,10 +182,10 @@ impl<'a> Drain<'a> {
         } else if leaving.budgets.len() > 1 {
             Some(BlockerReason::SeveralBudgets)
         } else {
-            leaving
-                .charged_to()
-                .filter(|budget| budget.never_allows && !budget.managed)
-                .map(|_| BlockerReason::BudgetAllowsNone)
+            let budget = leaving.charged_to().filter(|budget| budget.never_allows && !budget.managed)?;
+            // Between an eviction and its replacement, a budget only seems hopeless.
+            let wanted = replicas.and_then(|replicas| replicas.wanted_beside(pod));
+            wanted.is_none_or(|wanted| wanted <= budget.expected).then_some(BlockerReason::BudgetAllowsNone)
         }
     }
 }

@@ -23,7 +23,7 @@ fn web(patch: &Value) -> (&'static str, Value) {
 }
 
 fn blockers(objects: &[(&str, Value)], policy: &DrainPolicy) -> Vec<BlockerReason> {
-    Drain::of("w1", &workloads(objects), policy, None).blockers().iter().map(|it| it.reason).collect()
+    Drain::of("w1", &workloads(objects), policy, None).blockers(None).iter().map(|it| it.reason).collect()
 }
 
 fn evicted(workloads: &Workloads, answers: &Answers, now: Timestamp) -> Vec<String> {
@@ -84,6 +84,22 @@ fn no_more_is_asked_than_a_budget_allows() {
     assert_eq!(under(budget("web", 1)), ["a", "c"]);
     assert_eq!(under(budget("web", 0)), ["c"]);
     assert_eq!(under(with(budget("web", 1), &json!({"status": {"observedGeneration": 0}}))), ["c"]);
+}
+
+#[test]
+fn a_budget_is_used_up_only_if_it_has_room_for_some_pods_and_not_for_all() {
+    let owned =
+        json!({"metadata": {"ownerReferences": [{"apiVersion": "", "kind": "", "name": "", "uid": ""}]}});
+    for owner in [json!({}), owned] {
+        let uses_up = |allowed| {
+            let [a, b] = ["a", "b"].map(|name| ("Pod", pod(name, "web", "w1")));
+            let workloads = workloads(&[a, b, ("Budget", with(budget("web", allowed), &owner))]);
+            Drain::of("w1", &workloads, &DrainPolicy::default(), None)
+                .progress(&Answers::new(), NOW)
+                .uses_up_a_budget
+        };
+        assert_eq!([0, 1, 2].map(uses_up), [false, true, false]);
+    }
 }
 
 #[test]

@@ -17,7 +17,7 @@ use serde::Serialize;
 
 pub use removed_apis::{REMOVED_APIS_CHECK, RemovedApi};
 
-use crate::cluster::{ClusterState, Node};
+use crate::cluster::{ClusterState, Node, Replicas};
 use crate::drain::{self, Drain};
 use crate::hosts::addons::AddonPlan;
 use crate::hosts::downloads::Downloads;
@@ -161,6 +161,10 @@ impl<'a> Planner<'a> {
         self.preview
     }
 
+    fn replicas(&self) -> Option<&'a Replicas> {
+        self.cluster.replicas.as_ref().ok()
+    }
+
     fn lineup(&self, budget: usize, workers: &[&'a Seen<Node>], line: &[&'a Seen<Node>]) -> Lineup<'a> {
         let ClusterUpgradeSpec { version, procedure, pacing, .. } = self.spec;
         let applicants = line.iter().map(|&node| {
@@ -201,7 +205,8 @@ impl<'a> Planner<'a> {
         let (node, Ok(from)) = (pick.node, &pick.node.version) else { return };
         let warnings = match &pick.drain {
             Some(drain) => {
-                self.preview.blockers.extend(drain.blockers().iter().map(|blocker| note(node, blocker)));
+                let blockers = drain.blockers(self.replicas());
+                self.preview.blockers.extend(blockers.iter().map(|blocker| note(node, blocker)));
                 self.risks(pick, drain)
             }
             None if from.minors_behind(&self.spec.version) > 0 => {
@@ -229,8 +234,9 @@ impl<'a> Planner<'a> {
         let workloads =
             self.cluster.workloads.as_ref().ok().filter(|_| drain::is_needed_going_back(&procedure.drain))?;
         let undrained = workers.iter().filter(|node| !drain::is_needed(procedure, node, version));
-        let mut blockers = undrained
-            .filter_map(|node| Drain::of(node.name(), workloads, &procedure.drain, None).blockers().pop());
+        let mut blockers = undrained.filter_map(|node| {
+            Drain::of(node.name(), workloads, &procedure.drain, None).blockers(self.replicas()).pop()
+        });
         let first = blockers.next()?;
         let workers = words::count(1 + blockers.count(), "worker");
         Some(format!("{workers} could not be drained to go back after a failed gate; for one, {first}"))
@@ -238,7 +244,7 @@ impl<'a> Planner<'a> {
 
     /// What could hold a drain up, though not for certain.
     fn risks(&self, pick: &Pick<'a>, drain: &Drain<'a>) -> Vec<String> {
-        let mut risks: Vec<_> = drain.delays().iter().map(ToString::to_string).collect();
+        let mut risks: Vec<_> = drain.delays(self.replicas()).iter().map(ToString::to_string).collect();
         if drain.pods_left() > 0 && self.cluster.nodes.iter().nth(1).is_none() {
             risks
                 .push("is the only node, so its pods stop until it is back; --drain never keeps them".into());

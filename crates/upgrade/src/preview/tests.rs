@@ -109,6 +109,21 @@ fn a_budget_that_others_have_used_up_is_a_blocker() {
 }
 
 #[test]
+fn a_budget_that_has_not_counted_a_replacement_yet_is_only_a_warning() {
+    let notes = |wanted: u32| {
+        let mut world = World::of_workers(1);
+        world.add("Pod", pod("web-1", "web", "w1"));
+        let one_of_one = json!({"status": {"expectedPods": 1, "desiredHealthy": 1, "currentHealthy": 1}});
+        world.add("Budget", with(budget("web", 0), &one_of_one));
+        let metadata = json!({"namespace": "apps", "name": "web"});
+        world.add("ReplicaSet", json!({"metadata": metadata, "spec": {"replicas": wanted}}));
+        let plan = preview(&world, &json!({}));
+        (plan.blockers.len(), plan.warnings.len())
+    };
+    assert_eq!([notes(1), notes(2)], [(1, 0), (0, 1)]);
+}
+
+#[test]
 fn one_zone_is_finished_before_the_next_begins() {
     let mut world = World::of_workers(4);
     for (node, zone) in [("w1", "a"), ("w2", "b"), ("w3", "a"), ("w4", "b")] {

@@ -3,12 +3,12 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use jiff::{SignedDuration, Timestamp};
-use refit_api::{Blocker, Gate, NodePhase};
+use refit_api::{Blocker, BlockerReason, Gate, NodePhase};
 use refit_runtime::Seen;
 
 use super::{Flow, Phases, Wait, act};
 use crate::cluster::Node;
-use crate::drain::{self, Drain};
+use crate::drain::{self, Drain, Eviction};
 use crate::node_update::{Effect, gates};
 use crate::words;
 
@@ -29,7 +29,7 @@ impl Phases<'_> {
         let (quiet, draining) = (self.now < quiet_until, "evicting its pods");
         let progress = drain.progress(self.snapshot.answers, self.now);
         // Noted with the cordon, which saves a write.
-        self.status.drew_on_budget |= progress.evict.iter().any(|eviction| eviction.budget_version.is_some());
+        self.status.drew_on_budget |= progress.uses_up_a_budget;
         self.cordon(node, draining)?;
         if drain.pods_left() == 0 {
             return Continue(self.change());
@@ -39,6 +39,10 @@ impl Phases<'_> {
         let deadline = self.deadline(self.entered(), policy.timeout);
         if self.now >= deadline {
             self.give_up_over(progress.waiting.clone())?;
+            // An eviction that gets no answer leaves only the pass's error behind.
+            if let Some(error) = self.last_error {
+                self.give_up_over(progress.evict.iter().map(|eviction| failed(eviction, error)).collect())?;
+            }
         }
         // No watch tells of a refusal, so the answers are looked at as soon as they are in.
         let answered = (!progress.evict.is_empty()).then_some(self.now);
@@ -93,18 +97,22 @@ impl Phases<'_> {
     }
 
     fn give_up_if_hopeless(&mut self, drain: &Drain<'_>) -> Flow<()> {
-        if drain.blockers().is_empty() {
+        if drain.blockers(None).is_empty() {
             return Continue(());
         }
         let replicas = self.known(&self.cluster.replicas, "workloads")?;
-        self.give_up_over(drain.blockers_despite(replicas))
+        self.give_up_over(drain.blockers(Some(replicas)))
     }
 
     fn give_up_over(&mut self, mut blockers: Vec<Blocker>) -> Flow<()> {
         if blockers.is_empty() {
             return Continue(());
         }
-        let message = format!("cannot be drained: {}", words::first_of(&blockers));
+        let mut message = format!("cannot be drained: {}", words::first_of(&blockers));
+        if self.status.drew_on_budget && blockers.iter().any(|it| it.reason == BlockerReason::BudgetExhausted)
+        {
+            message += "; the drain used up a budget, so it is not repeated unasked";
+        }
         blockers.truncate(LISTED_BLOCKERS);
         self.status.blockers = blockers;
         self.give_up(message)
@@ -112,5 +120,14 @@ impl Phases<'_> {
 
     fn give_up(&mut self, message: String) -> Flow<()> {
         if self.status.going_back { self.stay(&message) } else { self.end(NodePhase::Blocked, message) }
+    }
+}
+
+fn failed(eviction: &Eviction, error: &str) -> Blocker {
+    Blocker {
+        pod: eviction.pod.key.to_string(),
+        reason: BlockerReason::EvictionRefused,
+        budgets: Vec::new(),
+        detail: Some(error.to_owned()),
     }
 }

@@ -153,6 +153,19 @@ fn a_node_that_refuses_its_cordon_is_given_up_with_the_drain() {
 }
 
 #[test]
+fn an_eviction_that_is_never_answered_is_given_up_with_the_drain() {
+    let mut world = world(None, &json!({}));
+    world.step_until(|world| !world.cordoned().is_empty());
+    world.now += jiff::SignedDuration::from_mins(10);
+    world.last_error = Some("no answer");
+    assert_eq!(
+        says(&mut world),
+        "Blocked: cannot be drained: pod apps/web-1 could not be evicted: no answer"
+    );
+    assert_eq!(world.cordoned(), [""; 0]);
+}
+
+#[test]
 fn a_users_cordon_stays() {
     let mut world = world(None, &json!({}));
     world.patch("Node", "w1", &json!({"spec": {"unschedulable": true}}));
