@@ -55,7 +55,12 @@ pub enum PodState {
 
 impl Pod {
     pub fn asks_not_to_be_disrupted(&self, now: Timestamp) -> bool {
-        self.undisturbed_until.is_some_and(|until| now < until)
+        self.undisturbed_until(now).is_some()
+    }
+
+    /// When that request runs out, if it has not.
+    pub(crate) fn undisturbed_until(&self, now: Timestamp) -> Option<Timestamp> {
+        self.undisturbed_until.filter(|&until| now < until)
     }
 
     pub fn is_control_plane_component(&self) -> bool {

@@ -1,8 +1,9 @@
 use refit_api::names;
 use refit_protocol::{Outcome, Step};
+use refit_runtime::Pass;
 use serde_json::{Value, json};
 
-use crate::fixtures::{Host, NEW, World, assert_has, budget, pod, with};
+use crate::fixtures::{Host, Memory, NEW, Work, World, assert_has, budget, pod, with};
 
 const KIND: &str = "ClusterUpgrade";
 
@@ -124,6 +125,19 @@ fn long_jobs_get_their_whole_time_after_the_other_nodes() {
     world.patch("Pod", "backup", &json!({"status": {"phase": "Succeeded"}}));
     assert_eq!(world.wait_minutes(29).applied(), ["w3", "w2"]);
     assert_has(says(world.wait_minutes(1)), "Succeeded");
+}
+
+#[test]
+fn the_rollout_wakes_when_a_pods_own_time_runs_out() {
+    let mut world = World::of_workers(1);
+    let metadata = json!({"annotations": {"karpenter.sh/do-not-disrupt": "10m"}});
+    let timed = json!({"metadata": metadata, "status": {"startTime": world.now}});
+    world.add("Pod", with(pod("training", "ml", "w1"), &timed));
+    world.upgrade("up", &json!({}));
+    let pass = Pass { now: world.settle().now, last_error: None };
+    let plan = world.sight().plan(&Work::Rollout, &Memory::default(), world.running_since, pass);
+    assert_eq!(plan.wake_at, Some(world.now + jiff::SignedDuration::from_mins(10)));
+    assert_has(says(world.wait_minutes(10)), "Succeeded");
 }
 
 #[test]

@@ -73,17 +73,20 @@ impl<'a> Turn<'a> {
 
         let idle = start.is_empty() && self.busy.is_empty();
         let awaited = lineup.awaited_jobs().filter(|_| idle || lineup.only_jobs_remain());
-        let (mut await_jobs, mut jobs) = (Vec::new(), Vec::new());
+        let (mut await_jobs, mut jobs, mut expiries) = (Vec::new(), Vec::new(), Vec::new());
         for (update, pod) in awaited.filter_map(|(node, pod)| Some((update_of(node)?, pod))) {
             let deadline = self.jobs_deadline(update).unwrap_or_else(|| {
                 await_jobs.push(update);
                 time::after(self.now, self.pacing.long_jobs.timeout)
             });
             jobs.push((deadline, format!("{} on {}", pod.id.key, update.spec.node_name)));
+            expiries.extend(pod.undisturbed_until(self.now));
         }
         let for_jobs = jobs.iter().map(|(deadline, _)| *deadline).min().map(|deadline| {
             let (pods, until) = (words::some_of(jobs.iter().map(|(_, pod)| pod)), words::moment(deadline));
-            Holdup::until(deadline, format!("waiting until {until} for the long job {pods} to finish"))
+            // No event tells that a pod's own time has run out.
+            let end = expiries.into_iter().fold(deadline, Timestamp::min);
+            Holdup::until(end, format!("waiting until {until} for the long job {pods} to finish"))
         });
         Choice { start, await_jobs, holdup: for_jobs.or_else(|| lineup.stuck().map(|(_, holdup)| holdup)) }
     }
