@@ -39,6 +39,10 @@ pub fn first_of(problems: &[impl ToString]) -> String {
     }
 }
 
+pub(crate) fn unreadable_update(nodes: &str) -> String {
+    format!("the NodeUpdate of {nodes} cannot be read; delete it or use a newer Refit")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

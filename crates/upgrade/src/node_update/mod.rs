@@ -25,6 +25,7 @@ use refit_runtime::{Controller, Error, Index, Key, Notice, Pass, Plan, Whole, Wr
 use serde_json::json;
 
 pub use effect::Effect;
+pub use phases::why_not_begun;
 pub use plan::{Snapshot, plan};
 pub use triggers::Triggers;
 

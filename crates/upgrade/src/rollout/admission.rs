@@ -7,6 +7,7 @@ use refit_runtime::Seen;
 use super::progress::{Decision, Rollout, is_stalled};
 use super::{Effect, Survey, ailing_peer, heed_control_planes};
 use crate::cluster::{Busy, Node};
+use crate::node_update::why_not_begun;
 use crate::pacing::{self, Canaries, Choice, Grant, Holdup, Turn, claims};
 use crate::skew::Skew;
 use crate::{SeenUpdate, words};
@@ -37,7 +38,12 @@ impl<'a> Rollout<'a> {
         let soaking: Vec<_> = self.own.iter().filter(|update| update.phase().is_in_service()).collect();
 
         let (phase, doing) = if !decision.status.in_progress.is_empty() {
-            (RolloutPhase::Upgrading, format!("working on {}", words::some_of(&decision.status.in_progress)))
+            let lack = |it: &&SeenUpdate| Some(format!("; {}: {}", it.spec.node_name, why_not_begun(it)?));
+            let lack = self.own.iter().find_map(lack).unwrap_or_default();
+            (
+                RolloutPhase::Upgrading,
+                format!("working on {}{lack}", words::some_of(&decision.status.in_progress)),
+            )
         } else if !unchecked.is_empty() || !decision.effects.is_empty() && holdup.is_none() {
             // Names would cost a write for each node.
             let few =
@@ -124,7 +130,7 @@ impl<'a> Rollout<'a> {
         self.cluster.busy(self.snapshot.updates, |update| self.is_here(update))
     }
 
-    fn is_here(&self, update: &SeenUpdate) -> bool {
+    pub(super) fn is_here(&self, update: &SeenUpdate) -> bool {
         update.id.key.namespace == self.snapshot.namespace && update.cluster().is_none()
     }
 
@@ -162,10 +168,7 @@ impl<'a> Rollout<'a> {
             let names = words::some_of(unready.iter().map(|node| node.name()));
             Holdup::by(unready, format!("waiting for {names} to be Ready, or to be removed"))
         } else if !unreadable.is_empty() {
-            Holdup::lasting(format!(
-                "the NodeUpdate of {} cannot be read; delete it or use a newer Refit",
-                names(&unreadable)
-            ))
+            Holdup::lasting(words::unreadable_update(&names(&unreadable)))
         } else if self.own.iter().any(|update| !update.is_settled()) {
             Holdup::passing("releasing nodes".into())
         } else {

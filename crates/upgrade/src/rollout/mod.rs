@@ -25,6 +25,7 @@ pub use plan::{Snapshot, plan};
 pub use survey::{Refusal, Survey};
 
 use crate::cluster::Cluster;
+use crate::node_update::why_not_begun;
 use crate::pacing::claims;
 use crate::{SeenUpdate, SeenUpgrade};
 
@@ -53,10 +54,11 @@ impl Rollouts {
         }
 
         let milestones = |update: &SeenUpdate| {
-            // A soak's message is repeated in the upgrade's.
-            let soak = update.phase().is_in_service().then(|| update.message().to_owned());
+            // These messages are repeated in the upgrade's.
+            let soak = update.phase().is_in_service().then(|| update.message());
+            let said = soak.or(why_not_begun(update)).map(str::to_owned);
             let marks = (update.has_finalizer(), claims::is_claimed(update));
-            (update.id.uid.clone(), update.phase(), update.metadata.generation, marks, soak)
+            (update.id.uid.clone(), update.phase(), update.metadata.generation, marks, said)
         };
         // A rollback chooses its first nodes before any NodeUpdate is running.
         let (upgrades, cluster) = (self.upgrades.clone(), Arc::clone(&self.cluster));

@@ -147,6 +147,8 @@ impl<'a> Rollout<'a> {
                 RolloutPhase::Waiting,
                 format!("waiting for ClusterUpgrade {ahead} to finish or be aborted"),
             )
+        } else if let Some(repair) = self.repair_left_by_others().filter(|_| !survey.behind.is_empty()) {
+            decision.with(RolloutPhase::Halted, format!("{repair}{finishing}{held_up}"))
         } else {
             self.begin(&mut decision.status, now);
             self.advance(survey, decision, &tally, now)
@@ -194,6 +196,16 @@ impl<'a> Rollout<'a> {
             update.halts_others() && !superseded
         });
         pacing::halting(failed.collect(), self.pacing())
+    }
+
+    /// What to do about a host that another upgrade, or a person, left broken. No retry clears that.
+    fn repair_left_by_others(&self) -> Option<String> {
+        let namespace = self.snapshot.namespace;
+        let mut here = self.snapshot.updates.in_namespace(namespace).filter(|it| self.is_here(it));
+        let broken = here.find(|update| self.awaits_repair(update) && !self.upgrade.owns(update))?;
+        let (node, problem, name) =
+            (&broken.spec.node_name, broken.problem().trim_end_matches('.'), broken.name());
+        Some(format!("{node}: {problem}; then run `kubectl -n {namespace} delete nodeupdate {name}`"))
     }
 
     pub(super) fn pacing(&self) -> &'a Pacing {

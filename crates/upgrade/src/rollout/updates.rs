@@ -10,6 +10,7 @@ use super::progress::{Rollout, is_stalled};
 use super::{Effect, Survey};
 use crate::SeenUpdate;
 use crate::cluster::Node;
+use crate::node_update::why_not_begun;
 
 /// A pass hears nothing, not even an abort, until its writes are done.
 const PREPARED_PER_PASS: usize = 200;
@@ -26,9 +27,17 @@ impl<'a> Rollout<'a> {
                     None
                 }
                 Some(old) if is_stalled(old) && self.upgrade.owns(old) => None,
+                Some(old) if self.awaits_repair(old) => None,
                 Some(old) => old.is_settled().then(|| Effect::Delete(old.id.clone())),
             });
         next.take(PREPARED_PER_PASS).collect()
+    }
+
+    /// Deleting such an update would uncordon a host that may be half changed.
+    pub(super) fn awaits_repair(&self, update: &SeenUpdate) -> bool {
+        update.needs_repair()
+            && update.metadata.deletion_timestamp.is_none()
+            && self.cluster.node_of(update).is_some()
     }
 
     /// The nodes whose checks are under way, or will be once an earlier NodeUpdate has gone.
@@ -62,6 +71,7 @@ impl<'a> Rollout<'a> {
             _ if update.awaits_rollback() => false,
             // Only the NodeUpdate knows the way back.
             phase if !phase.is_final() && stops => !update.is_committed() && !update.has_applied(),
+            _ if why_not_begun(update).is_some() => outdated || self.upgrade.is_paused(),
             phase if !phase.is_final() => {
                 // A check that began before the repair could still fail for the old cause.
                 let doubtful = phase != NodePhase::Staged && self.is_retrying();

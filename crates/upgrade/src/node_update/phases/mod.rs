@@ -25,6 +25,8 @@ use refit_api::{NodePhase, NodeUpdateStatus, PhaseEntry, Procedure, conditions};
 use refit_protocol::Version;
 use refit_runtime::{Pass, Unknown};
 
+pub use starting::why_not_begun;
+
 use super::Effect;
 use super::plan::Snapshot;
 use crate::cluster::{ClusterState, Workloads};

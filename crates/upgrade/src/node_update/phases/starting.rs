@@ -4,7 +4,7 @@ use std::ops::ControlFlow::Continue;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use refit_api::{Gate, NodePhase, NodeRole, names};
+use refit_api::{Gate, NodePhase, NodeRole, NodeUpdate, names};
 use refit_protocol::{Outcome, Step, printable};
 use refit_runtime::Seen;
 
@@ -15,6 +15,15 @@ use crate::managed::Standing;
 use crate::node_update::gates;
 use crate::node_update::plan::remove_agents;
 use crate::skew::{Skew, Violation};
+
+const AWAITS_TURN: &str = "waiting for its turn";
+
+/// What an update lacks that has its place and has touched nothing, such as a hook's CronJob.
+pub fn why_not_begun(update: &NodeUpdate) -> Option<&str> {
+    let waits = !update.spec.hold && update.phase() == NodePhase::Staged;
+    // The message is an old one until the update has seen that it may start.
+    Some(update.message()).filter(|message| waits && !message.starts_with(AWAITS_TURN))
+}
 
 impl Phases<'_> {
     pub(super) fn begin(&mut self, node: &Seen<Node>) -> Flow {
@@ -45,7 +54,7 @@ impl Phases<'_> {
 
     pub(super) fn start(&mut self, node: &Seen<Node>) -> Flow {
         if self.update.spec.hold {
-            let message = self.update.held_because().map_or_else(|| "waiting for its turn".into(), printable);
+            let message = self.update.held_because().map_or_else(|| AWAITS_TURN.into(), printable);
             return act(remove_agents(self.update, self.cluster).collect(), message);
         }
         let start_by = self.update.annotations().get(names::START_BY).and_then(|time| time.parse().ok());

@@ -134,7 +134,21 @@ fn a_drain_that_used_up_its_own_budget_is_not_repeated_unasked() {
     assert_has(says(world.wait_minutes(10)), "Blocked");
     world.patch("Budget", "db", &budget("db", 1));
     assert_has(says(&mut world), "Blocked");
+    assert_has(says(&mut world), "the drain used up a budget, so it is not repeated unasked");
     world.annotate(KIND, "up", &json!({names::RETRY: "1"}));
+    assert_has(says(&mut world), "Succeeded");
+}
+
+#[test]
+fn a_drain_that_drew_only_on_another_budget_is_repeated_once_there_is_room() {
+    let mut world = upgrading(World::of_workers(1), &json!({}), &[]);
+    for (app, allowed) in [("web", 1), ("db", 0)] {
+        world.add("Pod", pod(app, app, "w1"));
+        world.add("Budget", budget(app, allowed));
+    }
+    assert_has(says(world.settle().wait_minutes(10)), "Blocked");
+    assert_eq!(world.names("Pod"), ["db"]);
+    world.patch("Budget", "db", &budget("db", 1));
     assert_has(says(&mut world), "Succeeded");
 }
 
@@ -200,6 +214,63 @@ fn a_second_upgrade_waits_and_one_elsewhere_is_ignored() {
         "ignored: Refit honours a ClusterUpgrade only in the namespace refit-system",
     );
     assert_eq!(world.applied(), ["w1"]);
+}
+
+fn second_after_a_broken_host() -> World {
+    let broken = [("w1", Host::Reports(Step::Apply, Outcome::Broken))];
+    let mut world = upgrading(World::of_workers(2), &json!({}), &broken);
+    world.settle().annotate(KIND, "up", &json!({names::ABORTED: "true"}));
+    world.hosts.clear();
+    world.upgrade("second", &json!({"maxUnavailable": 2}));
+    world
+}
+
+#[test]
+fn a_host_that_another_upgrade_broke_stays_cordoned_and_halts_this_one() {
+    for ready in [true, false] {
+        let mut world = second_after_a_broken_host();
+        world.set_ready("w1", ready);
+        let said = world.settle().says(KIND, "second");
+        assert_has(&said, "Halted: w1: it went wrong");
+        assert_has(&said, "then run `kubectl -n refit-system delete nodeupdate w1`");
+        assert_eq!((world.cordoned(), world.applied()), (vec!["w1".to_owned()], vec!["w1"]));
+        world.set_ready("w1", true);
+        world.delete("NodeUpdate", "w1");
+        assert_has(world.settle().says(KIND, "second"), "Succeeded");
+    }
+}
+
+#[test]
+fn a_broken_host_that_was_replaced_halts_no_other_upgrade() {
+    let mut world = second_after_a_broken_host();
+    world.delete("Node", "w1");
+    world.add("Node", node("w1", OLD, false));
+    assert_has(world.settle().says(KIND, "second"), "Succeeded");
+}
+
+fn with_a_missing_hook() -> World {
+    upgrading(World::of_workers(1), &json!({"hooks": {"beforeDrain": {"cronJob": "tpyo"}}}), &[])
+}
+
+#[test]
+fn a_node_that_lacks_its_hook_says_so_and_follows_a_corrected_spec() {
+    let mut world = with_a_missing_hook();
+    let said = says(&mut world);
+    assert_has(&said, "working on w1; w1: waiting: ");
+    assert_has(&said, "tpyo");
+    world.patch(KIND, "up", &json!({"spec": {"hooks": null}}));
+    assert_has(says(&mut world), "Succeeded");
+}
+
+#[test]
+fn a_node_that_lacked_its_hook_does_not_begin_during_a_pause() {
+    let mut world = with_a_missing_hook();
+    world.settle().annotate(KIND, "up", &json!({names::PAUSED: "true"}));
+    world.settle().add("CronJob", json!({"metadata": {"namespace": "refit-system", "name": "tpyo"}}));
+    assert_eq!(says(&mut world), "Paused: 1 of 2 nodes upgraded; `refit resume` goes on");
+    assert_eq!(world.most_down, 0);
+    world.annotate(KIND, "up", &json!({names::PAUSED: null}));
+    assert_eq!(world.settle().cordoned(), ["w1"]);
 }
 
 #[test]

@@ -116,8 +116,9 @@ fn may_go_forwards(update: &Value, owner: &Value, scene: &Scene<'_>) -> Verdict 
     keep(1, !stopped, || format!("{starting} starts although a user has stopped its upgrade"))?;
 
     let is_sibling = |other: &Value| {
+        let is_own = owner.is_null() || other["metadata"]["ownerReferences"][0]["uid"] == uid(owner);
         other["spec"]["clusterRef"]["name"] == reference["name"]
-            && (owner.is_null() || other["metadata"]["ownerReferences"][0]["uid"] == uid(owner))
+            && (is_own || !by_uid(seen, "Node", node_uid(other)).is_null())
     };
     let broken = seen.all("NodeUpdate").find(|it| needs_repair(it) && !is_deleting(it) && is_sibling(it));
     keep(3, broken.is_none(), || {
