@@ -77,7 +77,8 @@ pub fn is_about_to_ask(state: &State, machine: &Seen<Machine>) -> bool {
     let upgrade = chain.node_upgrades.get(&machine.id.key.beside(names::node_upgrade(machine.name())));
     let is_live =
         |it: &Seen<NodeUpgrade>| !(it.is_completed() || it.meta.is_deleting() || is_paused(it, state, chain));
-    state.update_of(machine).is_none() && !machine.meta.is_deleting() && upgrade.is_some_and(is_live)
+    let is_free = state.update_of(machine).is_none() && state.unreadable_update_of(machine).is_none();
+    is_free && !machine.meta.is_deleting() && upgrade.is_some_and(is_live)
 }
 
 /// Its own NodeUpdate, which outlives the Machine.
@@ -126,6 +127,9 @@ fn advance(
         order.spec.control_plane = control_plane_changes(upgrade, machine, chain)?;
     }
 
+    if let Some(problem) = state.unreadable_update_of(machine) {
+        return Err(problem.into());
+    }
     let Some(update) = state.update_of(machine) else {
         return Ok((
             vec![order.place((Kind::NodeUpgrade, &upgrade.id))],
@@ -152,12 +156,10 @@ fn advance(
     }
 }
 
-/// Deleting the NodeUpdate lets it stop at a safe point. Nothing here needs the Machine or its cluster.
+/// Ends the NodeUpdate, records what it achieved, and lets go. A Machine or Cluster that is gone holds nothing up.
 fn wind_down(upgrade: &Seen<NodeUpgrade>, state: &State, chain: &ChainState) -> Vec<Effect> {
     if let Some(update) = update_of(upgrade, state) {
-        return Vec::from_iter(
-            update.metadata.deletion_timestamp.is_none().then(|| Kind::NodeUpdate.delete(&update.id)),
-        );
+        return Vec::from_iter(call_off(update));
     }
     let mut effects = match record_arrival(upgrade, state, chain) {
         Err(Stop::Silent) => return Vec::new(),
@@ -165,6 +167,18 @@ fn wind_down(upgrade: &Seen<NodeUpgrade>, state: &State, chain: &ChainState) -> 
     };
     effects.extend(Kind::NodeUpgrade.hold(&upgrade.id, &upgrade.meta, NODE_UPGRADE_FINALIZER, false));
     effects
+}
+
+/// Deleting a NodeUpdate uncordons its node. So a host that is being changed finishes first, and one that
+/// needs repair keeps its NodeUpdate, which then goes with its Machine.
+fn call_off(update: &SeenUpdate) -> Option<Effect> {
+    if update.metadata.deletion_timestamp.is_some() || update.is_committed() {
+        None
+    } else if update.needs_repair() {
+        Some(Kind::NodeUpdate.patch(&update.id, "disown", json!({"metadata": {"ownerReferences": null}})))
+    } else {
+        Some(Kind::NodeUpdate.delete(&update.id))
+    }
 }
 
 /// A host that was being changed has finished, and its Machine must say so.
@@ -177,7 +191,7 @@ fn record_arrival(
     let Some((machine, version)) = machine.zip(upgrade.spec.kubernetes_version.parse().ok()) else {
         return Ok(Vec::new());
     };
-    let Ok(cluster) = state.workload_of(machine) else { return Ok(Vec::new()) };
+    let cluster = state.workload_of(machine)?;
     if order::node_of(&cluster, machine).is_none_or(|node| !node.runs(&version)) {
         return Ok(Vec::new());
     }

@@ -11,6 +11,7 @@ use super::views::{NodeUpgrade, Parent, Tally};
 use super::{ChainState, node_upgrade, write_back};
 use crate::managed::effect::{Effect, Kind};
 use crate::managed::{State, order};
+use crate::node_update::why_not_begun;
 
 pub fn plan(role: Role, key: &Key, state: &State, chain: &ChainState) -> Vec<Effect> {
     let Some(parent) = chain.parents(role).get(key) else { return Vec::new() };
@@ -159,7 +160,7 @@ pub fn obstacle(
             Some(update) if update.phase().health() == Health::Stalled => {
                 Some((1, order::progress_of(update)))
             }
-            Some(update) => Some((2, update.held_because()?.to_owned())),
+            Some(update) => Some((2, update.held_because().or(why_not_begun(update))?.to_owned())),
             None if !target.is_behind(machine) => None,
             None if machine.meta.is_paused() => {
                 Some((3, format!("waiting for Machine {} to be unpaused", machine.name())))

@@ -157,15 +157,23 @@ impl<'a> Target<'a> {
                     .get(&machine.id.key.beside(names::node_upgrade(machine.name())))
                     .is_none()
         });
+        let mut maybe_unrecorded = Vec::new();
         for machine in passed_over {
-            let change = write_back::needs_a_new_release(self, machine, chain)?;
-            changes.extend(change.map(|what| format!("{what} without a new Kubernetes release")));
+            let Some(what) = write_back::needs_a_new_release(self, machine, chain)? else { continue };
+            changes.insert(format!("{what} without a new Kubernetes release"));
+            maybe_unrecorded.extend((what != write_back::VENDORS_BUILD).then(|| machine.name()));
         }
         if changes.is_empty() {
             return Ok(());
         }
+        let remedy = match words::some_of(maybe_unrecorded) {
+            names if names.is_empty() => names,
+            names => format!(
+                "; if a deleted upgrade has applied it already, edit the KubeadmConfig of Machine {names} to match"
+            ),
+        };
         Err(Stop::Problem(format!(
-            "Refit cannot change {} in place; undo that, or remove the annotation and let Cluster API replace the machines",
+            "Refit cannot change {} in place; undo that, or remove the annotation and let Cluster API replace the machines{remedy}",
             words::some_of(changes)
         )))
     }

@@ -299,6 +299,41 @@ fn a_control_plane_that_finishes_after_its_upgrade_was_deleted_keeps_its_etcd_ta
     }
 }
 
+/// The upgrade was deleted while `cp` was being changed, and its NodeUpdate has just gone.
+fn deleted_before_its_write_back() -> World {
+    let mut world = World::of_control_planes(1);
+    world.hosts.insert("cp".into(), Host::Hangs(Step::Apply));
+    world.annotate_control_plane(&control_plane_spec(NEW, "3.5.2", "old")).settle();
+    world.delete("ControlPlaneUpgrade", "planes-cp-upgrade");
+    world.settle().hosts.clear();
+    world.step_until(|world| world.names("NodeUpdate").is_empty());
+    world
+}
+
+#[test]
+fn a_write_back_waits_for_its_cluster_to_be_read() {
+    let mut world = deleted_before_its_write_back();
+    world.outage = Some(Unknown::NotYet);
+    world.settle().outage = None;
+    let recorded = &world.settle().get("KubeadmConfig", "cp")["spec"]["clusterConfiguration"];
+    assert_eq!(recorded["etcd"]["local"]["imageTag"], "3.5.2");
+}
+
+#[test]
+fn the_refusal_after_a_lost_write_back_names_a_remedy_that_works() {
+    let mut world = deleted_before_its_write_back();
+    world.outage = Some(Unknown::Failed("no route".into()));
+    world.settle().outage = None;
+    assert_has(
+        world.settle().problem(KCP, "planes"),
+        "if a deleted upgrade has applied it already, edit the KubeadmConfig of Machine m-cp to match",
+    );
+    let applied = json!({"clusterConfiguration": {"etcd": {"local": {"imageTag": "3.5.2"}}}});
+    world.patch("KubeadmConfig", "cp", &json!({"spec": applied}));
+    assert_eq!(world.settle().problem(KCP, "planes"), "");
+    assert_eq!(world.get("Machine", "m-cp")["spec"]["version"], NEW);
+}
+
 #[test]
 fn a_pause_at_any_level_starts_nothing_new_but_spec_paused_is_none() {
     for (kind, name) in [("Cluster", "edge"), (MD, "md"), (MDU, "md-md-upgrade")] {
@@ -488,6 +523,40 @@ fn a_new_target_does_not_release_a_broken_host() {
     world.hosts.insert("w1".into(), Host::Reports(Step::Apply, Outcome::Broken));
     world.annotate_workers(NEW).settle().annotate_workers("v1.34.4").settle();
     assert_eq!((world.cordoned(), world.applied()), (vec!["w1".to_owned()], vec!["w1"]));
+}
+
+#[test]
+fn calling_an_upgrade_off_does_not_release_a_broken_host() {
+    for (broke_first, way_out) in [(true, "NodeUpdate"), (false, "Machine")] {
+        let mut world = midway();
+        let broken = Host::Reports(Step::Apply, Outcome::Broken);
+        if broke_first {
+            world.hosts.insert("w1".into(), broken);
+        }
+        world.settle().annotate(MD, "md", &json!({WORKERS_NEED_UPGRADE: null}));
+        world.settle().hosts.insert("w1".into(), broken);
+        assert_eq!(world.settle().cordoned(), ["w1"]);
+        assert_eq!(world.names("NodeUpdate"), [World::lock("w1")]);
+        assert!(world.get("NodeUpdate", &World::lock("w1"))["metadata"]["ownerReferences"].is_null());
+        assert_eq!((world.names(MDU).len(), world.annotation(MHC, "check", capi::PAUSED)), (0, ""));
+
+        assert_has(world.annotate_workers(NEW).settle().problem(MD, "md"), "w1: it went wrong");
+        assert_eq!(world.applied(), ["w1"]);
+        world.hosts.clear();
+        world.delete(way_out, &if way_out == "Machine" { "m-w1".into() } else { World::lock("w1") });
+        assert_finished(world.settle());
+    }
+}
+
+#[test]
+fn removing_etcds_tag_is_refused_until_the_machine_has_none() {
+    let mut world = World::of_control_planes(1);
+    let unpinned = json!({"clusterConfiguration": {"etcd": {"local": {"imageTag": null}}}});
+    world.annotate_control_plane(&json!({"version": NEW, "kubeadmConfigSpec": unpinned}));
+    assert_has(world.settle().problem(KCP, "planes"), "etcd.local.imageTag to none in place");
+    assert_tidy(&world);
+    world.patch("KubeadmConfig", "cp", &json!({"spec": unpinned}));
+    assert!(world.settle().old_nodes().is_empty());
 }
 
 #[test]

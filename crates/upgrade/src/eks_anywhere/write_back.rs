@@ -18,6 +18,7 @@ use crate::managed::effect::{Action, Effect, Kind};
 use crate::managed::order;
 
 const CLUSTER_CONFIGURATION: &str = "controlplane.cluster.x-k8s.io/kubeadm-cluster-configuration";
+const ETCD_TAG: &str = "clusterConfiguration.etcd.local.imageTag";
 const KUBE_VIP: &str = "/etc/kubernetes/manifests/kube-vip.yaml";
 
 /// A KubeadmControlPlane defaults this gate for these minor versions, and would miss it for ever.
@@ -28,7 +29,7 @@ const LOCAL_MODE_MINORS: std::ops::RangeInclusive<u64> = 31..=35;
 const HARMLESS: [&str; 13] = [
     // Refit applies these.
     "clusterConfiguration.kubernetesVersion",
-    "clusterConfiguration.etcd.local.imageTag",
+    ETCD_TAG,
     "clusterConfiguration.featureGates.ControlPlaneKubeletLocalMode",
     // The KubeadmControlPlane applies this.
     "clusterConfiguration.dns",
@@ -179,6 +180,8 @@ pub fn unappliable(
     Ok(changes)
 }
 
+pub const VENDORS_BUILD: &str = "the vendor's build";
+
 /// What differs on this machine that only comes with an upgrade of its node.
 pub fn needs_a_new_release(
     target: &Target<'_>,
@@ -188,7 +191,7 @@ pub fn needs_a_new_release(
     if order::version_of(machine)
         .is_some_and(|had| had != target.version && had.is_same_release(&target.version))
     {
-        return Ok(Some("the vendor's build"));
+        return Ok(Some(VENDORS_BUILD));
     }
     if target.group.role == Role::Workers || is_recorded(target, machine) {
         return Ok(None);
@@ -225,6 +228,9 @@ fn config_changes(wanted: &Value, config: &Value, machine: &Machine) -> Vec<Stri
     };
     let mut paths: Vec<_> =
         differences(&has, &wanted).into_iter().filter(|path| !is_harmless(path)).collect();
+    // kubeadm would go on with the tag in the cluster's kubeadm-config, which Refit sets and never removes.
+    let is_pinned = |spec: &Value| etcd_tag(spec).is_some_and(|tag| !tag.is_empty());
+    paths.extend((is_pinned(&has) && !is_pinned(&wanted)).then(|| format!("{ETCD_TAG} to none")));
     // Refit can replace kube-vip's manifest, but neither add nor remove it.
     let files = |spec: &Value| {
         let files = spec["files"].as_array().into_iter().flatten();
@@ -249,7 +255,11 @@ pub fn new_kube_vip(
 }
 
 pub fn etcd_version(spec: &Value) -> Option<&str> {
-    spec["kubeadmConfigSpec"]["clusterConfiguration"]["etcd"]["local"]["imageTag"].as_str()
+    etcd_tag(&spec["kubeadmConfigSpec"])
+}
+
+fn etcd_tag(config: &Value) -> Option<&str> {
+    config["clusterConfiguration"]["etcd"]["local"]["imageTag"].as_str()
 }
 
 fn inline_kube_vip(file: &Value) -> Option<&str> {

@@ -122,6 +122,26 @@ fn a_corrected_policy_retries_and_the_last_upgrade_makes_way() {
 }
 
 #[test]
+fn a_corrected_policy_frees_a_node_that_lacks_its_hook() {
+    let mut world = updating(None);
+    let hooks = json!({"beforeDrain": {"cronJob": "tpyo"}});
+    world.add_named("UpgradePolicy", "policy", &json!({"spec": {"hooks": hooks}}));
+    assert_has(call(&mut world, "m-w1"), "tpyo");
+    world.patch("UpgradePolicy", "policy", &json!({"spec": {"hooks": null}}));
+    assert_has(call(&mut world, "m-w1"), "Done");
+}
+
+#[test]
+fn an_update_that_cannot_be_read_is_named_and_not_made_again() {
+    let mut world = updating(None);
+    world.add_named("NodeUpdate", &World::lock("w1"), &json!({"spec": 7}));
+    assert_eq!(
+        call(&mut world, "m-w1"),
+        "Stalled(\"the NodeUpdate of w1 cannot be read; delete it or use a newer Refit\")"
+    );
+}
+
+#[test]
 fn pauses_and_outages_are_reported_as_waits() {
     let mut world = updating(None);
     world.annotate("Cluster", "edge", &json!({capi::PAUSED: ""}));

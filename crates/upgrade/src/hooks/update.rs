@@ -43,6 +43,10 @@ pub fn decide(key: &Key, version: &Version, state: &State) -> Verdict {
         Err(problem) => return Verdict::Stalled(problem),
     };
 
+    if let Some(problem) = state.unreadable_update_of(machine) {
+        return Verdict::Stalled(problem);
+    }
+
     let node = order.node;
     match state.update_of(machine) {
         Some(update) if update.metadata.deletion_timestamp.is_some() || order.displaces(update) => {

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
+use kube::ResourceExt;
 use refit_api::{NodePhase, Pacing, Trigger, UpgradePolicy, names};
 use refit_cluster_api::{Machine, names as capi};
 use refit_runtime::{Identity, Key, Plan, Seen, Whole};
@@ -16,6 +17,9 @@ use crate::rollout::{ailing_peer, unready_control_planes};
 use crate::sites::Site;
 use crate::skew::Skew;
 use crate::{SeenUpdate, eks_anywhere};
+
+/// How long a group waits for a Machine's marks. They take a moment, unless something refuses them.
+const MARKS_TIMEOUT: SignedDuration = SignedDuration::from_mins(1);
 
 #[derive(Clone, Copy)]
 pub struct Candidate<'a> {
@@ -138,12 +142,14 @@ impl<'a> Admission<'a> {
         let (unhealthy, members): (Vec<_>, Vec<_>) = members.into_iter().partition(Candidate::is_unhealthy);
         let mut group = Group { policy: policy.clone().ok().flatten(), pacing, members: unhealthy };
         if !group.members.is_empty() && !self.yields {
-            self.restore_unhealthy(&group);
+            let holdup = self.restore_unhealthy(&group).err();
+            self.explain(&group, holdup.as_ref());
         }
 
         let halt = policy.err().or_else(|| self.halt(first.update, &group.pacing));
         group.members.clear();
         for candidate in members {
+            self.wake_by(candidate.marks_due().filter(|&due| self.now < due));
             match halt.clone().or_else(|| self.obstacle(&candidate)) {
                 Some(reason) => self.note(candidate.update, Some(&reason)),
                 None => group.members.push(candidate),
@@ -152,19 +158,23 @@ impl<'a> Admission<'a> {
         if group.members.is_empty() {
             return false;
         }
-        let granted = self.grants.len();
         let holdup = self.admit(&group, control_plane_waits).err();
-        self.wake_by(holdup.as_ref());
+        self.explain(&group, holdup.as_ref());
+        first.node.is_control_plane() && holdup.is_none_or(|holdup| holdup.is_premature)
+    }
+
+    /// Tells the members that got no grant what holds them.
+    fn explain(&mut self, group: &Group<'a>, holdup: Option<&Holdup>) {
+        self.wake_by(holdup.and_then(|holdup| holdup.ends_at));
         // A restart alone is no cause to write.
-        if holdup.as_ref().is_some_and(|holdup| holdup.is_premature) {
-            return first.node.is_control_plane();
+        if holdup.is_some_and(|holdup| holdup.is_premature) {
+            return;
         }
         for it in &group.members {
-            if !self.grants[granted..].iter().any(|(update, _)| *update == it.update.id) {
-                self.note(it.update, holdup.as_ref().map(|holdup| &*holdup.reason));
+            if !self.grants.iter().any(|(update, _)| *update == it.update.id) {
+                self.note(it.update, holdup.map(|holdup| &*holdup.reason));
             }
         }
-        first.node.is_control_plane() && holdup.is_none()
     }
 
     /// That others are ahead needs no explaining, and is no error.
@@ -211,7 +221,11 @@ impl<'a> Admission<'a> {
         self.yields.then(|| "waiting for the ClusterUpgrade that is at work on this cluster".into())
     }
 
-    fn obstacle(&self, Candidate { update, node, .. }: &Candidate<'a>) -> Option<String> {
+    fn obstacle(&self, candidate: &Candidate<'a>) -> Option<String> {
+        let Candidate { update, machine, node } = candidate;
+        if candidate.marks_due().is_some_and(|due| due <= self.now) {
+            return Some(format!("waiting to annotate Machine {}; see its events", machine.name()));
+        }
         if !node.ready {
             return Some("waiting for the node to be Ready".into());
         }
@@ -226,12 +240,12 @@ impl<'a> Admission<'a> {
         self.grants.push((update.id.clone(), grant.clone()));
     }
 
-    pub fn wake_by(&mut self, holdup: Option<&Holdup>) {
-        self.wake_at = self.wake_at.into_iter().chain(holdup.and_then(|holdup| holdup.ends_at)).min();
+    fn wake_by(&mut self, time: Option<Timestamp>) {
+        self.wake_at = self.wake_at.into_iter().chain(time).min();
     }
 
     fn note(&mut self, update: &SeenUpdate, reason: Option<&str>) {
-        if update.held_because() != reason {
+        if update.annotations().get(names::HELD_BECAUSE).map(String::as_str) != reason {
             let note = json!({names::HELD_BECAUSE: reason});
             self.notes.push(Kind::NodeUpdate.annotate(&update.id, "say what holds", &note));
         }
@@ -243,11 +257,20 @@ impl<'a> Candidate<'a> {
         self.machine.meta.label(capi::DEPLOYMENT_NAME)
     }
 
-    /// Staged, with its Machine marked. The chain pauses whole health checks instead of shielding.
     fn is_prepared(&self) -> bool {
+        self.update.phase() == NodePhase::Staged && self.is_marked()
+    }
+
+    /// Until when the others wait for it, if it is staged and its Machine is not marked.
+    fn marks_due(&self) -> Option<Timestamp> {
+        let staged = self.update.status.as_ref()?.entered(NodePhase::Staged).filter(|_| !self.is_marked())?;
+        Some(staged.checked_add(MARKS_TIMEOUT).unwrap_or(Timestamp::MIN))
+    }
+
+    /// The chain pauses whole health checks instead of shielding.
+    fn is_marked(&self) -> bool {
         let has = |mark| self.machine.meta.annotation(mark).is_some();
-        self.update.phase() == NodePhase::Staged
-            && has(capi::BLOCK_MOVE)
+        has(capi::BLOCK_MOVE)
             && (has(capi::SKIP_REMEDIATION) || self.update.trigger() != Some(Trigger::ClusterApi))
     }
 

@@ -1,5 +1,6 @@
 //! One Machine: Refit's marks on it, the NodeUpdate that a hook made for it, and a stale image.
 
+use kube::ResourceExt;
 use refit_api::{NodePhase, Trigger};
 use refit_cluster_api::{Machine, names as capi};
 use refit_runtime::{Key, Seen};
@@ -15,7 +16,7 @@ pub fn plan(key: &Key, state: &State) -> Vec<Effect> {
         let orphans = state
             .updates
             .in_namespace(&key.namespace)
-            .filter(|update| is_from_hook(update) && order::machine_of(update).as_ref() == Some(key));
+            .filter(|update| goes_with_machine(update) && order::machine_of(update).as_ref() == Some(key));
         let gone = !state.machines.unreadable().contains_key(key);
         return orphans.filter(|_| gone).map(|update| Kind::NodeUpdate.delete(&update.id)).collect();
     };
@@ -55,9 +56,15 @@ fn is_from_hook(update: &SeenUpdate) -> bool {
     update.trigger() == Some(Trigger::ClusterApi) && update.metadata.deletion_timestamp.is_none()
 }
 
+/// The chain removes its own NodeUpdates, but disowns that of a host that needs repair.
+fn goes_with_machine(update: &SeenUpdate) -> bool {
+    let disowned = update.trigger() == Some(Trigger::EksAnywhere) && update.owner_references().is_empty();
+    is_from_hook(update) || (disowned && update.metadata.deletion_timestamp.is_none())
+}
+
 fn is_unwanted(state: &State, machine: &Seen<Machine>, update: &SeenUpdate) -> bool {
     if machine.meta.is_deleting() {
-        return is_from_hook(update);
+        return goes_with_machine(update);
     }
     if !machine.awaits_update_hook() {
         let is_record = update.phase() == NodePhase::Succeeded || update.needs_repair();

@@ -60,14 +60,15 @@ impl<'a> Order<'a> {
         Kind::NodeUpdate.create(&self.key, json!(update), owner)
     }
 
-    /// Whether the node's present NodeUpdate must go, so that this one can be made. A running one never must.
+    /// Whether the node's present NodeUpdate must go, so that this one can be made. One that has begun never must.
     pub fn displaces(&self, present: &SeenUpdate) -> bool {
         let differs =
             NodeUpdateSpec { hold: true, soak: None, rollback: None, ..present.spec.clone() } != self.spec;
         present.metadata.deletion_timestamp.is_none()
             && match present.phase() {
                 phase if !phase.is_final() => {
-                    present.spec.hold && differs && present.trigger() == Some(self.trigger)
+                    let untouched = present.spec.hold || phase == NodePhase::Staged;
+                    untouched && differs && present.trigger() == Some(self.trigger)
                 }
                 _ if !present.is_settled() || present.needs_repair() => false,
                 NodePhase::Succeeded => !self.node.runs(&self.spec.version),

@@ -7,6 +7,7 @@ use refit_runtime::{Key, Seen, Table, Unknown, Whole};
 use crate::SeenUpdate;
 use crate::cluster::ClusterState;
 use crate::eks_anywhere::ChainState;
+use crate::words::unreadable_update;
 
 /// The management cluster at one moment.
 pub struct State {
@@ -73,7 +74,16 @@ impl State {
 
     /// The NodeUpdate that has the lock on a Machine's node, whoever made it.
     pub fn update_of(&self, machine: &Seen<Machine>) -> Option<&SeenUpdate> {
-        self.updates
-            .get(&machine.id.key.beside(names::node_update(Some(&machine.cluster), machine.node.as_ref()?)))
+        self.updates.get(&update_key(machine)?)
     }
+
+    /// What to do, if that NodeUpdate exists and cannot be read.
+    pub fn unreadable_update_of(&self, machine: &Seen<Machine>) -> Option<String> {
+        let node = machine.node.as_ref()?;
+        self.updates.unreadable().contains_key(&update_key(machine)?).then(|| unreadable_update(node))
+    }
+}
+
+fn update_key(machine: &Seen<Machine>) -> Option<Key> {
+    Some(machine.id.key.beside(names::node_update(Some(&machine.cluster), machine.node.as_ref()?)))
 }

@@ -4,7 +4,7 @@ use refit_runtime::Key;
 use serde_json::json;
 
 use super::choose_policy;
-use crate::fixtures::{FLEET, Host, NEW, World, assert_has, v};
+use crate::fixtures::{FLEET, Host, NEW, Work, World, assert_has, v};
 
 fn chosen(world: &World, deployment: Option<&str>) -> Result<String, String> {
     let (policies, cluster) = (world.table("UpgradePolicy"), Key::new(FLEET, "edge"));
@@ -109,6 +109,56 @@ fn a_machines_canary_that_fails_its_soak_is_restored_and_halts_the_rest() {
     assert_has(world.says("NodeUpdate", &World::lock("w1")), "Restored: a gate failed");
     assert_has(world.says("NodeUpdate", &World::lock("w2")), "Staged: halted by w1");
     assert_eq!(world.old_nodes(), ["w1", "w2"]);
+}
+
+#[test]
+fn a_machines_failed_canary_says_what_keeps_it_from_being_restored() {
+    let mut world = under_policy(2, &json!({"canary": {}, "gates": {"queries": ["$cluster $node"]}}));
+    world.annotate_workers(NEW).settle().unwell.push("edge w1".into());
+    world.patch("Node", "w2", &json!({"spec": {"unschedulable": true}}));
+    assert_has(
+        world.wait_minutes(1).wait_minutes(5).problem("MachineDeployment", "md"),
+        "to be restored: waiting: the budget of 1 is used up by w2 (cordoned)",
+    );
+    world.patch("Node", "w2", &json!({"spec": {"unschedulable": null}}));
+    assert_has(world.settle().says("NodeUpdate", &World::lock("w1")), "Restored");
+}
+
+#[test]
+fn a_missing_hook_is_named_on_the_deployment() {
+    let mut world = under_policy(1, &json!({"hooks": {"beforeDrain": {"cronJob": "tpyo"}}}));
+    assert_has(world.annotate_workers(NEW).settle().problem("MachineDeployment", "md"), "tpyo");
+    world.delete("UpgradePolicy", "policy");
+    assert!(world.settle().old_nodes().is_empty());
+}
+
+#[test]
+fn an_update_that_cannot_be_read_is_named_and_the_others_go_on() {
+    let mut world = World::of_machines(2);
+    world.add_named("NodeUpdate", &World::lock("w1"), &json!({"spec": 7}));
+    assert_eq!(
+        world.annotate_workers(NEW).settle().problem("MachineDeployment", "md"),
+        "the NodeUpdate of w1 cannot be read; delete it or use a newer Refit"
+    );
+    assert_eq!(world.old_nodes(), ["w1"]);
+}
+
+#[test]
+fn a_machine_that_refuses_its_marks_is_named_and_the_others_go_on() {
+    let run_without_marking_w1 = |world: &mut World| {
+        let marks_w1 = |work: &Work| matches!(work, Work::Machines(object) if object.key.name == "m-w1");
+        for _ in 0..50 {
+            world.work().iter().filter(|work| !marks_w1(work)).for_each(|work| world.step(work, usize::MAX));
+        }
+    };
+    let mut world = World::of_machines(2);
+    run_without_marking_w1(world.annotate_workers(NEW));
+    assert_eq!((world.applied(), world.problem("MachineDeployment", "md")), (vec![], ""));
+    world.now += jiff::SignedDuration::from_mins(1);
+    run_without_marking_w1(&mut world);
+    assert_eq!(world.applied(), ["w2"]);
+    assert_has(world.problem("MachineDeployment", "md"), "waiting to annotate Machine m-w1");
+    assert!(world.settle().old_nodes().is_empty());
 }
 
 #[test]

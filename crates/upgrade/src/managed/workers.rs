@@ -40,12 +40,9 @@ impl<'a> Admission<'a> {
     }
 
     /// A canary that failed its soak is started work, so no halt or window keeps it waiting.
-    pub(super) fn restore_unhealthy(&mut self, group: &Group<'a>) {
-        let grant = Grant::GoBack { token: "unhealthy".into(), drain: None };
-        let holdup = heed_control_planes(self.cluster, &self.busy)
-            .and_then(|()| self.give_places(group, None, &grant))
-            .err();
-        self.wake_by(holdup.as_ref());
+    pub(super) fn restore_unhealthy(&mut self, group: &Group<'a>) -> Result<(), Holdup> {
+        heed_control_planes(self.cluster, &self.busy)?;
+        self.give_places(group, None, &Grant::GoBack { token: "unhealthy".into(), drain: None })
     }
 
     fn give_places(

@@ -3,8 +3,9 @@
 use std::ops::ControlFlow::Continue;
 
 use jiff::Timestamp;
-use refit_api::{Baseline, NodePhase};
-use refit_protocol::{Outcome, Report, Step};
+use kube::ResourceExt;
+use refit_api::{Baseline, NodePhase, names};
+use refit_protocol::{Outcome, Report, Step, printable};
 use refit_runtime::Seen;
 
 use super::{Flow, Phases, wait, wait_until};
@@ -50,7 +51,10 @@ impl Phases<'_> {
     pub(super) fn await_turn_back(&mut self, node: &Node) -> Flow {
         let failure = self.status.failure.clone().unwrap_or_default();
         if node.ready {
-            return wait(format!("{failure}; waiting for its turn to be restored"));
+            return wait(match self.update.annotations().get(names::HELD_BECAUSE) {
+                Some(reason) => format!("{failure}; to be restored: {}", printable(reason)),
+                None => format!("{failure}; waiting for its turn to be restored"),
+            });
         }
         let since = self.entered().max(node.ready_changed.unwrap_or(Timestamp::MIN));
         let deadline = self.deadline(since, self.procedure.timeouts.step);
