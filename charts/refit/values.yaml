@@ -33,7 +33,8 @@ rbac:
 # no two may overlap. To change one, upgrade with `replicas: 0` first.
 scope:
   namespace: ""
-  # A value of the label cluster.x-k8s.io/watch-filter.
+  # A value of the label cluster.x-k8s.io/watch-filter. Beside pools it divides only the pools, so adding or removing them
+  # changes the scope of the other controllers.
   filter: ""
   # A label selector.
   selector: ""
@@ -84,7 +85,7 @@ metrics:
 log:
   # text or json
   format: text
-  # Such as debug.
+  # off, error, warn, info, debug or trace; or several terms, such as refit_karpenter=debug,warn.
   level: ""
 
 # Variables by name, such as Karpenter's CLUSTER_NAME. Take secrets from `envFrom`.

@@ -70,10 +70,16 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- define "refit.refuseSecondLeader" -}}
 {{- $spec := lookup "apps/v1" "Deployment" .Release.Namespace (include "refit.name" .) | dig "spec" dict -}}
 {{- if and $spec.replicas .Values.replicas -}}
-{{- $old := regexFindAll "--watch-[^\"]*" (toJson (first $spec.template.spec.containers).args) -1 -}}
-{{- $new := regexFindAll "--watch-[^\"]*" (include "refit.args" . | fromYamlArray | toJson) -1 -}}
-{{- if ne (toJson $old) (toJson $new) -}}
+{{- $old := toJson (first $spec.template.spec.containers).args -}}
+{{- $new := include "refit.args" . | fromYamlArray | toJson -}}
+{{- $scope := "--watch-[^\"]*" -}}
+{{- if ne (toJson (regexFindAll $scope $old -1)) (toJson (regexFindAll $scope $new -1)) -}}
 {{- fail "the scope changes, and old and new replicas would both lead; upgrade with `--set replicas=0` first" -}}
+{{- end -}}
+{{- $pools := "--controllers=[^\"]*-pools" -}}
+{{- $others := "--controllers=[^\"]*(cluster-api|eks-anywhere|karpenter)" -}}
+{{- if and (contains "--watch-filter" $new) (regexMatch $others $old) (regexMatch $others $new) (ne (regexMatch $pools $old) (regexMatch $pools $new)) -}}
+{{- fail "pools change what scope.filter divides (beside them, only pools), and old and new replicas would both lead; give pools a release of their own, or upgrade with `--set replicas=0` first" -}}
 {{- end -}}
 {{- end -}}
 {{- end -}}

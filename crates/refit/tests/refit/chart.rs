@@ -49,6 +49,14 @@ async fn a_release_installs_upgrades_its_crds_and_keeps_its_certificate() -> Res
     for flags in [",replicas=0", "", ""] {
         helm.run(&plane, &format!("{rescoped}{flags}")).ends_with(0).await?;
     }
+    // Beside pools the filter no longer divides Clusters, which changes their Lease.
+    let with_pools = rescoped.replace("cluster-api}", "cluster-api,aso-pools}");
+    for release in [&with_pools, &rescoped] {
+        assert_has(&helm.run(&plane, release).ends_with(1).await?, "pools change what scope.filter divides");
+        for flags in [",replicas=0", ""] {
+            helm.run(&plane, &format!("{release}{flags}")).ends_with(0).await?;
+        }
+    }
 
     // Only the agent needs the namespace's label.
     kubectl(&plane, &format!("{ENFORCE}=restricted")).ends_with(0).await?;
