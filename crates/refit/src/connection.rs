@@ -1,5 +1,8 @@
 //! Reaching the cluster, and saying plainly why that failed.
 
+use std::ffi::OsStr;
+use std::fmt::Debug;
+
 use anyhow::{Result, anyhow, bail};
 use kube::api::{DeleteParams, Preconditions};
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
@@ -9,6 +12,7 @@ use refit_protocol::Version;
 use refit_runtime::client::{Peer, connect_counted};
 use refit_runtime::{Metrics, Scope, describe};
 use refit_upgrade::words;
+use serde::de::DeserializeOwned;
 
 use crate::args::Global;
 
@@ -29,12 +33,14 @@ pub struct Connection {
 impl Connection {
     /// Sends nothing yet.
     pub async fn open(global: &Global) -> Result<Self> {
-        let (context, config) = match (load_kubeconfig(global), Config::incluster()) {
+        let loaded = global.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+        let variable = std::env::var_os("KUBECONFIG");
+        let (context, config) = match (loaded, Config::incluster()) {
             (Ok(kubeconfig), _) => choose_context(kubeconfig, global.context.as_deref()).await?,
-            (Err(_), Ok(config)) if global.kubeconfig.is_none() && global.context.is_none() => {
+            (Err(error), Ok(config)) if names_no_cluster(global, variable.as_deref(), &error) => {
                 ("this cluster".into(), config)
             }
-            (Err(error), _) => return Err(error),
+            (Err(error), _) => return Err(explain(error)),
         };
         let url = &config.cluster_url;
         let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
@@ -113,9 +119,29 @@ impl Connection {
     }
 }
 
-fn load_kubeconfig(global: &Global) -> Result<Kubeconfig> {
-    let loaded = global.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
-    loaded.map_err(|error| match error {
+/// One that is gone already counts as deleted.
+pub async fn delete<K: Clone + Debug + DeserializeOwned>(api: &Api<K>, name: &str) -> kube::Result<()> {
+    match api.delete(name, &DeleteParams::default()).await {
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
+        deleted => deleted.map(drop),
+    }
+}
+
+/// Only then may a pod take its own cluster: a kubeconfig that is broken was meant for another.
+fn names_no_cluster(global: &Global, variable: Option<&OsStr>, error: &KubeconfigError) -> bool {
+    let has_no_file = match error {
+        KubeconfigError::FindPath => true,
+        KubeconfigError::ReadConfig(_, path) => !path.exists(),
+        _ => false,
+    };
+    has_no_file
+        && global.kubeconfig.is_none()
+        && global.context.is_none()
+        && variable.is_none_or(OsStr::is_empty)
+}
+
+fn explain(error: KubeconfigError) -> anyhow::Error {
+    match error {
         KubeconfigError::ReadConfig(cause, path) => {
             anyhow!(
                 "cannot read the kubeconfig {}: {cause}; name one with --kubeconfig or $KUBECONFIG",
@@ -127,7 +153,7 @@ fn load_kubeconfig(global: &Global) -> Result<Kubeconfig> {
             anyhow!("the kubeconfig is not valid; `kubectl config view` shows where")
         }
         error => anyhow!("cannot read the kubeconfig: {error}"),
-    })
+    }
 }
 
 async fn choose_context(kubeconfig: Kubeconfig, asked: Option<&str>) -> Result<(String, Config)> {
@@ -147,5 +173,34 @@ async fn choose_context(kubeconfig: Kubeconfig, asked: Option<&str>) -> Result<(
     match Config::from_custom_kubeconfig(kubeconfig, &options).await {
         Ok(config) => Ok((context, config)),
         Err(error) => Err(anyhow!(error).context(format!("cannot use the context {context}"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+    use crate::args::Cli;
+
+    #[test]
+    fn a_pod_takes_its_own_cluster_only_if_nothing_names_another() {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("garbled"), "users: [").unwrap();
+        std::fs::create_dir(folder.path().join("unreadable")).unwrap();
+        for (arguments, variable, file, expected) in [
+            ("refit status", None, "absent", true),
+            ("refit status", Some(""), "absent", true),
+            ("refit status", Some("/secrets/prod"), "absent", false),
+            ("refit status", None, "garbled", false),
+            ("refit status", None, "unreadable", false),
+            ("refit status --kubeconfig prod", None, "absent", false),
+            ("refit status --context prod", None, "absent", false),
+        ] {
+            let global = Cli::parse_from(arguments.split(' ')).global;
+            let error = Kubeconfig::read_from(folder.path().join(file)).unwrap_err();
+            let found = names_no_cluster(&global, variable.map(OsStr::new), &error);
+            assert_eq!(found, expected, "{arguments}, with {variable:?} and a file that is {file}");
+        }
     }
 }
