@@ -10,7 +10,6 @@ use kube::runtime::wait::{await_condition, conditions};
 use kube::{Api, CustomResourceExt, ResourceExt};
 use refit_api::names::POD_SECURITY;
 use refit_api::{NodeUpdate, SCHEMA_REVISION, schema_revision_of};
-use serde_json::Value;
 
 use crate::access;
 use crate::args::Controllers;
@@ -102,13 +101,4 @@ pub async fn ensure_crds(connection: &Connection) -> Result<()> {
             .with_context(|| format!("the CRD {name} was not accepted; see `kubectl describe crd {name}`"))?;
     }
     Ok(())
-}
-
-/// Whether an `ExtensionConfig` is that of the Refit in `namespace`, where another extension may live too.
-pub fn leads_to_refit(name: &str, spec: &Value, namespace: &str) -> bool {
-    let service = &spec["clientConfig"]["service"];
-    match service["name"].as_str() {
-        Some(service_name) => service["namespace"] == namespace && service_name.contains("refit"),
-        None => name.starts_with("refit"),
-    }
 }

@@ -7,12 +7,14 @@ mod completions;
 mod connection;
 mod doctor;
 mod driver;
+mod extension;
 mod families;
 mod follow;
 #[cfg(test)]
 mod generated;
 mod install;
 mod leases;
+mod logs;
 mod metrics;
 mod operator;
 mod rbac;
@@ -31,7 +33,7 @@ use args::{Cli, Command};
 async fn main() -> ExitCode {
     let Cli { global, command } = Cli::parse();
     if !matches!(command, Command::Run(_)) {
-        operator::start_logs(args::LogFormat::Text, "off");
+        logs::start(args::LogFormat::Text, "off");
     }
     let outcome = match command {
         Command::Plan { goal, check_hosts } => match &goal.machine_deployment {

@@ -1,6 +1,5 @@
 //! Runs the controllers: for good as `refit run`, or for the length of one command.
 
-use std::io::IsTerminal;
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -10,12 +9,11 @@ use kube::Client;
 use refit_runtime::{Election, Executor, Leadership, Metrics, Unknown, probes};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
-use tracing_subscriber::EnvFilter;
 
-use crate::args::{BindAddress, Global, LogFormat, Run};
+use crate::args::{BindAddress, Global, Run};
 use crate::connection::Connection;
 use crate::families::{self, Member};
-use crate::{leases, signals};
+use crate::{leases, logs, signals};
 
 pub struct Operator {
     client: Client,
@@ -81,7 +79,7 @@ impl Operator {
 }
 
 pub async fn run(global: &Global, args: &Run) -> Result<ExitCode> {
-    start_logs(args.log_format, "info,kube_client=off,kube_runtime=off");
+    logs::start(args.log_format, "info");
     let interrupted = signals::interrupted()?;
     let connection = Connection::open(global).await?;
     let members = families::start(&connection, args).await?;
@@ -113,14 +111,4 @@ pub async fn listen(BindAddress(address): BindAddress, flag: &str) -> Result<Opt
         TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} ({flag})"))?;
     tracing::info!(address = %listener.local_addr()?, flag, "listening");
     Ok(Some(listener))
-}
-
-pub fn start_logs(format: LogFormat, default_filter: &str) {
-    let filter = EnvFilter::try_from_env("REFIT_LOG").unwrap_or_else(|_| EnvFilter::new(default_filter));
-    let logs =
-        tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
-    match format {
-        LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
-        LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).init(),
-    }
 }

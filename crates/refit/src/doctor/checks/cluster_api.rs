@@ -13,7 +13,7 @@ use super::{Verdict, or_ok};
 use crate::args::Controllers;
 use crate::doctor::Finding;
 use crate::doctor::facts::{Facts, Object};
-use crate::install;
+use crate::extension::leads_to_refit;
 
 /// Each manager's label, its name, and the gates that it needs.
 const GATES: [(&str, &str, &[&str]); 2] = [
@@ -107,8 +107,7 @@ pub fn extension(facts: &Facts) -> Verdict<'_> {
         return Ok(Vec::new());
     }
     let (all, mut findings) = (facts.extensions.get()?, Vec::new());
-    let is_own =
-        |config: &Seen<Object>| install::leads_to_refit(config.name(), &config.spec, &facts.namespace);
+    let is_own = |config: &Seen<Object>| leads_to_refit(config.name(), &config.spec, &facts.namespace);
     let own: Vec<_> = all.iter().filter(|config| is_own(config)).collect();
     let updaters: Vec<_> = all.iter().filter(|config| is_own(config) || updates_machines(config)).collect();
     if updaters.is_empty() {
