@@ -3023,6 +3023,8 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 spec:
   secretName: refit-hooks
+  secretTemplate:
+    labels: {app.kubernetes.io/part-of: refit}
   dnsNames: [refit-hooks.refit-system.svc]
   issuerRef:
     name: refit

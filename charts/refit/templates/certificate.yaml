@@ -26,6 +26,8 @@ metadata:
   labels: {{- include "refit.labels" . | nindent 4 }}
 spec:
   secretName: {{ $secret }}
+  secretTemplate:
+    labels: {app.kubernetes.io/part-of: refit}
   dnsNames: [{{ $host }}]
   issuerRef: {{- .Values.hooks.issuerRef | default (dict "name" $name) | toYaml | nindent 4 }}
 {{- if not .Values.hooks.issuerRef }}

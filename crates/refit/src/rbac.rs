@@ -55,9 +55,8 @@ pub fn rights(controllers: Controllers) -> Vec<Right> {
 /// The chart's roles, by name: one for each entry of `--controllers`, and one more for `--karpenter-mode=own`.
 #[cfg_attr(not(test), expect(dead_code, reason = "only `make generate` needs them all"))]
 pub fn roles() -> Vec<(String, Vec<Right>)> {
-    let families = Controllers::value_variants().iter().filter_map(|&controllers| {
-        Some((controllers.to_possible_value()?.get_name().to_owned(), rights(controllers)))
-    });
+    let families =
+        Controllers::value_variants().iter().map(|&controllers| (controllers.name(), rights(controllers)));
     families.chain([("karpenter-own".to_owned(), KARPENTER_OWN.into())]).collect()
 }
 

@@ -5,11 +5,14 @@ use std::fmt::Display;
 use std::fs::File;
 use std::io::{Read, read_to_string};
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::TypedValueParser;
 use clap::error::ErrorKind;
 use clap::{Arg, Args};
 use refit_api::{ComponentRelease, HostSettings, LONGEST_AUTHORITY};
 use refit_protocol::{ArchiveDigest, PackageUse, ProxyUrl, Source, Version};
+
+use super::goal::{one_of, set_list};
+use super::secret_name;
 
 const RUNTIME: &str = "Packages and runtime";
 const NETWORK: &str = "Closed networks";
@@ -18,7 +21,7 @@ const NETWORK: &str = "Closed networks";
 pub struct Host {
     /// Whether to upgrade through apt or dnf where they own the kubelet; auto does unless --source is given
     /// [default: auto]
-    #[arg(long, value_name = "WHEN", value_parser = package_use(), help_heading = RUNTIME)]
+    #[arg(long, value_name = "WHEN", value_parser = one_of::<PackageUse>(&["auto", "always", "never"]), help_heading = RUNTIME)]
     packages: Option<PackageUse>,
     /// Also install this release of containerd
     #[arg(long, value_name = "VERSION", help_heading = RUNTIME)]
@@ -64,11 +67,6 @@ impl Host {
     pub fn overrule(&self, settings: &mut HostSettings) {
         fn set<T: Clone>(field: &mut Option<T>, flag: Option<&T>) {
             *field = flag.cloned().or(field.take());
-        }
-        fn set_list(field: &mut Vec<String>, flag: &[String]) {
-            if !flag.is_empty() {
-                flag.clone_into(field);
-            }
         }
         let HostSettings { packages, runtime, downloads, image_pull_secrets } = settings;
         *packages = self.packages.unwrap_or(*packages);
@@ -131,10 +129,6 @@ where
     }
 }
 
-fn package_use() -> impl TypedValueParser<Value = PackageUse> {
-    PossibleValuesParser::new(["auto", "always", "never"]).try_map(|when| serde_json::from_value(when.into()))
-}
-
 fn archive_source(text: &str) -> Result<Source, String> {
     match text.parse::<Source>().map_err(|error| error.to_string())? {
         Source::Image(_) => Err("an archive comes from https://HOST/PATH or file:///FOLDER".to_owned()),
@@ -148,14 +142,6 @@ fn host(text: &str) -> Result<String, &'static str> {
     let valid = bare.starts_with(|c: char| c.is_ascii_alphanumeric())
         && bare.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
     valid.then(|| name.to_owned()).ok_or("give hosts, or domains after a dot, with commas between them")
-}
-
-fn secret_name(text: &str) -> Result<String, &'static str> {
-    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    let valid = text.starts_with(is_plain)
-        && text.ends_with(is_plain)
-        && text.chars().all(|c| is_plain(c) || ".-".contains(c));
-    valid.then(|| text.to_owned()).ok_or("give the name of a Secret, not its content")
 }
 
 fn authority(path: &str) -> Result<String, String> {

@@ -21,6 +21,7 @@ use refit_runtime::Share;
 use share::ShareFlags;
 
 pub use goal::Goal;
+pub use host::Unechoed;
 pub use policy::Queries;
 pub use share::selector as watch_selector;
 pub use status::Status;
@@ -46,7 +47,8 @@ pub struct Global {
     /// The kubeconfig context to use
     #[arg(long, global = true, value_name = "NAME")]
     pub context: Option<String>,
-    /// Refit's own namespace [default: refit-system], or with --machine-deployment that object's
+    /// Refit's own namespace [default: refit-system]. With --machine-deployment it is that object's, and
+    /// $REFIT_NAMESPACE names Refit's
     #[arg(short, long, global = true, value_parser = namespace)]
     pub namespace: Option<String>,
     /// Print the result for a program to read
@@ -262,6 +264,17 @@ fn namespace(text: &str) -> Result<String, &'static str> {
     valid.then(|| text.to_owned()).ok_or("a namespace has up to 63 lower-case letters, digits and dashes")
 }
 
+fn is_object_name(text: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    text.starts_with(is_plain)
+        && text.ends_with(is_plain)
+        && text.chars().all(|c| is_plain(c) || ".-".contains(c))
+}
+
+pub fn secret_name(text: &str) -> Result<String, &'static str> {
+    is_object_name(text).then(|| text.to_owned()).ok_or("give the name of a Secret, not its content")
+}
+
 pub fn image(text: &str) -> Result<String, &'static str> {
     match format!("image:{}", text.trim()).parse() {
         Ok(refit_protocol::Source::Image(reference)) => Ok(reference),
@@ -291,6 +304,18 @@ mod tests {
         assert_eq!(filter_of("cluster-api,aso-pools", Controllers::AsoPools).as_deref(), Some("blue"));
         assert_eq!(filter_of("cluster-api,aso-pools", Controllers::ClusterApi), None);
         assert_eq!(filter_of("karpenter,scale-set-pools", Controllers::Karpenter), None);
+    }
+
+    #[test]
+    fn every_flag_that_names_an_object_checks_the_name() {
+        for flag in [
+            "plan --to 1.34.3 --before-drain",
+            "plan --to 1.34.3 --image-pull-secret",
+            "uninstall --image-pull-secret",
+        ] {
+            let accepts = |name| Cli::try_parse_from(format!("refit {flag} {name}").split(' ')).is_ok();
+            assert_eq!(["a-1.b", "a-", "me:hunter2"].map(accepts), [true, false, false], "{flag}");
+        }
     }
 
     #[test]

@@ -11,7 +11,7 @@ use refit_api::{Gate, GroupBudget, Hook, Pacing, Procedure, Promotion, Window};
 use refit_upgrade::Prometheus;
 
 use super::goal::{duration, one_of, set, set_list};
-use super::selector;
+use super::{is_object_name, selector};
 
 const PACING: &str = "Pacing";
 const GATES: &str = "Gates and hooks";
@@ -131,7 +131,5 @@ fn group_budget(text: &str) -> Result<GroupBudget, String> {
 
 fn hook(text: &str) -> Result<Hook, &'static str> {
     let name = text.trim().trim_start_matches("cronjob/");
-    let allowed = |b: u8| b.is_ascii_lowercase() || b.is_ascii_digit() || b"-.".contains(&b);
-    let valid = name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.bytes().all(allowed);
-    valid.then(|| Hook::new(name.to_owned())).ok_or("give the name of a CronJob")
+    is_object_name(name).then(|| Hook::new(name.to_owned())).ok_or("give the name of a CronJob")
 }

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use futures::StreamExt;
-use k8s_openapi::api::batch::v1::CronJob;
-use k8s_openapi::api::core::v1::{Namespace, Node, Pod, Secret};
+use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
 use kube::api::{DeleteParams, ListParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use refit_cluster_api::{connect_once, kinds};
@@ -18,10 +17,11 @@ use refit_upgrade::words::count;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::objects::{self, refit_wrote};
+use super::own::has_refit;
+use super::ownership::{holds_users_objects, refit_wrote};
 use super::survey::Survey;
 use super::{Flags, say};
-use crate::connection::Connection;
+use crate::connection::{Connection, delete};
 use crate::show;
 
 const AT_ONCE: usize = 25;
@@ -100,8 +100,7 @@ impl Site {
     async fn workload(connection: &Connection, cluster: &Key) -> Result<Option<(Self, bool)>, String> {
         let client = connect_once(&connection.client, cluster).await?;
         let site = Self::open(Some(cluster.clone()), client.clone(), &connection.namespace);
-        let (site, has_refit) =
-            tokio::try_join!(site, objects::has_refit(&client)).map_err(|e| describe(&e))?;
+        let (site, has_refit) = tokio::try_join!(site, has_refit(&client)).map_err(|e| describe(&e))?;
         Ok(site.map(|site| (site, has_refit)))
     }
 
@@ -154,23 +153,15 @@ impl Site {
         let made_by_refit = refit_wrote(&self.namespace.metadata, &["f:metadata", "f:labels", "."]);
         if failed == 0 && self.cluster.is_some() && made_by_refit {
             let name = self.namespace.name_any();
-            if self.holds_users_objects().await? {
+            let others = format!("{}!={}", AGENT_LABEL.0, AGENT_LABEL.1);
+            if holds_users_objects(&self.client, &name, &others).await? {
                 say(&format!("Kept the namespace {name}{place}, which holds your pods, CronJobs or Secrets"));
             } else {
-                objects::delete(&Api::<Namespace>::all(self.client.clone()), &name).await?;
+                delete(&Api::<Namespace>::all(self.client.clone()), &name).await?;
                 say(&format!("Deleted the namespace {name}{place}"));
             }
         }
         Ok(failed)
-    }
-
-    /// Hooks' templates, a proxy's login and pull secrets belong there.
-    async fn holds_users_objects(&self) -> kube::Result<bool> {
-        let (client, name, all) = (&self.client, &self.namespace.name_any(), &ListParams::default());
-        let others = ListParams::default().labels(&format!("{}!={}", AGENT_LABEL.0, AGENT_LABEL.1));
-        Ok(!self.pods().list_metadata(&others).await?.items.is_empty()
-            || !Api::<CronJob>::namespaced(client.clone(), name).list_metadata(all).await?.items.is_empty()
-            || !Api::<Secret>::namespaced(client.clone(), name).list_metadata(all).await?.items.is_empty())
     }
 
     async fn visit(&self, pod: &Pod) -> Result<Report> {

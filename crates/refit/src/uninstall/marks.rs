@@ -12,9 +12,10 @@ use refit_pools::scale_sets::REMOVING;
 use refit_upgrade::eks_anywhere::names as chain;
 use serde_json::{Map, Value, json};
 
-use super::objects::{self, refit_wrote};
+use super::discovery::served;
+use super::ownership::refit_wrote;
 use super::say;
-use crate::connection::Connection;
+use crate::connection::{Connection, delete};
 use crate::show;
 
 type Plan = fn(&ObjectMeta) -> Undo;
@@ -89,7 +90,9 @@ fn health_check(check: &ObjectMeta) -> Undo {
 }
 
 fn deployment(deployment: &ObjectMeta) -> Undo {
-    if annotation(deployment, chain::UNPAUSE).is_none() {
+    // One that was paused before has no mark of Refit's but the request itself.
+    let request = ["f:metadata", "f:annotations", &format!("f:{}", chain::WORKERS_NEED_UPGRADE)];
+    if annotation(deployment, chain::UNPAUSE).is_none() && !refit_wrote(deployment, &request) {
         return reported_on(deployment);
     }
     // `refit upgrade` made this request, so it is Refit's to withdraw.
@@ -131,7 +134,7 @@ impl Undo {
 
 pub async fn remove(connection: &Connection) -> Result<()> {
     'kinds: for &(group, kind, plan) in KINDS {
-        let Some(resource) = objects::served(connection, group, kind).await? else { continue };
+        let Some(resource) = served(connection, group, kind).await? else { continue };
         for _ in 0..PASSES {
             match undo_all(connection, &resource, plan).await {
                 Ok(()) => continue 'kinds,
@@ -160,7 +163,7 @@ async fn undo_all(connection: &Connection, resource: &ApiResource, plan: Plan) -
             say(&format!("Released {title}"));
         }
         if undo.delete {
-            objects::delete(&api, name).await?;
+            delete(&api, name).await?;
             say(&format!("Deleted {title}"));
         }
         if let Some(warning) = undo.warning {

@@ -1,9 +1,12 @@
 //! `refit uninstall`. Every step can be repeated, so the same command finishes an interrupted run.
 
+mod discovery;
+mod extensions;
 mod hosts;
 mod marks;
-mod objects;
 mod operators;
+mod own;
+mod ownership;
 mod survey;
 mod wind_down;
 
@@ -13,7 +16,7 @@ use anyhow::{Result, bail};
 use clap::Args;
 use refit_protocol::printable;
 
-use crate::args::{Agent, Global};
+use crate::args::{Agent, Global, Unechoed, secret_name};
 use crate::connection::Connection;
 use crate::show;
 use survey::Survey;
@@ -29,7 +32,7 @@ pub struct Flags {
     #[arg(long, conflicts_with = "delete_etcd_snapshots")]
     skip_hosts: bool,
     /// A Secret in the agents' namespace for pulling the agent's image; can be repeated
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", value_parser = Unechoed(secret_name))]
     image_pull_secret: Vec<String>,
     /// Do not ask
     #[arg(short, long)]
@@ -49,14 +52,14 @@ pub async fn run(global: &Global, flags: &Flags) -> Result<ExitCode> {
     show::line("");
 
     // Cluster API's manager cannot start while an extension that it knows of is unreachable.
-    objects::unregister(connection, &survey.extensions).await?;
+    extensions::unregister(connection, &survey.extensions).await?;
     operators::stop(connection, &survey.operators).await?;
     wind_down::run(connection, survey.agent_image.as_deref(), &flags.agent.queries).await?;
     marks::remove(connection).await?;
     if !flags.skip_hosts {
         hosts::clean(&survey, flags).await?;
     }
-    objects::delete_own(connection).await?;
+    own::remove(connection).await?;
 
     show::line("\nRefit is uninstalled.");
     let commands = survey.last_commands(&connection.namespace);

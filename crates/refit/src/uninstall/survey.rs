@@ -3,9 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, bail};
-use k8s_openapi::api::core::v1::Pod;
-use kube::api::ListParams;
-use kube::{Api, ResourceExt};
+use kube::ResourceExt;
 use refit_api::{ClusterUpgrade, NodeUpdate, UpgradePolicy, names};
 use refit_cluster_api::connect_once;
 use refit_runtime::{Key, Scope, describe};
@@ -13,7 +11,8 @@ use refit_upgrade::words::{count, some_of};
 
 use super::hosts::Sites;
 use super::operators::{self, Operator};
-use super::{Flags, objects, wind_down};
+use super::ownership::holds_users_objects;
+use super::{Flags, extensions, wind_down};
 use crate::commands::list_in;
 use crate::connection::Connection;
 use crate::leases;
@@ -56,7 +55,7 @@ impl Survey {
             bail!("cleaning the hosts needs --agent-image; --skip-hosts leaves Refit's files on them");
         }
         Ok(Self {
-            extensions: objects::extensions(connection).await?,
+            extensions: extensions::find(connection).await?,
             policies: list_in::<UpgradePolicy>(connection, Scope::default()).await?.len(),
             shares_namespace: shares_namespace(connection).await?,
             operators,
@@ -166,10 +165,12 @@ async fn refuse_to_wait_in_vain(
 
 /// Whether the namespace is more than Refit's, so that nobody should be told to delete it.
 async fn shares_namespace(connection: &Connection) -> Result<bool> {
-    let others =
-        format!("app.kubernetes.io/name!=refit,app.kubernetes.io/part-of!=refit,!{}", names::AGENT_FOR);
-    let pods = Api::<Pod>::namespaced(connection.client.clone(), &connection.namespace);
-    let pods = pods.list_metadata(&ListParams::default().labels(&others)).await;
-    let pods = pods.map_err(|error| connection.failure("list pods", &error))?;
-    Ok(connection.namespace == "default" || !pods.items.is_empty())
+    // Helm keeps its record of a release in Secrets.
+    let others = format!(
+        "app.kubernetes.io/name!=refit,app.kubernetes.io/part-of!=refit,!{},owner!=helm",
+        names::AGENT_FOR
+    );
+    let is_used = holds_users_objects(&connection.client, &connection.namespace, &others).await;
+    let is_used = is_used.map_err(|error| connection.failure("list pods, CronJobs and Secrets", &error))?;
+    Ok(connection.namespace == "default" || is_used)
 }

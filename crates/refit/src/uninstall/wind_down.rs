@@ -130,7 +130,7 @@ pub async fn node_updates(connection: &Connection) -> Result<Vec<NodeUpdate>> {
 }
 
 async fn has_crd(connection: &Connection) -> Result<bool> {
-    let found = super::objects::has_refit(&connection.client).await;
+    let found = super::own::has_refit(&connection.client).await;
     found.map_err(|error| connection.failure("read Refit's CRDs", &error))
 }
 

@@ -95,6 +95,16 @@ async fn a_broken_host_stops_it_and_only_refits_cordons_go() -> Result<()> {
     assert_no_trace(&bed.plane, "crds").await?;
     let cordoned = kubectl(&bed.plane, "get nodes --field-selector spec.unschedulable=true -o name");
     assert_eq!(cordoned.ends_with(0).await?, "node/w2\n");
+
+    for (change, may_go) in [
+        ("create secret generic release", false),
+        ("label secret release owner=helm", true),
+        ("create cronjob hook --image=registry.test/hook:1 --schedule=@yearly", false),
+    ] {
+        kubectl(&bed.plane, &format!("-n refit-system {change}")).ends_with(0).await?;
+        let said = bed.refit("uninstall --yes --skip-hosts").ends_with(0).await?;
+        assert_eq!(said.contains("kubectl delete --ignore-not-found namespace"), may_go, "after {change}");
+    }
     Ok(())
 }
 
