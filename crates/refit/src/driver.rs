@@ -1,5 +1,6 @@
 //! Decides who runs the controllers for a command: an operator, or the command itself.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
@@ -14,6 +15,7 @@ use refit_upgrade::{Family, Prometheus, Settings};
 use crate::args::{Controllers, Queries};
 use crate::connection::Connection;
 use crate::families::Member;
+use crate::install;
 use crate::leases::{Charge, leaders, runs};
 use crate::operator::Operator;
 
@@ -21,12 +23,15 @@ use crate::operator::Operator;
 const COMMAND: &str = "command";
 
 pub struct Driver {
-    /// The holder of the Lease, if the command only follows it.
+    /// The holder of the Lease, if the command begins by following it.
     pub other: Option<String>,
     pub lease: String,
     trigger: Trigger,
     agent_image: Option<String>,
     prometheus: Option<Arc<Prometheus>>,
+    /// The gates will ask queries, and no flag names a server.
+    lacks_prometheus: bool,
+    took_over: Cell<bool>,
 }
 
 impl Driver {
@@ -43,6 +48,8 @@ impl Driver {
             trigger,
             agent_image: agent_image.map(str::to_owned),
             prometheus: None,
+            lacks_prometheus: false,
+            took_over: Cell::new(false),
         };
         let can_drive = agent_image.is_some() || !needs_agent;
         // Another command may be dead already, so one that can drive stands by for its Lease.
@@ -91,6 +98,8 @@ impl Driver {
                 trigger,
                 agent_image: None,
                 prometheus: None,
+                lacks_prometheus: false,
+                took_over: Cell::new(false),
             }),
             Some(it) => bail!(
                 "{} runs the Cluster {cluster} and would ignore this; add {trigger} to its --controllers",
@@ -107,15 +116,31 @@ impl Driver {
     /// Refuses at once what the command's own controllers could only wait for.
     pub fn with_queries(self, flags: &Queries, procedure: &Procedure, idle: bool) -> Result<Self> {
         let prometheus = flags.prometheus()?;
-        if prometheus.is_none() && self.other.is_none() && !idle && !procedure.gates.queries.is_empty() {
+        let lacks_prometheus = prometheus.is_none() && !idle && !procedure.gates.queries.is_empty();
+        if lacks_prometheus && self.other.is_none() {
             bail!("the gates have queries and no operator runs here, so name a server with --prometheus-url");
         }
-        Ok(Self { prometheus, ..self })
+        Ok(Self { prometheus, lacks_prometheus, ..self })
     }
 
-    /// Whether the command could carry on by itself, should the other die.
-    pub fn can_take_over(&self) -> bool {
-        self.agent_image.is_some()
+    /// For when the other has died. The error says what the command lacks to carry on by itself.
+    pub async fn take_over(&self, connection: &Connection) -> Result<()> {
+        match (self.agent_image.is_none(), self.lacks_prometheus) {
+            (true, true) => bail!("run this again with --agent-image and --prometheus-url"),
+            (true, false) => bail!("run this again with --agent-image"),
+            (false, true) => bail!("run this again with --prometheus-url"),
+            (false, false) => {}
+        }
+        if self.trigger == Trigger::Upgrade {
+            install::check_rights(connection).await?;
+        }
+        self.took_over.set(true);
+        Ok(())
+    }
+
+    /// Whether the upgrade goes on without this command.
+    pub fn only_follows(&self) -> bool {
+        self.other.is_some() && !self.took_over.get()
     }
 
     pub fn operator(&self, connection: &Connection) -> Operator {
@@ -134,7 +159,7 @@ impl Driver {
 
     /// The command that carries on from here.
     pub fn resume_command(&self) -> String {
-        if self.other.is_some() {
+        if self.only_follows() {
             return "refit resume".into();
         }
         let queries = if self.prometheus.is_some() { " --prometheus-url URL" } else { "" };

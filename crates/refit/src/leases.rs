@@ -104,6 +104,10 @@ impl Leader {
         self.charge.family == Charge::new(controllers, Share::default()).family
             && controllers.trigger().is_none_or(|trigger| runs(&self.holder, trigger))
     }
+
+    pub fn runs_machines(&self) -> bool {
+        self.runs(Controllers::ClusterApi) || self.runs(Controllers::EksAnywhere)
+    }
 }
 
 /// One namespace, or all but the one in which each node has a Lease.

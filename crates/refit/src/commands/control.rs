@@ -12,7 +12,7 @@ use refit_upgrade::way_back::CONTROL_PLANES_STAY;
 use refit_upgrade::words;
 use serde_json::{Value, json};
 
-use super::{is_unfinished, list, retry_token};
+use super::{check_going_alone, is_under_way, is_unfinished, list, retry_token};
 use crate::args::{Control, Global, Rollback, Which};
 use crate::connection::Connection;
 use crate::driver::Driver;
@@ -20,7 +20,7 @@ use crate::follow::Follower;
 use crate::{install, show};
 
 pub async fn pause(global: &Global, which: &Which) -> Result<ExitCode> {
-    let chosen = Chosen::find(global, which).await?;
+    let chosen = Chosen::find(global, which, is_unfinished).await?;
     let stored = chosen.annotate(json!({names::PAUSED: "true"})).await?;
     show::stored(
         global.output,
@@ -30,7 +30,7 @@ pub async fn pause(global: &Global, which: &Which) -> Result<ExitCode> {
 }
 
 pub async fn resume(global: &Global, args: &Control) -> Result<ExitCode> {
-    let chosen = Chosen::find(global, &args.which).await?;
+    let chosen = Chosen::find(global, &args.which, is_unfinished).await?;
     let upgrade = &chosen.upgrade;
     let mut annotations = go_on();
     if upgrade.status.as_ref().is_some_and(|status| status.awaits_promotion) {
@@ -46,11 +46,14 @@ pub async fn resume(global: &Global, args: &Control) -> Result<ExitCode> {
         RolloutPhase::Succeeded
     };
     let driver = chosen.driver(args, true, hoped_for == RolloutPhase::Succeeded).await?;
+    if goes_alone(args, &driver) {
+        check_going_alone(&chosen.connection).await?;
+    }
     chosen.steer(args, &driver, annotations, hoped_for).await
 }
 
 pub async fn abort(global: &Global, args: &Control) -> Result<ExitCode> {
-    let chosen = Chosen::find(global, &args.which).await?;
+    let chosen = Chosen::find(global, &args.which, is_unfinished).await?;
     // A host that has begun to change is never left half way, even by an abort.
     let half_done = |it: &NodeUpdate| {
         let may_reboot = it.phase() == NodePhase::Applying && it.spec.procedure.reboot;
@@ -60,11 +63,18 @@ pub async fn abort(global: &Global, args: &Control) -> Result<ExitCode> {
                 && !matches!(it.phase(), NodePhase::Applying | NodePhase::Verifying | NodePhase::Restoring))
     };
     let driver = chosen.driver(args, chosen.updates().await?.iter().any(half_done), false).await?;
+    // A stop is never refused, and it may not need the missing right.
+    if goes_alone(args, &driver)
+        && let Err(lack) = install::check_rights(&chosen.connection).await
+    {
+        show::warning(&format!("the abort may not finish: {lack}"));
+    }
     chosen.steer(args, &driver, json!({names::ABORTED: "true"}), RolloutPhase::Aborted).await
 }
 
 pub async fn rollback(global: &Global, args: &Rollback) -> Result<ExitCode> {
-    let chosen = Chosen::find(global, &args.control.which).await?;
+    // One that has succeeded is as likely to be meant as one that was given up.
+    let chosen = Chosen::find(global, &args.control.which, is_under_way).await?;
     let mut changed = chosen.updates().await?;
     changed
         .retain(|it| it.has_applied() && !matches!(it.phase(), NodePhase::Restored | NodePhase::RolledBack));
@@ -93,6 +103,9 @@ pub async fn rollback(global: &Global, args: &Rollback) -> Result<ExitCode> {
         show::aside(printable(line));
     }
     let driver = chosen.driver(&args.control, true, false).await?;
+    if goes_alone(&args.control, &driver) {
+        check_going_alone(&chosen.connection).await?;
+    }
     if !args.yes && std::io::stdin().is_terminal() && !show::confirm("Roll back?").await? {
         bail!("not confirmed, so nothing was changed; --yes skips the question");
     }
@@ -114,6 +127,18 @@ fn go_on() -> Value {
     json!({names::PAUSED: null, names::ABORTED: null, names::RETRY: retry_token()})
 }
 
+fn goes_alone(args: &Control, driver: &Driver) -> bool {
+    driver.other.is_none() && !args.no_wait
+}
+
+/// Those that are `likely`, or all if none is.
+fn candidates(mut upgrades: Vec<ClusterUpgrade>, likely: fn(&ClusterUpgrade) -> bool) -> Vec<ClusterUpgrade> {
+    if upgrades.iter().any(likely) {
+        upgrades.retain(likely);
+    }
+    upgrades
+}
+
 struct Chosen<'a> {
     global: &'a Global,
     connection: Connection,
@@ -122,7 +147,7 @@ struct Chosen<'a> {
 
 impl<'a> Chosen<'a> {
     /// The named upgrade, or else the only one that can be meant.
-    async fn find(global: &'a Global, which: &Which) -> Result<Self> {
+    async fn find(global: &'a Global, which: &Which, likely: fn(&ClusterUpgrade) -> bool) -> Result<Self> {
         let connection = Connection::open(global).await?;
         let mut upgrades = list::<ClusterUpgrade>(&connection).await?;
         let namespace = &connection.namespace;
@@ -132,10 +157,7 @@ impl<'a> Chosen<'a> {
                 bail!("the namespace {namespace} has no ClusterUpgrade {name:?}; `refit status` lists them");
             }
         }
-        if upgrades.iter().any(is_unfinished) {
-            upgrades.retain(is_unfinished);
-        }
-        match <[_; 1]>::try_from(upgrades) {
+        match <[_; 1]>::try_from(candidates(upgrades, likely)) {
             Ok([upgrade]) => Ok(Self { global, connection, upgrade }),
             Err(none) if none.is_empty() => bail!(
                 "no upgrade is under way in the namespace {namespace}; `refit upgrade --to VERSION` starts one"
@@ -173,7 +195,7 @@ impl<'a> Chosen<'a> {
         hoped_for: RolloutPhase,
     ) -> Result<ExitCode> {
         // An earlier release may have begun the upgrade.
-        if driver.other.is_none() && !args.no_wait {
+        if goes_alone(args, driver) {
             install::ensure_crds(&self.connection).await?;
         }
         let (stored, output) = (self.annotate(annotations).await?, self.global.output);

@@ -9,8 +9,9 @@ mod upgrade;
 
 use std::process::ExitCode;
 
-use anyhow::Result;
-use refit_api::{ClusterUpgrade, NodeUpdate, UpgradePolicy};
+use anyhow::{Result, bail};
+use kube::ResourceExt;
+use refit_api::{ClusterUpgrade, NodeUpdate, RolloutPhase, UpgradePolicy};
 use refit_runtime::{Index, Scope, Table, Whole};
 use serde::de::DeserializeOwned;
 use serde_json::json;
@@ -21,7 +22,7 @@ pub use upgrade::{plan, upgrade};
 
 use crate::args::{Format, Global};
 use crate::connection::Connection;
-use crate::show;
+use crate::{install, show};
 
 pub fn crds(global: &Global, eks_anywhere: bool) -> Result<ExitCode> {
     let crds: Vec<_> = if eks_anywhere {
@@ -79,5 +80,25 @@ fn retry_token() -> String {
 }
 
 fn is_unfinished(upgrade: &ClusterUpgrade) -> bool {
-    upgrade.phase() != refit_api::RolloutPhase::Succeeded
+    upgrade.phase() != RolloutPhase::Succeeded
+}
+
+fn is_under_way(upgrade: &ClusterUpgrade) -> bool {
+    upgrade.has_begun()
+        && !matches!(
+            upgrade.phase(),
+            RolloutPhase::Succeeded | RolloutPhase::Aborted | RolloutPhase::RolledBack
+        )
+}
+
+/// Before a command takes nodes down with controllers of its own.
+async fn check_going_alone(connection: &Connection) -> Result<()> {
+    install::check_rights(connection).await?;
+    // Each namespace has a Lease of its own, so two would give the cluster two budgets.
+    let everywhere = list_in::<ClusterUpgrade>(connection, Scope::default()).await?;
+    let mut namespaces = everywhere.iter().filter(|it| is_under_way(it)).filter_map(ResourceExt::namespace);
+    if let Some(other) = namespaces.find(|namespace| *namespace != connection.namespace) {
+        bail!("an upgrade is under way in the namespace {other}; use `-n {other}`, or abort that one first");
+    }
+    Ok(())
 }

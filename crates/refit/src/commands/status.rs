@@ -71,7 +71,7 @@ async fn summary(
     }
     let nodes = Index::<Node>::of::<v1::Node>(&connection.client, Scope::default()).list().await;
     let nodes = nodes.map_err(|error| connection.failure("list nodes", &error))?;
-    show::status(&connection.cluster, &nodes, upgrades, updates, holder.is_some());
+    show::status(&connection.cluster, &nodes, upgrades, updates, holder.as_deref());
     sections.for_each(|section| show::line(format_args!("\n{}", section.text)));
     Ok(())
 }

@@ -1,13 +1,13 @@
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use kube::api::{ListParams, PostParams};
-use kube::{Api, ResourceExt};
+use kube::ResourceExt;
+use kube::api::PostParams;
 use refit_api::{ClusterUpgrade, ClusterUpgradeSpec, RolloutPhase, Trigger, names};
 use refit_upgrade::cluster::Cluster;
 use refit_upgrade::preview::Preview;
 
-use super::{is_unfinished, list, retry_token};
+use super::{check_going_alone, is_unfinished, list, retry_token};
 use crate::args::{Format, Global, Goal, Upgrade};
 use crate::connection::Connection;
 use crate::driver::Driver;
@@ -54,8 +54,7 @@ pub async fn upgrade(global: &Global, args: &Upgrade) -> Result<ExitCode> {
     let driver = driver.with_queries(&args.goal.agent.queries, &spec.procedure, args.no_wait)?;
     let alone = driver.other.is_none();
     if alone && !args.no_wait {
-        install::check_rights(&connection).await?;
-        refuse_second_namespace(&connection).await?;
+        check_going_alone(&connection).await?;
     }
     if !args.yes && !show::confirm_upgrade(&preview.version, !preview.blockers.is_empty()).await? {
         bail!("not confirmed, so nothing was changed; --yes skips the question");
@@ -125,25 +124,6 @@ fn remarks(preview: &Preview, upgrades: &[ClusterUpgrade]) -> Vec<String> {
         }
     };
     upgrades.iter().filter_map(remark).collect()
-}
-
-/// Each namespace has a Lease of its own, so two would give the cluster two budgets.
-async fn refuse_second_namespace(connection: &Connection) -> Result<()> {
-    let everywhere =
-        match Api::<ClusterUpgrade>::all(connection.client.clone()).list(&ListParams::default()).await {
-            Err(kube::Error::Api(status)) if status.code == 404 => return Ok(()),
-            listed => listed.map_err(|error| connection.failure("list clusterupgrades", &error))?,
-        };
-    let active = |upgrade: &&ClusterUpgrade| {
-        upgrade.has_begun()
-            && is_unfinished(upgrade)
-            && !matches!(upgrade.phase(), RolloutPhase::Aborted | RolloutPhase::RolledBack)
-    };
-    let mut namespaces = everywhere.iter().filter(active).filter_map(ResourceExt::namespace);
-    if let Some(other) = namespaces.find(|namespace| *namespace != connection.namespace) {
-        bail!("an upgrade is under way in the namespace {other}; use `-n {other}`, or abort that one first");
-    }
-    Ok(())
 }
 
 /// Creates the ClusterUpgrade, or gives it this spec and sets it going again.

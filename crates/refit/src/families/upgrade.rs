@@ -130,8 +130,7 @@ pub async fn status(connection: &Connection) -> Result<Option<Section>> {
     let (objects, notes) = marked.map(|marked| (marked.data, marked.text)).unzip();
     parts.extend(notes);
     parts.extend(show::nodes_at_work(&updates));
-    let runs_machines = |it: &Leader| it.runs(Controllers::ClusterApi) || it.runs(Controllers::EksAnywhere);
-    if leaders(connection, None).await.is_ok_and(|leaders| !leaders.iter().any(runs_machines)) {
+    if leaders(connection, None).await.is_ok_and(|leaders| !leaders.iter().any(Leader::runs_machines)) {
         parts.push("No Refit holds a Lease for Cluster API's machines, so this may be out of date.".into());
     }
     let data = json!({"objects": objects.unwrap_or(json!([])), "nodeUpdates": updates});

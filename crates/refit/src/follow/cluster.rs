@@ -93,9 +93,9 @@ fn has_ended(upgrade: &ClusterUpgrade, updates: &[&NodeUpdate]) -> bool {
     let checking = status.phase == RolloutPhase::Halted
         && updates.iter().any(|update| matches!(update.phase(), NodePhase::Pending | NodePhase::Staging));
     let at_rest = match status.phase {
-        RolloutPhase::Succeeded => !upgrade.is_rolled_back(),
-        RolloutPhase::RolledBack => upgrade.is_rolled_back(),
-        RolloutPhase::Paused => status.awaits_promotion && !upgrade.is_promoted(),
+        RolloutPhase::Succeeded => !upgrade.is_rolled_back() || upgrade.is_aborted(),
+        RolloutPhase::RolledBack => upgrade.is_rolled_back() && !upgrade.is_aborted(),
+        RolloutPhase::Paused => status.awaits_promotion && !upgrade.is_promoted() && !upgrade.is_aborted(),
         RolloutPhase::Aborted => upgrade.is_aborted(),
         RolloutPhase::Halted | RolloutPhase::Blocked | RolloutPhase::Refused => !upgrade.is_aborted(),
         RolloutPhase::Waiting
@@ -105,4 +105,40 @@ fn has_ended(upgrade: &ClusterUpgrade, updates: &[&NodeUpdate]) -> bool {
         | RolloutPhase::RollingBack => false,
     };
     current && at_rest && status.in_progress.is_empty() && !releasing && !checking
+}
+
+#[cfg(test)]
+mod tests {
+    use refit_api::names::{ABORTED, PROMOTED, ROLLBACK};
+    use refit_api::{ClusterUpgradeSpec, ClusterUpgradeStatus};
+
+    use super::*;
+
+    #[test]
+    fn a_status_that_has_yet_to_answer_an_annotation_is_no_end() {
+        let cases: [(_, &[&str], _); 13] = [
+            (RolloutPhase::Paused, &[], true),
+            (RolloutPhase::Paused, &[PROMOTED], false),
+            (RolloutPhase::Paused, &[ABORTED], false),
+            (RolloutPhase::RolledBack, &[ROLLBACK], true),
+            (RolloutPhase::RolledBack, &[], false),
+            (RolloutPhase::RolledBack, &[ROLLBACK, ABORTED], false),
+            (RolloutPhase::Halted, &[], true),
+            (RolloutPhase::Halted, &[ABORTED], false),
+            (RolloutPhase::Aborted, &[ABORTED], true),
+            (RolloutPhase::Aborted, &[], false),
+            (RolloutPhase::Succeeded, &[ABORTED], true),
+            (RolloutPhase::Succeeded, &[ROLLBACK], false),
+            // The rollback was aborted before any worker went back.
+            (RolloutPhase::Succeeded, &[ROLLBACK, ABORTED], true),
+        ];
+        for (phase, marks, expected) in cases {
+            let mut upgrade = ClusterUpgrade::new("up", ClusterUpgradeSpec::to("v1.34.3".parse().unwrap()));
+            upgrade.metadata.annotations =
+                Some(marks.iter().map(|&it| (it.into(), "v1.34.3".into())).collect());
+            upgrade.status =
+                Some(ClusterUpgradeStatus { phase, awaits_promotion: true, ..Default::default() });
+            assert_eq!(has_ended(&upgrade, &[]), expected, "{phase:?} with {marks:?}");
+        }
+    }
 }

@@ -11,7 +11,6 @@ use refit_protocol::Version;
 use refit_runtime::{Key, Scope, Table};
 use refit_upgrade::eks_anywhere::names::WORKERS_NEED_UPGRADE;
 use refit_upgrade::words::count;
-use serde_json::json;
 
 use super::supervise;
 use super::watch::watch;
@@ -51,10 +50,7 @@ pub async fn follow_deployment(
         return Ok(ExitCode::FAILURE);
     };
     match output {
-        Some(format) => show::data(
-            format,
-            &json!({"version": version, "problem": end.problem, "nodeUpdates": end.updates}),
-        )?,
+        Some(format) => show::deployment_data(format, version, end.problem.as_deref(), &end.updates)?,
         None => {
             show::deployment_outcome(key, version, end.problem.as_deref(), end.still_paused, &end.updates)
         }
@@ -62,16 +58,17 @@ pub async fn follow_deployment(
     Ok(ExitCode::from(u8::from(end.problem.is_some())))
 }
 
+pub fn is_for_one_of(update: &NodeUpdate, machines: &[String]) -> bool {
+    let machine = update.spec.cluster_ref.as_ref().and_then(|cluster| cluster.machine.as_ref());
+    machine.is_some_and(|machine| machines.contains(machine))
+}
+
 async fn until_end(connection: &Connection, subject: &Subject<'_>, progress: &Progress) -> Result<End> {
     let Subject { key, version, machines } = *subject;
-    let is_own = |update: &&NodeUpdate| {
-        let machine = update.spec.cluster_ref.as_ref().and_then(|cluster| cluster.machine.as_ref());
-        machine.is_some_and(|machine| machines.contains(machine))
-    };
     let (mut stuck_since, mut upgraded) = (None, 0);
     let look = |deployments: &Table<MachineDeployment>, mut own: Vec<&NodeUpdate>| {
         let Some(deployment) = deployments.get(key) else { bail!("the MachineDeployment {key} was deleted") };
-        own.retain(is_own);
+        own.retain(|update| is_for_one_of(update, machines));
         let (problem, still_paused) = (deployment.meta.annotation(PROBLEM), deployment.rollouts_paused);
         // The NodeUpdates go at the end, and the count must not fall with them.
         upgraded = own.iter().filter(|it| it.phase() == NodePhase::Succeeded).count().max(upgraded);

@@ -35,11 +35,14 @@ pub async fn follow_fleet(connection: &Connection, args: &Status) -> Result<Exit
 
     let draw = |upgrades: Vec<&ClusterUpgrade>, updates: Vec<&NodeUpdate>| {
         let (others, nodes) = (others.borrow(), nodes.snapshot());
-        let is_led = |lease: &Lease| Leader::of(lease, Timestamp::now()).is_some();
+        let leaders: Option<Vec<_>> = leases
+            .snapshot()
+            .ok()
+            .map(|all| all.iter().filter_map(|it| Leader::of(it, Timestamp::now())).collect());
         let glance = Glance {
             cluster: &connection.cluster,
             nodes: nodes.as_deref().ok(),
-            leaderless: leases.snapshot().is_ok_and(|all| !all.iter().any(|lease| is_led(lease))),
+            leaders: leaders.as_deref(),
             upgrades,
             updates,
             notes: &others,

@@ -12,7 +12,7 @@ use anyhow::Result;
 use tokio_util::sync::CancellationToken;
 
 pub use cluster::Follower;
-pub use deployment::follow_deployment;
+pub use deployment::{follow_deployment, is_for_one_of};
 pub use fleet::follow_fleet;
 
 use crate::connection::Connection;
@@ -60,12 +60,16 @@ async fn await_vacancy(connection: &Connection, driver: &Driver, progress: &Prog
     loop {
         tokio::time::sleep(LEASE_CHECK).await;
         let Ok(holder) = lease_holder(connection, &driver.lease).await else { continue };
-        if holder.is_none() && driver.can_take_over() {
-            return progress.say("no Refit is running now, so this command takes over");
-        }
-        if holder.is_none() && !vacant {
-            progress
-                .say("no Refit is running now; wait for the operator, or run this again with --agent-image");
+        if holder.is_none() {
+            match driver.take_over(connection).await {
+                Ok(()) => return progress.say("no Refit is running now, so this command takes over"),
+                Err(_) if vacant => {}
+                Err(lack) => {
+                    progress.say(&format!(
+                        "no Refit is running now, so this waits for one; to take over: {lack}"
+                    ));
+                }
+            }
         }
         vacant = holder.is_none();
     }

@@ -12,6 +12,8 @@ use refit_upgrade::cluster::Node;
 
 use super::status::{census, is_in_line, waits_for};
 use super::{Size, bar, coloured, span, wrap};
+use crate::args::Controllers;
+use crate::leases::Leader;
 
 const INDENT: &str = "  ";
 
@@ -19,8 +21,8 @@ pub struct Glance<'a> {
     pub cluster: &'a str,
     /// `None` while they are not known.
     pub nodes: Option<&'a Table<Node>>,
-    /// Whether it is known that no Refit holds a Lease.
-    pub leaderless: bool,
+    /// Likewise.
+    pub leaders: Option<&'a [Leader]>,
     pub upgrades: Vec<&'a ClusterUpgrade>,
     pub updates: Vec<&'a NodeUpdate>,
     /// What the other families have to say, ready for a terminal.
@@ -30,6 +32,7 @@ pub struct Glance<'a> {
 /// The upgrade of one cluster to one version.
 struct Entry<'a> {
     name: String,
+    is_workload_cluster: bool,
     version: String,
     done: usize,
     total: usize,
@@ -46,6 +49,7 @@ impl<'a> Entry<'a> {
         let nodes = pressing(updates.iter().copied().filter(|update| upgrade.owns(update)));
         Self {
             name: upgrade.metadata.name.clone().unwrap_or_default(),
+            is_workload_cluster: false,
             version: upgrade.spec.version.to_string(),
             done: status.map_or(0, |status| status.upgraded as usize),
             total: status.map_or(0, |status| status.nodes as usize),
@@ -80,6 +84,7 @@ impl<'a> Entry<'a> {
         let only_queued = health == Health::Reconciling && nodes.is_empty();
         Self {
             name,
+            is_workload_cluster: updates.iter().any(|update| update.cluster().is_some()),
             version,
             done: updates.iter().filter(|update| update.phase() == NodePhase::Succeeded).count(),
             total: updates.len(),
@@ -88,6 +93,13 @@ impl<'a> Entry<'a> {
             message: if only_queued { "the staged nodes wait for their turn" } else { "" },
             nodes,
         }
+    }
+
+    fn lacks_a_leader(&self, leaders: &[Leader]) -> bool {
+        let runs_it = |it: &Leader| {
+            if self.is_workload_cluster { it.runs_machines() } else { it.runs(Controllers::Upgrade) }
+        };
+        self.health == Health::Reconciling && !leaders.iter().any(runs_it)
     }
 
     fn headline(&self, name_width: usize, tally_width: usize, width: usize) -> String {
@@ -143,10 +155,13 @@ impl Glance<'_> {
         let entries = self.entries();
         let mut lines = vec![format!("Cluster:  {}", printable(self.cluster))];
         lines.extend(self.nodes.iter().flat_map(|nodes| wrap("Nodes:    ", &census(nodes), size.width)));
-        let at_work = entries.iter().any(|entry| entry.health == Health::Reconciling);
-        if at_work && self.leaderless {
+        if self.leaders.is_some_and(|leaders| entries.iter().any(|entry| entry.lacks_a_leader(leaders))) {
             let head = format!("{}  ", style("Warning:").yellow().bold());
-            lines.extend(wrap(&head, "no Refit holds a Lease, so this may be out of date", size.width));
+            lines.extend(wrap(
+                &head,
+                "no Refit holds a Lease for this, so it may be out of date",
+                size.width,
+            ));
         }
         lines.push(String::new());
         if entries.is_empty() {
@@ -211,12 +226,18 @@ mod tests {
             update(Some("c"), "w1", &[(NodePhase::Failed, 60)], "the disk is \x1b[2Jfull"),
         ];
         let updates = Vec::from_iter(&updates);
-        let glance =
-            Glance { cluster: "home", nodes: None, leaderless: true, upgrades: vec![], updates, notes: &[] };
+        let glance = Glance {
+            cluster: "home",
+            nodes: None,
+            leaders: Some(&[]),
+            upgrades: vec![],
+            updates,
+            notes: &[],
+        };
         let lines = |width| plain(&glance.lines(Size { width, height: 40 }, Some(at(75))));
         let wide = "\
 Cluster:  home
-Warning:  no Refit holds a Lease, so this may be out of date
+Warning:  no Refit holds a Lease for this, so it may be out of date
 
 fleet/c  v1.34.3  ──────────────────────────────  0/1  Stalled
   w1  Failed     15s  the disk is  [2Jfull

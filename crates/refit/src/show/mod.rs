@@ -35,7 +35,7 @@ pub use diagnosis::diagnosis;
 pub use glance::{Glance, outage};
 pub use karpenter::karpenter;
 pub use machines::machine_upgrades;
-pub use outcome::{deployment_interruption, deployment_outcome, interruption, outcome};
+pub use outcome::{deployment_data, deployment_interruption, deployment_outcome, interruption, outcome};
 pub use plan::{confirm, confirm_upgrade, plan};
 pub use pools::{aso_pools, scale_set_pools};
 pub use progress::{Overview, Progress};

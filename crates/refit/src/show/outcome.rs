@@ -1,5 +1,6 @@
 //! A command's last words.
 
+use anyhow::Result;
 use console::style;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use refit_api::conditions::Health;
@@ -7,8 +8,10 @@ use refit_api::{ClusterUpgrade, Finding, NodeUpdate, RolloutPhase};
 use refit_protocol::{Version, printable};
 use refit_runtime::Key;
 use refit_upgrade::words::{count, first_of, some_of};
+use serde_json::json;
 
-use super::{aside, coloured, line};
+use super::{aside, coloured, data, line};
+use crate::args::Format;
 use crate::driver::Driver;
 
 pub fn outcome(upgrade: &ClusterUpgrade, updates: &[NodeUpdate], driver: &Driver, cordoned: &[String]) {
@@ -43,12 +46,21 @@ pub fn outcome(upgrade: &ClusterUpgrade, updates: &[NodeUpdate], driver: &Driver
             ));
         }
         RolloutPhase::Aborted => line(format_args!("`{resume}` goes on from here.")),
-        RolloutPhase::Paused if driver.other.is_none() => {
+        RolloutPhase::Paused if !driver.only_follows() => {
             line(format_args!("With no operator, that is `{resume}`."))
         }
         RolloutPhase::RolledBack => line(format_args!("`{resume}` upgrades them again.")),
         _ => {}
     }
+}
+
+pub fn deployment_data(
+    format: Format,
+    version: &Version,
+    problem: Option<&str>,
+    updates: &[NodeUpdate],
+) -> Result<()> {
+    data(format, &json!({"version": version, "problem": problem, "nodeUpdates": updates}))
 }
 
 pub fn deployment_outcome(
@@ -80,9 +92,10 @@ pub fn deployment_interruption(driver: &Driver, key: &Key, underway: &[String]) 
         [] => "No node was being worked on.".to_owned(),
         nodes => format!("These may be cordoned: {}", printable(&nodes.join(", "))),
     };
-    let next = match driver.other {
-        Some(_) => format!("The upgrade of {key} goes on without this command."),
-        None => format!("{key} stays paused. Run the same command to go on."),
+    let next = if driver.only_follows() {
+        format!("The upgrade of {key} goes on without this command.")
+    } else {
+        format!("{key} stays paused. Run the same command to go on.")
     };
     aside(format_args!("\nInterrupted. {nodes}\n{next}"));
 }
@@ -128,12 +141,11 @@ pub fn interruption(driver: &Driver, cordoned: Option<&[String]>, underway: &[St
         }
         None => format!("The API server does not answer. These may be cordoned: {}", underway.join(", ")),
     };
-    let next = match driver.other {
-        Some(_) => "The upgrade goes on without this command; `refit pause` or `refit abort` stops it.",
-        None => {
-            "A host finishes or undoes its current step by itself.\n\
-             Run the same command to go on, or `refit abort` to release the nodes."
-        }
+    let next = if driver.only_follows() {
+        "The upgrade goes on without this command; `refit pause` or `refit abort` stops it."
+    } else {
+        "A host finishes or undoes its current step by itself.\n\
+         Run the same command to go on, or `refit abort` to release the nodes."
     };
     aside(format_args!("\nInterrupted. {}\n{next}", printable(&nodes)));
 }

@@ -117,7 +117,8 @@ impl Progress {
         let told = &mut *self.told.borrow_mut();
         if !std::mem::replace(&mut told.outage, true) {
             self.say(&format!(
-                "waiting for the API server, which restarts with its control plane ({reason})"
+                "waiting for the API server ({reason}); unless a control plane is restarting, check the network, \
+                 your login and your rights"
             ));
         }
     }

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use console::style;
 use kube::ResourceExt;
 use refit_api::conditions::Health;
-use refit_api::{ClusterUpgrade, NodePhase, NodeUpdate, RolloutPhase};
+use refit_api::{ClusterUpgrade, NodePhase, NodeUpdate, RolloutPhase, Trigger};
 use refit_protocol::printable;
 use refit_runtime::Table;
 use refit_upgrade::cluster::Node;
@@ -11,13 +11,14 @@ use refit_upgrade::words::count;
 
 use super::outcome::problems;
 use super::{cluster_of, coloured, line, table, time_in_phase};
+use crate::leases;
 
 pub fn status(
     cluster: &str,
     nodes: &Table<Node>,
     upgrades: &[ClusterUpgrade],
     updates: &[NodeUpdate],
-    running: bool,
+    holder: Option<&str>,
 ) {
     line(format_args!("Cluster:  {}\nNodes:    {}", printable(cluster), census(nodes)));
     if upgrades.is_empty() {
@@ -47,10 +48,17 @@ pub fn status(
     for part in nodes_at_work(updates) {
         line(format_args!("\n{part}"));
     }
-    if !running && upgrades.iter().any(|upgrade| upgrade.phase().health() == Health::Reconciling) {
-        line(
-            "\nNo Refit holds the Lease, so this may be out of date. `refit resume --agent-image IMAGE` goes on.",
-        );
+    if upgrades.iter().any(|upgrade| upgrade.phase().health() == Health::Reconciling) {
+        match holder {
+            Some(holder) if leases::runs(holder, Trigger::Upgrade) => {}
+            Some(holder) => line(format_args!(
+                "\n{} holds the Lease and ignores ClusterUpgrades; add upgrade to its --controllers.",
+                printable(holder)
+            )),
+            None => line(
+                "\nNo Refit holds the Lease, so this may be out of date. `refit resume --agent-image IMAGE` goes on.",
+            ),
+        }
     }
 }
 

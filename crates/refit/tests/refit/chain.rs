@@ -171,3 +171,28 @@ async fn one_command_pauses_edits_follows_and_unpauses_a_deployment() -> Result<
     assert_has(&fleet.refit(&command).ends_with(0).await?, "Nothing to upgrade");
     fleet.workload.promises.verify().await
 }
+
+#[tokio::test]
+async fn every_end_gives_a_program_json_and_uninstalling_withdraws_the_request() -> Result<()> {
+    let fleet = Fleet::start(ClusterApi::V1_14, &["w1"]).await?;
+    fleet.add_cluster("edge").await?;
+    fleet.add_deployment("edge", "md", &["w1"]).await?;
+    fleet.patch("MachineDeployment", "md", json!({"spec": {"paused": true}})).await?;
+    let (old, new) = (fleet.workload.plane.old_version(), fleet.workload.plane.new_version());
+    let refit = |command: &str| fleet.refit(&format!("{command} --machine-deployment md -n fleet -o json"));
+
+    let refused = refit("plan --to v1.99.0").data(1).await?;
+    assert_eq!((&refused["nodes"], refused["blockers"].as_array().map(Vec::len)), (&json!([]), Some(1)));
+    for version in [old, new] {
+        let result = refit(&format!("upgrade --to {version} --yes --no-wait")).data(0).await?;
+        assert_eq!(result, json!({"version": version, "problem": null, "nodeUpdates": []}));
+    }
+
+    fleet.until_annotation("MachineDeployment", "md", NEEDED, Some("true")).await?;
+    let said = fleet.refit("uninstall --yes --skip-hosts").ends_with(0).await?;
+    assert_has(&said, "MachineDeployment fleet/md stays paused");
+    let deployment = fleet.get("MachineDeployment", "md").await?;
+    assert_eq!(deployment["metadata"]["annotations"][NEEDED], Value::Null);
+    assert_eq!(deployment["spec"]["paused"], true);
+    Ok(())
+}

@@ -3,11 +3,11 @@
 use std::fs;
 
 use anyhow::Result;
-use refit_sandbox::{Controllers, Fault, User};
+use refit_sandbox::{Controllers, Fault, User, wait_until};
 
 use crate::assert_has;
 use crate::bed::Bed;
-use crate::program::{IMAGE, Program, kubectl};
+use crate::program::{IMAGE, Program, apply, kubectl};
 
 #[tokio::test]
 async fn each_mistake_gets_one_clear_message_and_changes_nothing() -> Result<()> {
@@ -79,5 +79,55 @@ async fn each_mistake_gets_one_clear_message_and_changes_nothing() -> Result<()>
         &bed.refit(&plan).ends_with(1).await?,
         "check that it is running and that this is the right --context",
     );
+    Ok(())
+}
+
+#[tokio::test]
+async fn resume_and_rollback_check_what_upgrade_does_and_an_abort_only_warns() -> Result<()> {
+    let bed = Bed::start(Controllers::None, &["w1"], 1).await?;
+    bed.simulate("w1", &[Fault::BadKubelet]).await?;
+    bed.upgrade("").ends_with(1).await?;
+    bed.upgrade("-n other --no-wait").ends_with(0).await?;
+    let kinds = "clusterupgrades.refit.dev,nodeupdates.refit.dev,leases,customresourcedefinitions";
+    for command in [
+        &format!("create clusterrole steer --verb=get,list,patch --resource={kinds}"),
+        "create clusterrolebinding steer --clusterrole=steer --user=nobody",
+    ] {
+        kubectl(&bed.plane, command).ends_with(0).await?;
+    }
+    let nobody = |arguments: &str| Program::refit(&bed.plane.kubeconfig(User::Nobody), arguments);
+    wait_until("the role holds", async || nobody("status -o json").ends_with(0).await).await?;
+
+    for command in ["resume", "rollback"] {
+        let second = bed.refit(&format!("{command} -n other {IMAGE}")).ends_with(1);
+        assert_has(&bed.promises.verify_at_rest(second).await??, "under way in the namespace refit-system");
+        let said = nobody(&format!("{command} {IMAGE}")).ends_with(1).await?;
+        assert_has(&said, "error: you may not create");
+        assert_has(&said, "create pods/eviction");
+    }
+
+    let abort = nobody("abort");
+    abort.until_it_says("warning: the abort may not finish: you may not create").await?;
+    abort
+        .until_it_says("unless a control plane is restarting, check the network, your login and your rights")
+        .await?;
+    assert_has(&abort.said(), "is forbidden");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_rollback_does_not_guess_among_upgrades_that_have_ended() -> Result<()> {
+    let bed = Bed::start(Controllers::None, &["w1", "w2"], 1).await?;
+    bed.plane.install_refit().await?;
+    let old = "{apiVersion: refit.dev/v1alpha1, kind: ClusterUpgrade, metadata: {name: old, namespace: refit-system}, spec: {version: v1.99.0}}";
+    apply(&bed.plane, &format!("---\n{old}")).ends_with(0).await?;
+    bed.simulate("w2", &[Fault::BadKubeletOnce]).await?;
+    bed.upgrade("").ends_with(1).await?;
+    // The one that is under way needs no name. The command stops for want of an image.
+    assert_has(&bed.refit("rollback").ends_with(1).await?, "Roll back 1 worker");
+
+    bed.upgrade("").ends_with(0).await?;
+    let said = bed.promises.verify_at_rest(bed.refit("rollback --no-wait").ends_with(1)).await??;
+    assert_has(&said, "say which upgrade you mean: cluster and old");
     Ok(())
 }

@@ -43,7 +43,13 @@ async fn an_operator_waits_for_its_crds_reports_on_itself_and_is_silent_at_rest(
     let restart = async {
         let operator = Program::operator(&kubeconfig, "");
         operator.until_it_serves("/readyz", "200 OK").await?;
-        operator.until_it_serves("/metrics", r#"controller="node-update",result="success""#).await?;
+        operator.until_it_serves("/metrics", LEADING).await?;
+        for controller in ["node-update", "cluster-upgrade"] {
+            operator
+                .until_it_serves("/metrics", &format!(r#"controller="{controller}",result="success""#))
+                .await?;
+        }
+        wait_until("its queues are empty", async || operator.ensure_idle().await).await?;
         operator.signal(Signal::TERM);
         operator.ends_with(0).await
     };
@@ -90,6 +96,30 @@ async fn a_command_with_an_image_takes_over_from_an_operator_that_dies() -> Resu
     bed.simulate("w1", &[]).await?;
     assert_has(&command.ends_with(0).await?, "this command takes over");
     bed.promises.verify().await
+}
+
+#[tokio::test]
+async fn a_command_takes_over_only_what_it_can_finish_and_then_says_that_ctrl_c_stops_it() -> Result<()> {
+    let bed = Bed::start(Controllers::None, &["w1"], 1).await?;
+    bed.simulate("w1", &[Fault::HoldApply]).await?;
+    request_upgrade(&bed).await?;
+    // No gate is reached, so nothing asks this server.
+    let (gated, server) = ("--gate-query up", "--prometheus-url http://127.0.0.1:1");
+    let operator = Program::operator(&bed.plane.kubeconfig(User::Refit), server);
+    until_phase(&bed.plane, "w1", NodePhase::Applying).await?;
+    let (unable, able) = (bed.upgrade(gated), bed.upgrade(&format!("{gated} {server}")));
+    for command in [&unable, &able] {
+        command.until_it_says("this command only follows it").await?;
+    }
+    // Or it might take the Lease before the other has seen it vacant.
+    able.signal(Signal::STOP);
+    operator.signal(Signal::TERM);
+    unable.until_it_says("to take over: run this again with --prometheus-url").await?;
+    able.signal(Signal::CONT);
+    able.until_it_says("this command takes over").await?;
+    able.signal(Signal::INT);
+    assert_has(&able.ends_with(1).await?, "Run the same command to go on");
+    Ok(())
 }
 
 #[tokio::test]

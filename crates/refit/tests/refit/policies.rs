@@ -68,6 +68,17 @@ async fn a_real_prometheus_passes_one_canary_fails_another_and_passes_none_once_
 }
 
 #[tokio::test]
+async fn an_abort_at_the_canarys_pause_releases_the_staged_nodes() -> Result<()> {
+    let bed = Bed::start(Controllers::None, &["w1", "w2"], 1).await?;
+    assert_has(&bed.upgrade("--soak 1s --promotion manual").ends_with(0).await?, "Paused:");
+    assert_has(&bed.refit("abort").ends_with(0).await?, "Aborted: 1 of 2 nodes");
+    let phases =
+        kubectl(&bed.plane, "get nodeupdates -A -o jsonpath={.items[*].status.phase}").ends_with(0).await?;
+    assert!(!phases.contains("Stag"), "{phases}");
+    bed.promises.verify().await
+}
+
+#[tokio::test]
 async fn hooks_run_as_jobs_around_a_reboot_and_one_that_fails_restores_the_worker() -> Result<()> {
     let (bed, _operator) = with_operator(&["w1", "w2"], 1, "").await?;
     let flags = "--before-drain good --before-uncordon check --hooks-on-node --reboot";

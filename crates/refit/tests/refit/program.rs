@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use refit_sandbox::{ControlPlane, Process, User, confined, wait_until};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
@@ -80,6 +80,13 @@ impl Program {
         Ok(self.said())
     }
 
+    /// The JSON among what it said, once it has ended with `code`.
+    pub async fn data(self, code: i32) -> Result<serde_json::Value> {
+        let said = format!("\n{}", self.ends_with(code).await?);
+        let start = said.find("\n{\n").with_context(|| format!("there is no JSON in:{said}"))?;
+        Ok(serde_json::Deserializer::from_str(&said[start..]).into_iter().next().context("it is empty")??)
+    }
+
     /// Where an operator listens for `flag`, from its log.
     pub async fn address(&self, flag: &str) -> Result<String> {
         wait_until(&format!("it listens for {flag}"), async || {
@@ -108,6 +115,19 @@ impl Program {
             Ok(())
         })
         .await
+    }
+
+    /// Fails unless an operator is ready and its queues are empty.
+    pub async fn ensure_idle(&self) -> Result<()> {
+        let metrics = self.get("/metrics").await?;
+        let queues: Vec<_> = metrics.lines().filter(|line| line.starts_with("refit_queue_keys{")).collect();
+        ensure!(
+            !queues.is_empty() && queues.iter().all(|line| line.ends_with(" 0")),
+            "Refit has work: {queues:#?}"
+        );
+        let readiness = self.get("/readyz").await?;
+        ensure!(readiness.contains("200 OK"), "{readiness}");
+        Ok(())
     }
 }
 

@@ -2,12 +2,13 @@
 
 use anyhow::Result;
 use refit_api::NodePhase;
-use refit_sandbox::{Controllers, Fault};
+use refit_sandbox::{Controllers, Fault, User};
 use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::assert_has;
 use crate::bed::{Bed, until_phase};
+use crate::program::Program;
 
 #[tokio::test]
 async fn a_watch_follows_an_upgrade_from_before_its_crds_and_a_timeline_draws_it() -> Result<()> {
@@ -34,4 +35,14 @@ async fn a_watch_follows_an_upgrade_from_before_its_crds_and_a_timeline_draws_it
     assert_eq!((&second["node"], &second["phase"]), (&"w2".into(), &"Succeeded".into()));
     assert!(second["steps"].as_array().unwrap().iter().any(|step| step["phase"] == "Applying"), "{data}");
     Ok(())
+}
+
+#[tokio::test]
+async fn a_leader_that_runs_no_upgrades_is_not_taken_for_one_that_does() -> Result<()> {
+    let bed = Bed::start(Controllers::None, &["w1"], 1).await?;
+    bed.upgrade("--no-wait").ends_with(0).await?;
+    let operator = Program::operator(&bed.plane.kubeconfig(User::Refit), "--controllers cluster-api");
+    operator.until_it_serves("/metrics", r#"refit_leader{lease="refit"} 1"#).await?;
+    assert_has(&bed.refit("status").ends_with(0).await?, "add upgrade to its --controllers");
+    bed.refit("status --watch").until_it_says("no Refit holds a Lease for this").await
 }

@@ -12,7 +12,7 @@ use kube::api::{DynamicObject, Patch, PatchParams};
 use refit_api::conditions::Health;
 use refit_api::{ClusterUpgradeSpec, NodeUpdate, names};
 use refit_cluster_api::{self as capi, Machine, MachineDeployment, kinds};
-use refit_runtime::{Index, Key, Scope, Seen, Table, View, describe};
+use refit_runtime::{FIELD_MANAGER, Index, Key, Scope, Seen, Table, View, describe};
 use refit_upgrade::cluster::{Cluster, ServerVersion};
 use refit_upgrade::eks_anywhere::{self, names as chain};
 use refit_upgrade::preview::Preview;
@@ -20,10 +20,10 @@ use serde_json::json;
 
 use self::policy::Policy;
 use super::list_in;
-use crate::args::{Global, Goal, Upgrade};
+use crate::args::{Format, Global, Goal, Upgrade};
 use crate::connection::Connection;
 use crate::driver::Driver;
-use crate::follow::follow_deployment;
+use crate::follow::{follow_deployment, is_for_one_of};
 use crate::{install, show};
 
 struct Deployment {
@@ -37,7 +37,7 @@ struct Deployment {
 pub async fn plan(global: &Global, goal: &Goal, name: &str) -> Result<ExitCode> {
     let connection = Connection::for_machines(global).await?;
     let deployment = Deployment::read(&connection, name, goal).await?;
-    let preview = deployment.preview(&connection, goal).await??;
+    let preview = deployment.preview(&connection, goal, global.output).await??;
     match global.output {
         Some(format) => show::data(format, &preview)?,
         None => show::plan(&deployment.title(), &preview, &deployment.remarks(), false),
@@ -49,7 +49,7 @@ pub async fn upgrade(global: &Global, args: &Upgrade, name: &str) -> Result<Exit
     let (connection, goal) = (Connection::for_machines(global).await?, &args.goal);
     let deployment = Deployment::read(&connection, name, goal).await?;
     let (key, version) = (&deployment.seen.id.key, goal.spec().version);
-    let preview = deployment.preview(&connection, goal).await;
+    let preview = deployment.preview(&connection, goal, None).await;
     if let Ok(preview) = &preview {
         let preview = preview.as_ref().map_err(|refusal| anyhow!("{refusal}"))?;
         let at_rest = preview.nodes.is_empty()
@@ -61,7 +61,11 @@ pub async fn upgrade(global: &Global, args: &Upgrade, name: &str) -> Result<Exit
             if deployment.policy.exists {
                 deployment.policy.withdraw(&connection).await?;
             }
-            return Ok(ExitCode::from(u8::from(!preview.blockers.is_empty())));
+            let problem = preview.blockers.first().map(ToString::to_string);
+            if let Some(format) = global.output {
+                show::deployment_data(format, &version, problem.as_deref(), &[])?;
+            }
+            return Ok(ExitCode::from(u8::from(problem.is_some())));
         }
     }
     require_chain_kinds(&connection).await?;
@@ -91,10 +95,13 @@ pub async fn upgrade(global: &Global, args: &Upgrade, name: &str) -> Result<Exit
     deployment.retry_stalled(&connection).await?;
     deployment.edit(&connection, &version.to_string()).await?;
     if args.no_wait {
-        show::line(format_args!("MachineDeployment {key} edited; `refit status` follows it"));
+        match global.output {
+            Some(format) => show::deployment_data(format, &version, None, &[])?,
+            None => show::line(format_args!("MachineDeployment {key} edited; `refit status` follows it")),
+        }
         return Ok(ExitCode::SUCCESS);
     }
-    let machines: Vec<_> = deployment.machines.iter().map(|machine| machine.name().to_owned()).collect();
+    let machines = deployment.machine_names();
     let exit = follow_deployment(&connection, &driver, (key, &version, &machines), global.output).await?;
     if exit == ExitCode::SUCCESS {
         deployment.policy.withdraw(&connection).await?;
@@ -140,11 +147,13 @@ impl Deployment {
         Ok(Self { index, seen, machines, policy })
     }
 
-    /// The outer error says that the workload cluster cannot be read.
+    /// The outer error says that the workload cluster cannot be read. A program that asked for `output` gets
+    /// a plan even if the upgrade is refused.
     async fn preview(
         &self,
         connection: &Connection,
         goal: &Goal,
+        output: Option<Format>,
     ) -> Result<Result<Preview, refit_upgrade::Refusal>> {
         let key = &self.seen.id.key;
         let unreachable = |cause: String| anyhow!("cannot read the cluster {}: {cause}", self.seen.cluster);
@@ -170,10 +179,17 @@ impl Deployment {
         }
         let nodes: Vec<_> = self.machines.iter().filter_map(|machine| machine.node.as_deref()).collect();
         let mut preview = Preview::of_nodes(&spec, &state, &nodes);
+        if let (Err(refusal), Some(format)) = (&preview, output) {
+            show::data(format, &Preview::refused(&spec, &state, refusal))?;
+        }
         if let Ok(preview) = &mut preview {
             preview.look_up(&spec.procedure, goal.agent.agent_image.as_deref(), &cluster).await;
         }
         Ok(preview)
+    }
+
+    fn machine_names(&self) -> Vec<String> {
+        self.machines.iter().map(|machine| machine.name().to_owned()).collect()
     }
 
     fn title(&self) -> String {
@@ -191,13 +207,9 @@ impl Deployment {
     }
 
     async fn retry_stalled(&self, connection: &Connection) -> Result<()> {
-        let namespace = &self.seen.id.key.namespace;
-        let is_own = |update: &NodeUpdate| {
-            let machine = update.spec.cluster_ref.as_ref().and_then(|cluster| cluster.machine.as_deref());
-            self.machines.iter().any(|own| Some(own.name()) == machine)
-        };
+        let (namespace, machines) = (&self.seen.id.key.namespace, self.machine_names());
         for update in &list_in::<NodeUpdate>(connection, Scope::namespace(namespace)).await? {
-            if is_own(update) && update.phase().health() == Health::Stalled {
+            if is_for_one_of(update, &machines) && update.phase().health() == Health::Stalled {
                 connection.delete_as_seen(update).await?;
             }
         }
@@ -220,7 +232,9 @@ impl Deployment {
             namespace,
             self.index.resource(),
         );
-        let patched = api.patch(name, &PatchParams::default(), &patch).await;
+        // By this, `refit uninstall` tells Refit's request from anyone else's.
+        let params = PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() };
+        let patched = api.patch(name, &params, &patch).await;
         patched.map(drop).map_err(|error| connection.failure("edit the MachineDeployment", &error))
     }
 }

@@ -1,7 +1,7 @@
 //! The command's flags reach the controllers as an UpgradePolicy, for that one version.
 
 use anyhow::{Result, anyhow};
-use kube::api::{DeleteParams, Patch, PatchParams};
+use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use refit_api::{UpgradePolicy, UpgradePolicySpec, names};
 use refit_cluster_api::MachineDeployment;
@@ -11,7 +11,7 @@ use refit_upgrade::choose_policy;
 
 use crate::args::Goal;
 use crate::commands::table_of;
-use crate::connection::Connection;
+use crate::connection::{Connection, delete};
 
 pub struct Policy {
     key: Key,
@@ -74,12 +74,8 @@ impl Policy {
     }
 
     pub async fn withdraw(&self, connection: &Connection) -> Result<()> {
-        match self.api(connection).delete(&self.key.name, &DeleteParams::default()).await {
-            Err(kube::Error::Api(status)) if status.code == 404 => Ok(()),
-            deleted => deleted
-                .map(drop)
-                .map_err(|error| connection.failure("delete the UpgradePolicy of flags", &error)),
-        }
+        let deleted = delete(&self.api(connection), &self.key.name).await;
+        deleted.map_err(|error| connection.failure("delete the UpgradePolicy of flags", &error))
     }
 
     fn api(&self, connection: &Connection) -> Api<UpgradePolicy> {

@@ -140,9 +140,9 @@ impl<'a, S: Scenario> Trial<'a, S> {
         wait_until(&format!("the stage {stage:?} has ended well"), async || {
             let writes = breakpoint.writes().len();
             self.scenario.play(stage, operator).await?;
-            is_idle(operator).await?;
+            operator.ensure_idle().await?;
             let found = State::read(&self.scenario.objects(), self.scenario.in_azure()).await?;
-            is_idle(operator).await?;
+            operator.ensure_idle().await?;
             ensure!(breakpoint.writes().len() == writes, "Refit still writes");
             self.expected.get(place).map_or(Ok(()), |expected| found.must_equal(expected)).map(|()| found)
         })
@@ -159,18 +159,6 @@ pub async fn clear<S: Scenario>(scenario: &mut S) -> Result<impl Fn() -> Program
     // A new process would wait for the Lease of the last to run out.
     let flags = format!("--controllers {} --leader-elect=false {flags}", S::NAME);
     Ok(move || Program::operator_with(&variables, &kubeconfig, &flags))
-}
-
-async fn is_idle(operator: &Program) -> Result<()> {
-    let metrics = operator.get("/metrics").await?;
-    let queues: Vec<_> = metrics.lines().filter(|line| line.starts_with("refit_queue_keys{")).collect();
-    ensure!(
-        !queues.is_empty() && queues.iter().all(|line| line.ends_with(" 0")),
-        "Refit has work: {queues:#?}"
-    );
-    let readiness = operator.get("/readyz").await?;
-    ensure!(readiness.contains("200 OK"), "{readiness}");
-    Ok(())
 }
 
 /// Removes a CRD, and installs it again once the operator has missed it.
