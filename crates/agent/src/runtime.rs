@@ -7,8 +7,9 @@ use refit_protocol::Version;
 use regex_lite::Regex;
 
 use crate::host::command::Command;
-use crate::host::{files, systemd};
-use crate::kubelet::{CommandLine, Kubelet};
+use crate::host::command_line::CommandLine;
+use crate::host::{files, systemd, version};
+use crate::kubelet::Kubelet;
 use crate::log;
 
 pub const UNIT: &str = "containerd.service";
@@ -23,8 +24,7 @@ pub struct Containerd {
 impl Containerd {
     pub fn inspect() -> Result<Self> {
         let unit = systemd::cat(UNIT).context("the node does not run containerd")?;
-        let read = |path: &str| files::read_if_present(Path::new(path)).ok().flatten();
-        let command_line = CommandLine::of_unit(&unit, read)
+        let command_line = CommandLine::on_host(&unit)
             .filter(|line| line.program.ends_with("containerd"))
             .with_context(|| format!("{UNIT} does not start containerd directly"))?;
         let program = command_line.program.canonicalize().context("cannot find containerd's program")?;
@@ -62,18 +62,9 @@ fn cni_folder_in(config: &str) -> Option<&str> {
     Some(setting.captures(config)?.get(1)?.as_str())
 }
 
-/// Of containerd or CRI-O. `None` for a build that does not say.
-pub fn version_of(program: &Path) -> Result<Option<Version>> {
-    Ok(version_in(&Command::new(program).arg("--version").stdout()?))
-}
-
-fn version_in(output: &str) -> Option<Version> {
-    output.split_whitespace().find_map(|word| word.split(['~', '+']).next()?.parse().ok())
-}
-
 /// CRI-O's minor version follows the kubelet's, and Refit does not upgrade it.
 pub fn crio_problem(kubelet: &Kubelet, target: &Version) -> Option<String> {
-    let installed = || version_of(Path::new("crio")).ok().flatten();
+    let installed = || version::of_runtime(Path::new("crio")).ok().flatten();
     kubelet.runtime_endpoint().ends_with("crio.sock").then(|| crio_mismatch(installed().as_ref(), target))?
 }
 
@@ -93,18 +84,6 @@ fn crio_mismatch(installed: Option<&Version>, target: &Version) -> Option<String
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    /// Only the first is recorded; the others are written from the projects' documentation.
-    #[test]
-    fn reads_each_runtimes_version() {
-        for (output, version) in [
-            ("containerd github.com/containerd/containerd 1.6.20~ds1 1.6.20~ds1-1+deb12u3", "v1.6.20"),
-            ("containerd github.com/containerd/containerd/v2 v2.1.4 75cb2b7193e4", "v2.1.4"),
-            ("crio version 1.33.4\n   GitCommit: 8d2f\n   GoVersion: go1.24.6", "v1.33.4"),
-        ] {
-            assert_eq!(version_in(output).unwrap().to_string(), version);
-        }
-    }
 
     #[test]
     fn reads_the_cni_folder_of_both_generations() {

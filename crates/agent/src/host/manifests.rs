@@ -69,12 +69,15 @@ pub fn flags_in(words: &Value) -> Vec<Flag<'_>> {
     flags
 }
 
+/// Those of the first container's `command`, then of its `args`.
+pub fn flags_of(pod: &Value) -> Vec<Flag<'_>> {
+    ["command", "args"].into_iter().flat_map(|list| flags_in(&pod["spec"]["containers"][0][list])).collect()
+}
+
 /// The value of one of a component's flags.
 pub fn flag(component: &str, name: &str) -> Result<String> {
     let pod = read(component)?;
-    let flags =
-        ["command", "args"].into_iter().flat_map(|list| flags_in(&pod["spec"]["containers"][0][list]));
-    let value = flags.filter(|flag| flag.name == name).filter_map(|flag| flag.value()).next_back();
+    let value = flags_of(&pod).iter().filter(|flag| flag.name == name).filter_map(Flag::value).next_back();
     value.map(str::to_owned).with_context(|| format!("{} has no --{name}", path(component).display()))
 }
 

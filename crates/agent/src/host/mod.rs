@@ -1,7 +1,9 @@
 //! The host's files, programs and services. Nothing here decides anything.
 
+pub mod architecture;
 pub mod archive;
 pub mod command;
+pub mod command_line;
 pub mod etcd;
 pub mod files;
 pub mod http;
@@ -10,3 +12,4 @@ pub mod kubectl;
 pub mod manifests;
 pub mod selinux;
 pub mod systemd;
+pub mod version;

@@ -1,6 +1,5 @@
 //! How the kubelet is installed and configured on this host.
 
-mod command_line;
 pub mod removals;
 
 use std::collections::BTreeMap;
@@ -12,8 +11,7 @@ use refit_protocol::Binary;
 use serde::Deserialize;
 use serde_json::Value;
 
-pub use command_line::{CommandLine, Flag};
-
+use crate::host::command_line::{self, CommandLine};
 use crate::host::{command, files, systemd};
 
 pub const UNIT: &str = "kubelet.service";
@@ -52,9 +50,7 @@ impl Kubelet {
     /// Reads what the next start would use, which may differ from what runs.
     pub fn inspect() -> Result<Self> {
         let unit = systemd::cat(UNIT)?;
-        let read = |path: &str| files::read_if_present(Path::new(path)).ok().flatten();
-        let command_line =
-            CommandLine::of_unit(&unit, read).with_context(|| format!("{UNIT} has no ExecStart"))?;
+        let command_line = CommandLine::on_host(&unit).with_context(|| format!("{UNIT} has no ExecStart"))?;
         ensure!(
             command_line.program.ends_with("kubelet"),
             "{UNIT} starts {}, and Refit can replace only a kubelet that systemd starts directly",

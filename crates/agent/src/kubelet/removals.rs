@@ -6,8 +6,9 @@ use std::path::Path;
 use anyhow::Result;
 use refit_protocol::Version;
 
-use super::{Flag, Gate, KUBEADM_FLAGS};
+use super::{Gate, KUBEADM_FLAGS};
 use crate::host::command::Command;
+use crate::host::command_line::Flag;
 
 /// The minor version of Kubernetes 1 that removed each flag.
 const REMOVED_FLAGS: &[(u64, &str)] = &[
@@ -30,7 +31,7 @@ const REMOVED_GATES: &[(u64, &str)] = &[(28, "KubeletCredentialProviders")];
 const CLEANED_BY_KUBEADM: &[&str] = &["container-runtime", "pod-infra-container-image"];
 
 fn is_listed(table: &[(u64, &str)], name: &str, target: &Version) -> bool {
-    table.iter().any(|&(minor, removed)| removed == name && (target.major(), target.minor()) >= (1, minor))
+    table.iter().any(|&(minor, removed)| removed == name && target.has_reached(1, minor))
 }
 
 /// `help` is the new kubelet's. If it lists no flags at all, the table alone decides.

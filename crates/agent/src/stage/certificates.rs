@@ -31,7 +31,7 @@ struct Certificate {
 
 pub fn expired(kubeadm: &Path, version: &Version) -> Result<Vec<String>> {
     // An older kubeadm prints only a table.
-    if (version.major(), version.minor()) < (1, 30) {
+    if !version.has_reached(1, 30) {
         return Ok(Vec::new());
     }
     let own = manifests::flag(API_SERVER, "kubelet-client-certificate")?;

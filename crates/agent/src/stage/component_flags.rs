@@ -45,9 +45,7 @@ pub fn check(
     findings: &mut Findings,
 ) -> Result<()> {
     for (&component, pod) in next {
-        let container = &pod["spec"]["containers"][0];
-        let flags = [&container["command"], &container["args"]].into_iter().flat_map(manifests::flags_in);
-        let flags: Vec<_> = flags.collect();
+        let flags = manifests::flags_of(pod);
         let refusals = match ask(&|arguments| run(store, pod, arguments), &flags) {
             Some(refusals) => refusals,
             None if component == manifests::ETCD => {
@@ -132,7 +130,7 @@ fn look_up(
     target: &Version,
     kubelet_refuses: &dyn Fn(&Gate) -> Result<bool>,
 ) -> Result<Vec<Refusal>> {
-    let has_come = |minor| (target.major(), target.minor()) >= (1, minor);
+    let has_come = |minor| target.has_reached(1, minor);
     let mut refusals = Vec::new();
     for &(minor, owner, name) in REMOVED_FLAGS {
         if has_come(minor) && owner == component && flags.iter().any(|flag| flag.name == name) {

@@ -43,9 +43,7 @@ pub fn all(
 ) -> Result<BTreeMap<Binary, String>> {
     files::create_private_folder(&state.staging())?;
     let fetch = |binary: Binary| {
-        let pins = pins.iter().filter(|pin| {
-            pin.binary == binary && pin.architecture.as_ref().is_none_or(|own| own == architecture)
-        });
+        let pins = pins.iter().filter(|pin| pin.binary == binary && pin.holds_on(architecture));
         let wanted = Wanted {
             name: binary.to_string(),
             checksum: format!("{binary}.sha256"),

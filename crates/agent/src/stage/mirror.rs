@@ -83,12 +83,11 @@ impl Mirror {
 
 impl Supplier for Mirror {
     fn place(&self, name: &str) -> String {
-        match self.layout {
-            Layout::Binaries => {
-                format!("{}/{name}", Source::binaries_url(&self.url, &self.version, &self.architecture))
-            }
-            Layout::Archives => format!("{}/{}/{name}", self.url, self.version),
-        }
+        let folder = match self.layout {
+            Layout::Binaries => Source::binaries_url(&self.url, &self.version, &self.architecture),
+            Layout::Archives => Source::archives_url(&self.url, &self.version),
+        };
+        format!("{folder}/{name}")
     }
 
     /// A pin proves more than the mirror's own checksum could, and one of the two is required.

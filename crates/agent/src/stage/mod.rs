@@ -32,7 +32,7 @@ use mirror::{Layout, Mirror};
 pub use trial::{check_again, check_only};
 
 use crate::failure::Failure;
-use crate::host::files;
+use crate::host::{architecture, files};
 use crate::journal::Journal;
 use crate::kubelet::Kubelet;
 use crate::network::Route;
@@ -84,7 +84,7 @@ fn stage(
         return Ok(None);
     }
 
-    let (architecture, route) = (preflight::architecture(), Route::of(&request.host.network)?);
+    let (architecture, route) = (architecture::of_host(), Route::of(&request.host.network)?);
     pins::check(request, &architecture, findings)?;
     let mut extras = Extras::default();
     let supplier: Box<dyn Supplier> = match owners {

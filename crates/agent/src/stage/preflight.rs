@@ -9,28 +9,10 @@ use refit_protocol::{Binary, Request, Role, Version};
 use super::check::{Check, Findings};
 use super::rehearsal;
 use crate::host::command::Command;
-use crate::host::{files, manifests, systemd};
+use crate::host::{architecture, files, manifests, systemd, version};
 use crate::kubeadm;
 use crate::kubelet::{self, Kubelet, removals};
 use crate::state::State;
-
-/// The kernel's name for a machine, Go's, and its number in an ELF header.
-const ARCHITECTURES: [(&str, &str, u16); 5] = [
-    ("x86_64", "amd64", 62),
-    ("aarch64", "arm64", 183),
-    ("armv7l", "arm", 40),
-    ("ppc64le", "ppc64le", 21),
-    ("s390x", "s390x", 22),
-];
-
-/// As Go names it.
-pub fn architecture() -> String {
-    let machine = rustix::system::uname().machine().to_string_lossy().into_owned();
-    ARCHITECTURES
-        .iter()
-        .find(|(kernel, ..)| *kernel == machine)
-        .map_or(machine, |(_, go, _)| (*go).to_owned())
-}
 
 /// Whether this is a host that the other checks can make sense of.
 pub fn kind_of_host(findings: &mut Findings) {
@@ -65,7 +47,7 @@ pub fn binaries(state: &State, request: &Request, findings: &mut Findings) -> Re
     for binary in Binary::ALL {
         let (path, mut header) = (state.staged(binary), Vec::new());
         files::open(&path)?.take(20).read_to_end(&mut header)?;
-        match architecture_problem(binary, &header, &architecture()) {
+        match architecture_problem(binary, &header, &architecture::of_host()) {
             Some(problem) => findings.add(Check::Architecture, [problem]),
             None => findings.add_error(Check::BinaryVersion, has_version(binary, &path, &request.target)),
         }
@@ -118,7 +100,7 @@ fn cgroup_problem(controllers: Option<&str>, accepts_v1: bool, target: &Version)
             .into_iter()
             .find(|needed| !present.split_whitespace().any(|controller| controller == *needed))
             .map(|missing| format!("the cgroup controller {missing} is off; enable it in the kernel")),
-        None if accepts_v1 || (target.major(), target.minor()) < (1, 35) => None,
+        None if accepts_v1 || !target.has_reached(1, 35) => None,
         None => Some(format!(
             "kubelet {target} refuses cgroup v1; move the node to v2, or set failCgroupV1: false in both \
              {} and the ConfigMap kubelet-config",
@@ -129,34 +111,16 @@ fn cgroup_problem(controllers: Option<&str>, accepts_v1: bool, target: &Version)
 
 /// A file that is not ELF has no architecture, and is judged by whether it runs.
 fn architecture_problem(binary: Binary, header: &[u8], node: &str) -> Option<String> {
-    let &[0x7f, b'E', b'L', b'F', _, byte_order, .., first, second] = <&[u8; 20]>::try_from(header).ok()?
-    else {
-        return None;
-    };
-    let machine = if byte_order == 2 { u16::from_be_bytes } else { u16::from_le_bytes }([first, second]);
-    let (_, built_for, _) = ARCHITECTURES.iter().find(|(.., number)| *number == machine)?;
-    (*built_for != node)
+    let built_for = architecture::of_program(header)?;
+    (built_for != node)
         .then(|| format!("the source's {binary} is built for {built_for}, and this node is {node}"))
 }
 
 fn has_version(binary: Binary, path: &Path, target: &Version) -> Result<()> {
-    let found = version_of(binary, path)?;
+    let found = version::of_binary(binary, path)?;
+    let found = found.with_context(|| format!("the source's {binary} does not say its version"))?;
     ensure!(found.is_same_release(target), "the source's {binary} is {found}, not {target}; check --source");
     Ok(())
-}
-
-pub fn version_of(binary: Binary, path: &Path) -> Result<Version> {
-    let arguments: &[&str] = match binary {
-        Binary::Kubeadm => &["version", "--output=short"],
-        Binary::Kubelet => &["--version"],
-        Binary::Kubectl => &["version", "--client", "--output=yaml"],
-    };
-    let output = Command::new(path).args(arguments).stdout()?;
-    version_in(&output).with_context(|| format!("the source's {binary} does not say its version"))
-}
-
-fn version_in(output: &str) -> Option<Version> {
-    output.split_whitespace().filter(|word| word.starts_with('v')).find_map(|word| word.parse().ok())
 }
 
 #[cfg(test)]
@@ -204,14 +168,5 @@ mod tests {
             role_problem(Role::Worker, false).is_none()
                 && role_problem(Role::FirstControlPlane, true).is_none()
         );
-    }
-
-    #[test]
-    fn reads_each_binarys_version() {
-        let kubectl =
-            "clientVersion:\n  gitVersion: v1.34.3\n  goVersion: go1.24.1\nkustomizeVersion: v5.7.1\n";
-        for output in ["v1.34.3\n", "Kubernetes v1.34.3\n", kubectl] {
-            assert_eq!(version_in(output), Some(Version::new(1, 34, 3)));
-        }
     }
 }

@@ -10,9 +10,9 @@ use super::check::{Check, Findings};
 use super::fetch::{self, Supplier, Wanted};
 use super::folder::Folder;
 use super::mirror::{Layout, Mirror};
-use super::{packages, preflight};
+use super::packages;
 use crate::host::command::{self, Command};
-use crate::host::{archive, files, systemd};
+use crate::host::{architecture, archive, files, systemd, version};
 use crate::network::Route;
 use crate::runtime::{self, Containerd};
 use crate::staged::Program;
@@ -66,7 +66,7 @@ fn unpack_release(
     route: &Route,
     to: &Path,
 ) -> Result<()> {
-    let architecture = preflight::architecture();
+    let architecture = architecture::of_host();
     let supplier: Box<dyn Supplier> = match component.source(release) {
         Source::Mirror(url) => Box::new(Mirror::new(
             &url,
@@ -81,8 +81,7 @@ fn unpack_release(
         }
     };
     let [name, checksum] = component.files(&release.version, &architecture);
-    let pins =
-        release.digests.iter().filter(|pin| pin.architecture.as_ref().is_none_or(|own| *own == architecture));
+    let pins = release.digests.iter().filter(|pin| pin.holds_on(&architecture));
     let pins = pins.map(|pin| pin.sha256.clone()).collect();
     let wanted = Wanted { name, checksum, pins, how_to_pin: format!("--{component}-digest SHA256") };
 
@@ -140,12 +139,12 @@ fn destination(name: &str, at_home: PathBuf, elsewhere: Option<PathBuf>) -> Resu
 
 fn containerd_fits(folder: &Path, asked: Option<&Release>) -> Result<()> {
     let (host, new) = (Containerd::inspect()?, folder.join("containerd"));
-    let version = runtime::version_of(&new).context("the new containerd does not run on this node")?;
+    let version = version::of_runtime(&new).context("the new containerd does not run on this node")?;
     let version = version.context("the new containerd does not say its version")?;
     if let Some(Release { version: asked, .. }) = asked {
         ensure!(version.is_same_release(asked), "the source's containerd is {version}, not {asked}");
     }
-    if let Some(installed) = runtime::version_of(&host.program)? {
+    if let Some(installed) = version::of_runtime(&host.program)? {
         ensure!(
             !version.is_older_than(&installed),
             "containerd {version} is older than the node's {installed}; name a newer one, or pass --keep-runtime"

@@ -1,13 +1,10 @@
 //! Whether an update that succeeded can be taken back.
 
-use std::path::Path;
-
 use anyhow::{Context, Result, ensure};
-use refit_protocol::{Binary, Request, Role, Version};
+use refit_protocol::{Binary, Request, Role};
 
 use super::backup::Backup;
-use crate::host::command::Command;
-use crate::host::manifests;
+use crate::host::{manifests, version};
 use crate::kubelet::Kubelet;
 use crate::state::State;
 
@@ -25,15 +22,11 @@ pub fn admit(state: &State, request: &Request) -> Result<()> {
     backup.verify()?;
     let kubelet = Kubelet::inspect()?.binaries()?.remove(&Binary::Kubelet);
     // One that cannot say its version is a reason to go back, not a reason against it.
-    if let Some(installed) = kubelet.as_deref().and_then(version_of) {
+    if let Some(installed) = kubelet.and_then(|path| version::of_binary(Binary::Kubelet, &path).ok()?) {
         ensure!(
             installed.is_same_release(from) || installed.is_same_release(target),
             "the host's kubelet has since been changed to {installed}, so the backup of {from} is out of date"
         );
     }
     Ok(())
-}
-
-fn version_of(kubelet: &Path) -> Option<Version> {
-    Command::new(kubelet).arg("--version").stdout().ok()?.split_whitespace().last()?.parse().ok()
 }

@@ -10,8 +10,7 @@ use refit_protocol::{Binary, Request, shortened};
 use serde_json::Value;
 
 use super::forecast::{Forecast, Pods};
-use super::preflight;
-use crate::host::{files, manifests};
+use crate::host::{files, manifests, version};
 use crate::kubelet::{KUBEADM_CONFIG, Kubelet};
 use crate::state::State;
 use crate::{excerpt, log};
@@ -39,9 +38,7 @@ struct Target<'a> {
 /// `next` is what kubeadm will write.
 pub fn in_manifests(forecast: &Forecast<'_>, kubelet: &Kubelet, next: &Pods) -> Result<Vec<String>> {
     let request = forecast.request;
-    let is_the_author = |kubeadm: &_| {
-        preflight::version_of(Binary::Kubeadm, kubeadm).is_ok_and(|own| own.minor() == request.from.minor())
-    };
+    let is_the_author = |kubeadm: &_| matches!(version::of_binary(Binary::Kubeadm, kubeadm), Ok(Some(own)) if own.minor() == request.from.minor());
     let author = kubelet.binaries()?.remove(&Binary::Kubeadm).filter(|path| is_the_author(path.as_path()));
     let (stock, by_author) = match author.map(|kubeadm| forecast.stock_pods(Some(&kubeadm))) {
         Some(Ok(stock)) => (stock, true),

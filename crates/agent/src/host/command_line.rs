@@ -1,7 +1,9 @@
-//! Works out the kubelet's command line from its systemd unit, and where each flag comes from.
+//! Works out a service's command line from its systemd unit, and where each flag comes from.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+
+use super::files;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct CommandLine {
@@ -25,7 +27,12 @@ struct Sourced {
 }
 
 impl CommandLine {
-    /// `unit` is the output of `systemctl cat`; `read` gives an environment file, if it exists.
+    /// `unit` is the output of `systemctl cat`.
+    pub fn on_host(unit: &str) -> Option<Self> {
+        Self::of_unit(unit, |path| files::read_if_present(Path::new(path)).ok().flatten())
+    }
+
+    /// `read` gives an environment file, if it exists.
     pub fn of_unit(unit: &str, read: impl Fn(&str) -> Option<String>) -> Option<Self> {
         let mut variables = HashMap::new();
         for setting in settings(unit, "Environment") {
@@ -50,7 +57,7 @@ impl CommandLine {
         Some(Self { program, flags: flags(arguments) })
     }
 
-    /// The last value given, as the kubelet would take it.
+    /// The last value given, as the program would take it.
     pub fn value(&self, name: &str) -> Option<&str> {
         self.flags.iter().rfind(|flag| flag.name == name)?.value.as_deref()
     }
