@@ -22,6 +22,10 @@ impl Site {
         Self { namespace: update.id.key.namespace.clone(), cluster: update.cluster().map(str::to_owned) }
     }
 
+    pub fn local(namespace: &str) -> Self {
+        Self { namespace: namespace.to_owned(), cluster: None }
+    }
+
     pub fn workload(cluster: &Key) -> Self {
         Self { namespace: cluster.namespace.clone(), cluster: Some(cluster.name.clone()) }
     }
@@ -51,7 +55,7 @@ pub struct Sites {
 
 impl Sites {
     pub fn local_site(&self) -> Site {
-        Site { namespace: self.namespace.clone(), cluster: None }
+        Site::local(&self.namespace)
     }
 
     /// Why this Refit leaves the site's NodeUpdates alone, if it does.

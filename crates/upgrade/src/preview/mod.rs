@@ -89,7 +89,7 @@ impl Preview {
     ) -> Result<Self, Refusal> {
         let selected = names.iter().filter_map(|name| cluster.nodes.get(&Key::unscoped(*name))).collect();
         let others = cluster.nodes.iter().filter(|node| !names.contains(&node.name())).collect();
-        let survey = Survey::of(spec, cluster, selected, others, false)?;
+        let survey = Survey::of(spec, cluster, selected, others)?;
         Ok(Planner::new(spec, cluster, Timestamp::now()).plan(&survey))
     }
 

@@ -127,11 +127,7 @@ impl<'a> Rollout<'a> {
     }
 
     pub(super) fn busy(&self) -> Busy<'a> {
-        self.cluster.busy(self.snapshot.updates, |update| self.is_here(update))
-    }
-
-    pub(super) fn is_here(&self, update: &SeenUpdate) -> bool {
-        update.id.key.namespace == self.snapshot.namespace && update.cluster().is_none()
+        self.cluster.busy(self.snapshot.updates, |update| self.site.holds(update))
     }
 
     /// Passes the grants among `effects` through their claims. A deletion ends a claim as a withdrawal does.
@@ -143,7 +139,7 @@ impl<'a> Rollout<'a> {
                 other => others.push(other),
             }
         }
-        let standing = claims::on(self.cluster, self.snapshot.updates, |update| self.is_here(update))
+        let standing = claims::on(self.cluster, self.snapshot.updates, |update| self.site.holds(update))
             .filter(|claim| others.iter().all(|effect| effect.deleted() != Some(&claim.key)));
         let grants = claims::stake(grants, standing);
         others.extend(grants.into_iter().map(|(update, grant)| Effect::Grant(update, grant)));

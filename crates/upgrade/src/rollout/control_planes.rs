@@ -7,8 +7,7 @@ use crate::pacing::Holdup;
 use crate::words;
 
 pub fn unready_control_planes(cluster: &ClusterState) -> Option<Holdup> {
-    let unready: Vec<_> =
-        cluster.nodes.iter().filter(|node| node.is_control_plane() && !node.ready).collect();
+    let unready: Vec<_> = Node::control_planes(&cluster.nodes).filter(|node| !node.ready).collect();
     let names = words::some_of(unready.iter().map(|node| node.name()));
     let reason = format!("every control plane must be Ready, which leaves out {names}");
     (!unready.is_empty()).then(|| Holdup::by(unready, reason))
@@ -16,7 +15,7 @@ pub fn unready_control_planes(cluster: &ClusterState) -> Option<Holdup> {
 
 /// Why the other control planes could not carry the cluster while `node` restarts. Their Nodes may well be Ready.
 pub fn ailing_peer(cluster: &ClusterState, node: &Seen<Node>) -> Option<Holdup> {
-    let mut peers = cluster.nodes.iter().filter(|other| other.is_control_plane() && other.id != node.id);
+    let mut peers = Node::control_planes(&cluster.nodes).filter(|other| other.id != node.id);
     peers.find_map(|peer| match cluster.unready_components(peer.name()) {
         Ok(pods) if pods.is_empty() => None,
         Ok(pods) => Some(Holdup::passing(format!("waiting for {} to be Ready", words::some_of(pods)))),

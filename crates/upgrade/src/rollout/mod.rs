@@ -27,6 +27,7 @@ pub use survey::{Refusal, Survey};
 use crate::cluster::Cluster;
 use crate::node_update::why_not_begun;
 use crate::pacing::claims;
+use crate::sites::Site;
 use crate::{SeenUpdate, SeenUpgrade};
 
 const THIS_CLUSTER: &str = "cluster";
@@ -77,13 +78,13 @@ impl Rollouts {
         );
 
         // A node goes on as soon as the pod that was in its way has gone.
-        let (updates, namespace) = (self.updates.clone(), self.namespace.clone());
+        let (updates, site) = (self.updates.clone(), Site::local(&self.namespace));
         wake_when(&self.cluster.pods, waker, move |change| {
             if change.object().is_some_and(|pod| pod.is_control_plane_component()) {
                 return true;
             }
             let Some(node) = change.object().and_then(|pod| pod.node.as_ref()) else { return false };
-            let key = refit_runtime::Key::new(&namespace, refit_api::names::node_update(None, node));
+            let key = site.update_key(node);
             updates.snapshot().is_ok_and(|updates| updates.get(&key).is_some_and(|it| it.awaits_pods()))
         });
         let upgrades = self.upgrades.clone();

@@ -7,6 +7,7 @@ use refit_api::{ClusterUpgradeStatus, NodeNote, Pacing, RolloutPhase, conditions
 
 use super::{Effect, Refusal, Snapshot, Survey};
 use crate::cluster::ClusterState;
+use crate::sites::Site;
 use crate::{SeenUpdate, SeenUpgrade, pacing, words};
 
 const LISTED_PROBLEMS: usize = 20;
@@ -14,6 +15,7 @@ const LISTED_PROBLEMS: usize = 20;
 pub struct Rollout<'a> {
     pub upgrade: &'a SeenUpgrade,
     pub(super) snapshot: &'a Snapshot<'a>,
+    pub(super) site: Site,
     pub(super) cluster: &'a ClusterState,
     pub(super) survey: Result<Survey<'a>, Refusal>,
     /// The NodeUpdates that this upgrade made.
@@ -57,6 +59,7 @@ impl<'a> Rollout<'a> {
         Self {
             upgrade,
             snapshot,
+            site: Site::local(snapshot.namespace),
             cluster,
             survey: Survey::take(&upgrade.spec, cluster, upgrade.has_begun()),
             own,
@@ -201,7 +204,7 @@ impl<'a> Rollout<'a> {
     /// What to do about a host that another upgrade, or a person, left broken. No retry clears that.
     fn repair_left_by_others(&self) -> Option<String> {
         let namespace = self.snapshot.namespace;
-        let mut here = self.snapshot.updates.in_namespace(namespace).filter(|it| self.is_here(it));
+        let mut here = self.snapshot.updates.in_namespace(namespace).filter(|it| self.site.holds(it));
         let broken = here.find(|update| self.awaits_repair(update) && !self.upgrade.owns(update))?;
         let (node, problem, name) =
             (&broken.spec.node_name, broken.problem().trim_end_matches('.'), broken.name());

@@ -58,9 +58,8 @@ impl<'a> Survey<'a> {
         cluster: &'a ClusterState,
         selected: Vec<&'a Seen<Node>>,
         others: Vec<&'a Seen<Node>>,
-        begun: bool,
     ) -> Result<Self, Refusal> {
-        Self::judge(spec, cluster, (selected, others), begun, |node| node.unfit.clone())
+        Self::judge(spec, cluster, (selected, others), false, |node| node.unfit.clone())
     }
 
     fn judge(

@@ -21,7 +21,14 @@ impl<'a> Rollout<'a> {
         let leaving: HashSet<&Key> = planned.iter().filter_map(Effect::deleted).collect();
         let next =
             survey.behind.iter().filter(|node| node.ready).filter_map(|node| match self.update_of(node) {
-                None if self.snapshot.updates.unreadable().contains_key(&self.key_of(node)) => None,
+                None if self
+                    .snapshot
+                    .updates
+                    .unreadable()
+                    .contains_key(&self.site.update_key(node.name())) =>
+                {
+                    None
+                }
                 None => Some(Effect::Prepare(Box::new(self.new_update(node)))),
                 Some(old) if old.metadata.deletion_timestamp.is_some() || leaving.contains(&old.id.key) => {
                     None
@@ -122,7 +129,7 @@ impl<'a> Rollout<'a> {
             procedure: self.upgrade.spec.procedure.clone(),
             ..NodeUpdateSpec::new(node.name(), &node.id.uid, self.upgrade.spec.version.clone())
         };
-        let mut update = NodeUpdate::new(&self.key_of(node).name, spec);
+        let mut update = NodeUpdate::new(&self.site.update_key(node.name()).name, spec);
         update.metadata.namespace = Some(self.snapshot.namespace.to_owned());
         update.metadata.labels = Some([(names::TRIGGER.to_owned(), Trigger::Upgrade.to_string())].into());
         update.metadata.finalizers = Some(vec![names::FINALIZER.to_owned()]);
@@ -130,11 +137,7 @@ impl<'a> Rollout<'a> {
         update
     }
 
-    fn key_of(&self, node: &Seen<Node>) -> Key {
-        Key::new(self.snapshot.namespace, names::node_update(None, node.name()))
-    }
-
     pub(super) fn update_of(&self, node: &Seen<Node>) -> Option<&'a SeenUpdate> {
-        self.snapshot.updates.get(&self.key_of(node))
+        self.snapshot.updates.get(&self.site.update_key(node.name()))
     }
 }
