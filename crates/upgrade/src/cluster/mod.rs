@@ -2,35 +2,37 @@
 
 mod agent_pod;
 mod budget;
+mod condition;
 mod hook_job;
+pub(crate) mod kubeadm_config;
+pub mod namespace;
 mod node;
 mod placement;
 mod pod;
 mod replicas;
 mod resources;
 mod server_version;
+mod state;
 mod writes;
 
 #[cfg(test)]
 mod fuzz;
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use futures::future::BoxFuture;
-use jiff::Timestamp;
 use k8s_openapi::api::{apps, batch, core, policy};
 use kube::Client;
-use refit_api::{NodePhase, NodeUpdate, names};
+use refit_api::names;
 use refit_cluster_api::Observer;
 use refit_protocol::Version;
-use refit_runtime::{Existence, Index, Key, Metrics, Scope, Seen, Table, Unknown, Whole, describe};
-use serde::Deserialize;
+use refit_runtime::{Existence, Index, Metrics, Scope, Unknown, describe};
 use tokio::sync::watch;
 
 pub use agent_pod::{AgentPod, AgentState};
 pub use budget::Budget;
+use condition::Condition;
 pub(crate) use hook_job::missing_hook;
 pub use hook_job::{HookJob, HookRun};
 pub use node::Node;
@@ -39,9 +41,10 @@ pub use pod::{Controller, Owner, Pod, PodState};
 pub use replicas::{Replicas, Replicated};
 pub use resources::Resources;
 pub use server_version::ServerVersion;
+pub(crate) use state::Busy;
+pub use state::{ClusterState, Workloads};
 
-use crate::SeenUpdate;
-use crate::drain::{Drain, Evictions};
+use crate::drain::Evictions;
 
 /// The indexes of one cluster.
 pub struct Cluster {
@@ -70,82 +73,6 @@ pub(crate) struct Wants {
     pub agents: bool,
     pub workloads: bool,
     pub hooks: bool,
-}
-
-/// The NodeUpdates that have taken a node, by its name.
-pub(crate) type Busy<'a> = BTreeMap<&'a str, &'a SeenUpdate>;
-
-/// A cluster at one moment.
-#[derive(Clone, Debug)]
-pub struct ClusterState {
-    pub server: Version,
-    pub nodes: Arc<Table<Node>>,
-    /// The rest are watched only while a node is being updated.
-    pub agents: Result<Arc<Table<AgentPod>>, Unknown>,
-    pub workloads: Result<Workloads, Unknown>,
-    pub replicas: Result<Replicas, Unknown>,
-    pub hooks: Result<Arc<Table<HookJob>>, Unknown>,
-    pub hook_templates: Result<Arc<Table<Existence>>, Unknown>,
-}
-
-impl ClusterState {
-    /// An update's Node, unless that is gone or is another machine by now.
-    pub fn node_of(&self, update: &NodeUpdate) -> Option<&Seen<Node>> {
-        self.nodes
-            .get(&Key::unscoped(&update.spec.node_name))
-            .filter(|node| node.id.uid == update.spec.node_uid)
-    }
-
-    /// The nodes that NodeUpdates have taken, whoever made them. `is_here` knows those that name this
-    /// cluster. One that reaches it under another name counts once Refit has found its Node's UID.
-    pub(crate) fn busy<'a>(
-        &self,
-        updates: &'a Table<Whole<NodeUpdate>>,
-        is_here: impl Fn(&SeenUpdate) -> bool,
-    ) -> Busy<'a> {
-        let found_here =
-            |update: &SeenUpdate| update.phase() != NodePhase::Pending && self.node_of(update).is_some();
-        let busy =
-            updates.iter().filter(|update| update.is_disruptive() && (is_here(update) || found_here(update)));
-        busy.map(|update| (&*update.spec.node_name, update)).collect()
-    }
-
-    /// The names of a control plane's static pods that are not Ready.
-    pub(crate) fn unready_components(&self, node: &str) -> Result<Vec<&str>, &Unknown> {
-        let pods = self.workloads.as_ref()?.pods.group(node);
-        Ok(pods
-            .filter(|pod| pod.is_control_plane_component() && pod.state != PodState::Ready)
-            .map(Seen::name)
-            .collect())
-    }
-
-    /// Whether a worker's drain was blocked, and what blocked it has gone.
-    pub(crate) fn has_unblocked(&self, update: &NodeUpdate) -> bool {
-        let (Ok(workloads), Some(status)) = (&self.workloads, &update.status) else { return false };
-        let drain = Drain::of(&update.spec.node_name, workloads, &update.spec.procedure.drain, None);
-        status.phase == NodePhase::Blocked
-            && !update.is_control_plane()
-            // Without any, its cordon was refused, and nothing would show that it no longer is.
-            && !status.blockers.is_empty()
-            && drain.is_clear_of(&status.blockers, status.drew_on_budget, self.replicas.as_ref().ok())
-    }
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Workloads {
-    pub pods: Arc<Table<Pod>>,
-    pub budgets: Arc<Table<Budget>>,
-    pub daemon_sets: Arc<Table<Existence>>,
-    pub agent_namespace: String,
-}
-
-impl Workloads {
-    pub fn budgets_of<'a>(&'a self, pod: &'a Seen<Pod>) -> impl Iterator<Item = &'a Seen<Budget>> {
-        let mut found = Vec::new();
-        Budget::groups_for(pod, |group| found.extend(self.budgets.group(group).filter(|it| it.covers(pod))));
-        found.sort_by_key(|budget| budget.name());
-        found.into_iter()
-    }
 }
 
 impl Cluster {
@@ -275,7 +202,8 @@ impl Cluster {
     }
 }
 
-fn switch(wanted: &watch::Sender<bool>, now: bool) {
+/// Turns a watch on or off, and wakes it only for a change.
+pub(crate) fn switch(wanted: &watch::Sender<bool>, now: bool) {
     wanted.send_if_modified(|was| std::mem::replace(was, now) != now);
 }
 
@@ -296,25 +224,5 @@ impl Observer for Cluster {
                 never = self.daemon_sets.clone().watch_while(wanted(), metrics.clone()) => never,
             }
         })
-    }
-}
-
-/// A condition of a Node or a pod.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Condition {
-    r#type: String,
-    status: String,
-    #[serde(deserialize_with = "crate::time::lenient")]
-    last_transition_time: Option<Timestamp>,
-}
-
-impl Condition {
-    fn ready(conditions: &[Self]) -> Option<&Self> {
-        conditions.iter().find(|condition| condition.r#type == "Ready")
-    }
-
-    fn is_true(&self) -> bool {
-        self.status == "True"
     }
 }

@@ -14,6 +14,7 @@ use tokio::sync::watch;
 use super::names::{self, Role};
 use super::target::Group;
 use super::views::{Bootstrap, Images, KubeadmControlPlane, NodeUpgrade, Parent};
+use crate::cluster::switch;
 use crate::managed::effect::Kind;
 
 pub struct Chain {
@@ -82,7 +83,7 @@ impl Chain {
             };
             let needed = planes.snapshot().is_ok_and(|planes| planes.iter().any(|plane| asks(plane)))
                 || upgrades.snapshot().is_ok_and(|upgrades| upgrades.iter().next().is_some());
-            wanted.send_if_modified(|was| std::mem::replace(was, needed) != needed);
+            switch(&wanted, needed);
         };
         let on_plane = reconsider.clone();
         self.control_planes.on_change(move |_| on_plane());

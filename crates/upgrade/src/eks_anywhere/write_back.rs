@@ -15,14 +15,13 @@ use super::target::{Group, Stop, Target};
 use super::views::Bootstrap;
 use crate::json::{contains, differences, merge_patch};
 use crate::managed::effect::{Action, Effect, Kind};
-use crate::managed::order;
+use crate::managed::{LOCAL_MODE, order};
 
 const CLUSTER_CONFIGURATION: &str = "controlplane.cluster.x-k8s.io/kubeadm-cluster-configuration";
 const ETCD_TAG: &str = "clusterConfiguration.etcd.local.imageTag";
 const KUBE_VIP: &str = "/etc/kubernetes/manifests/kube-vip.yaml";
 
-/// A KubeadmControlPlane defaults this gate for these minor versions, and would miss it for ever.
-const LOCAL_MODE: &str = "ControlPlaneKubeletLocalMode";
+/// A KubeadmControlPlane defaults [`LOCAL_MODE`] for these minor versions, and would miss it for ever.
 const LOCAL_MODE_MINORS: std::ops::RangeInclusive<u64> = 31..=35;
 
 /// The parts of a KubeadmConfig that may differ from its control plane's.

@@ -8,10 +8,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::json::differences;
+use crate::managed::LOCAL_MODE;
 use crate::words;
-
-/// A KubeadmControlPlane adds this gate at v1.31 and drops it at v1.36; `kubeadm upgrade` then applies it.
-const LOCAL_MODE: &str = "ControlPlaneKubeletLocalMode";
 
 #[derive(Deserialize)]
 pub struct Request {

@@ -6,14 +6,14 @@ use refit_protocol::Addon;
 pub use refit_protocol::AddonPlan;
 use serde_json::Value;
 
+use crate::cluster::kubeadm_config;
+
 /// kubeadm's ClusterConfiguration; null if the cluster has no readable one.
 pub async fn configuration(client: &Client) -> Result<Value, kube::Error> {
-    let stored =
-        Api::<ConfigMap>::namespaced(client.clone(), "kube-system").get_opt("kubeadm-config").await?;
-    let text = stored.and_then(|map| map.data?.remove("ClusterConfiguration"));
-    Ok(text
-        .and_then(|text| serde_saphyr::from_str_with_options(&text, refit_cluster_api::yaml_limits()).ok())
-        .unwrap_or_default())
+    let maps = Api::<ConfigMap>::namespaced(client.clone(), kubeadm_config::NAMESPACE);
+    let text =
+        maps.get_opt(kubeadm_config::NAME).await?.and_then(|map| map.data?.remove(kubeadm_config::KEY));
+    Ok(text.and_then(|text| kubeadm_config::read(&text)).unwrap_or_default())
 }
 
 /// Each host decides again, in the same way, just before its kubeadm runs.

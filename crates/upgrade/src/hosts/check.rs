@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::api::core::v1::{Namespace, Pod, ServiceAccount};
+use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kube::api::{DeleteParams, ListParams, PostParams};
-use kube::core::ObjectMeta;
 use kube::{Api, Client};
 use refit_api::{
     ClusterUpgradeSpec, NodeNote, NodeRole, NodeUpdate, NodeUpdateSpec, NodeUpdateStatus, names,
@@ -16,7 +15,7 @@ use refit_runtime::{Identity, Index, Key, Scope, Seen, Whole, describe};
 use sha2::{Digest, Sha256};
 use tokio::time::{Instant, sleep};
 
-use crate::cluster::{AgentPod, AgentState};
+use crate::cluster::{AgentPod, AgentState, namespace};
 use crate::node_update::agent;
 use crate::preview::PlannedNode;
 use crate::words;
@@ -146,15 +145,11 @@ impl HostCheck {
     }
 
     async fn create_namespace(&self) -> Result<(), kube::Error> {
-        let named = |name: &str| ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() };
-        let labels = Some([(names::POD_SECURITY.to_owned(), "privileged".to_owned())].into());
-        let namespace =
-            Namespace { metadata: ObjectMeta { labels, ..named(&self.namespace) }, ..Namespace::default() };
-        Api::all(self.client.clone()).create(&PostParams::default(), &namespace).await?;
-        // No pod is admitted before its service account exists, and Kubernetes takes a moment to make it.
-        let account = ServiceAccount { metadata: named("default"), ..ServiceAccount::default() };
+        Api::all(self.client.clone())
+            .create(&PostParams::default(), &namespace::privileged(&self.namespace))
+            .await?;
         match Api::namespaced(self.client.clone(), &self.namespace)
-            .create(&PostParams::default(), &account)
+            .create(&PostParams::default(), &namespace::default_account())
             .await
         {
             Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),

@@ -8,6 +8,7 @@ pub mod order;
 
 mod admission;
 mod machine;
+mod perform;
 mod policy;
 mod share;
 mod state;
@@ -29,7 +30,8 @@ use refit_runtime::{
     Controller, Error, Index, Key, Metrics, Notice, Pass, Plan, Scope, Share, Unknown, Whole, Writer,
 };
 
-use effect::{Effect, Kind, Object, Writable};
+use effect::{Effect, Kind, Object};
+use perform::Writable;
 pub use policy::choose_policy;
 use share::Reach;
 pub use share::holds_cluster;
@@ -38,6 +40,9 @@ pub use triggers::Wakers;
 
 use crate::cluster::{Cluster, ClusterState};
 use crate::eks_anywhere::Chain;
+
+/// A KubeadmControlPlane adds this gate at v1.31 and drops it at v1.36; `kubeadm upgrade` then applies it.
+pub const LOCAL_MODE: &str = "ControlPlaneKubeletLocalMode";
 
 /// The management cluster's indexes, and the way to each workload cluster.
 pub struct Management {
