@@ -3,10 +3,10 @@
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
-use kube::api::{DynamicObject, Patch, PatchParams, PostParams};
+use kube::api::{Patch, PatchParams};
 use kube::{Api, Client};
 use serde_json::{Value, json};
 
@@ -57,25 +57,6 @@ pub async fn store_kubeconfig(client: &Client, namespace: &str, cluster: &str, f
     let secrets = Api::<Secret>::namespaced(client.clone(), namespace);
     secrets.patch(&name, &PatchParams::apply("sandbox"), &Patch::Apply(secret)).await?;
     Ok(())
-}
-
-impl ForeignKind {
-    /// Creates an object, and then its status if it has one. Returns it as stored.
-    pub async fn create(&self, client: &Client, namespace: &str, mut object: Value) -> Result<Value> {
-        object["apiVersion"] = json!(self.api_version());
-        object["kind"] = json!(self.kind);
-        let status = object.as_object_mut().and_then(|fields| fields.remove("status"));
-        let object: DynamicObject = serde_json::from_value(object)?;
-        let name = object.metadata.name.clone().unwrap_or_default();
-        let api = self.api(client, namespace);
-        let created = api.create(&PostParams::default(), &object).await;
-        let mut stored = created.with_context(|| format!("cannot create the {} {name}", self.kind))?;
-        if let Some(status) = status {
-            let patch = Patch::Merge(json!({"status": status}));
-            stored = api.patch_status(&name, &PatchParams::default(), &patch).await?;
-        }
-        Ok(json!(stored))
-    }
 }
 
 /// The `ownerReferences` of something that a stored object controls.

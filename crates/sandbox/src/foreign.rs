@@ -5,7 +5,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, Client};
 use serde_json::{Value, json};
 
@@ -44,6 +44,33 @@ impl ForeignKind {
             let lists = async || api.list_metadata(&ListParams::default()).await;
             wait_until(&format!("{} are served", kind.plural), lists).await?;
         }
+        Ok(())
+    }
+
+    /// Creates an object, and then its status if it has one. Returns it as stored.
+    pub async fn create(&self, client: &Client, namespace: &str, mut object: Value) -> Result<Value> {
+        object["apiVersion"] = json!(self.api_version());
+        object["kind"] = json!(self.kind);
+        let status = object.as_object_mut().and_then(|fields| fields.remove("status"));
+        let object: DynamicObject = serde_json::from_value(object)?;
+        let name = object.metadata.name.clone().unwrap_or_default();
+        let api = self.api(client, namespace);
+        let created = api.create(&PostParams::default(), &object).await;
+        let mut stored = created.with_context(|| format!("cannot create the {} {name}", self.kind))?;
+        if let Some(status) = status {
+            let patch = Patch::Merge(json!({"status": status}));
+            stored = api.patch_status(&name, &PatchParams::default(), &patch).await?;
+        }
+        Ok(json!(stored))
+    }
+
+    /// Merges `patch` into an object. One that has a status goes to the status.
+    pub async fn patch(&self, client: &Client, namespace: &str, name: &str, patch: Value) -> Result<()> {
+        let (api, params) = (self.api(client, namespace), PatchParams::default());
+        match patch.get("status") {
+            Some(_) => api.patch_status(name, &params, &Patch::Merge(patch)).await?,
+            None => api.patch(name, &params, &Patch::Merge(patch)).await?,
+        };
         Ok(())
     }
 

@@ -24,7 +24,7 @@ impl Prometheus {
     pub fn is_missing() -> bool {
         let missing = !assets::can_get_prometheus();
         if missing {
-            eprintln!("Skipped: this test needs prometheus, or micromamba to fetch it.");
+            crate::skip("it needs prometheus, or micromamba to fetch it");
         }
         missing
     }

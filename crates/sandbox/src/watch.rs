@@ -11,16 +11,32 @@ use serde::de::DeserializeOwned;
 /// Short and flat, so that a restarted API server is found before much has happened.
 pub const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
-/// A watch that outlives every outage.
+/// A server that is starting may refuse anything for a moment.
+const SILENT_FAILURES: u32 = 50;
+
+/// A watch that outlives every outage, and tells of a long one.
 pub fn events<K>(api: Api<K>, config: Config) -> impl Stream<Item = Event<K>> + Send + Unpin
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    let events = watcher(api, config).filter_map(|event| async {
-        if event.is_err() {
-            tokio::time::sleep(RETRY_INTERVAL).await;
+    let (url, mut failures) = (api.resource_url().to_owned(), 0_u32);
+    let events = watcher(api, config).filter_map(move |event| {
+        match &event {
+            Ok(Event::Init | Event::InitApply(_)) => {}
+            Ok(_) => failures = 0,
+            Err(error) => {
+                if failures == SILENT_FAILURES {
+                    eprintln!("The sandbox keeps trying to watch {url}: {error}");
+                }
+                failures = failures.saturating_add(1);
+            }
         }
-        event.ok()
+        async {
+            if event.is_err() {
+                tokio::time::sleep(RETRY_INTERVAL).await;
+            }
+            event.ok()
+        }
     });
     Box::pin(events)
 }

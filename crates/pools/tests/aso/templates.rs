@@ -17,7 +17,7 @@ const VARIABLES: [(&str, &str); 6] = [
 
 pub async fn capz_templates_become_ready(bed: &Bed) -> Result<()> {
     let Some(upstream) = upstream() else {
-        eprintln!("skipped CAPZ's templates: REFIT_UPSTREAM does not name the folder that holds them");
+        refit_sandbox::skip("REFIT_UPSTREAM does not name the folder that holds CAPZ's templates");
         return Ok(());
     };
     let template = fs::read_to_string(upstream.join("manifests/cluster-template-aks-aso.yaml"))?;

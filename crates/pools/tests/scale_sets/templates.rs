@@ -26,7 +26,7 @@ const VARIABLES: [(&str, &str); 13] = [
 
 pub async fn capz_templates_become_ready(bed: &Bed) -> Result<()> {
     let Some(upstream) = upstream() else {
-        eprintln!("skipped CAPZ's templates: REFIT_UPSTREAM does not name the folder that holds them");
+        refit_sandbox::skip("REFIT_UPSTREAM does not name the folder that holds CAPZ's templates");
         return Ok(());
     };
     let mut pool = bed.fleet.prepare("default", "default-mp-0").await?;

@@ -1,7 +1,6 @@
 //! A management cluster, in which the test plays Cluster API, and a workload cluster.
 
 use anyhow::{Result, ensure};
-use kube::api::{Patch, PatchParams};
 use refit_sandbox::{
     ClusterApi, ControlPlane, Controllers, ForeignKind, User, create_namespace, owned_by, store_kubeconfig,
     upstream, wait_until,
@@ -99,14 +98,7 @@ impl Fleet {
     }
 
     pub async fn patch(&self, kind: &str, name: &str, patch: Value) -> Result<()> {
-        let (api, params) =
-            (self.kind(kind).api(&self.management.client(), NAMESPACE), PatchParams::default());
-        if patch["status"].is_null() {
-            api.patch(name, &params, &Patch::Merge(patch)).await?;
-        } else {
-            api.patch_status(name, &params, &Patch::Merge(patch)).await?;
-        }
-        Ok(())
+        self.kind(kind).patch(&self.management.client(), NAMESPACE, name, patch).await
     }
 
     /// Waits until the annotation has `part`, or with `None` until it is gone.

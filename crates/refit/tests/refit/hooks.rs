@@ -151,7 +151,7 @@ async fn certificates_reload_and_callers_can_be_made_to_show_theirs() -> Result<
 #[tokio::test]
 async fn cluster_apis_recorded_requests_are_understood() -> Result<()> {
     let Some(upstream) = upstream() else {
-        eprintln!("skipped: REFIT_UPSTREAM does not name the recordings");
+        refit_sandbox::skip("REFIT_UPSTREAM does not name the recordings");
         return Ok(());
     };
     let (folder, authority) = (tempfile::tempdir()?, Authority::new());

@@ -36,7 +36,7 @@ async fn each_alert_fires_when_it_should_and_not_in_a_healthy_upgrade() -> Resul
         assert_has(&std::fs::read_to_string(tests)?, name);
         assert_has(MANUAL, name);
     }
-    let Ok(promtool) = Prometheus::promtool().inspect_err(|why| eprintln!("skipped: {why}")) else {
+    let Ok(promtool) = Prometheus::promtool().inspect_err(|why| refit_sandbox::skip(why)) else {
         return Ok(());
     };
     for arguments in [["check", "rules", ALERTS], ["test", "rules", tests]] {

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use k8s_openapi::api::core::v1::Node;
-use kube::api::{DeleteParams, ListParams, Patch, PatchParams, PostParams};
+use kube::api::{DeleteParams, ListParams, PostParams};
 use kube::{Api, Client};
 use refit_api::names::DEFAULT_NAMESPACE;
 use serde_json::{Value, json};
@@ -93,14 +93,7 @@ impl Space<'_> {
     }
 
     pub async fn patch(&self, kind: &str, name: &str, patch: Value) -> Result<()> {
-        let (api, params) =
-            (self.management.kind(kind)?.api(&self.client, self.name), PatchParams::default());
-        if patch["status"].is_null() {
-            api.patch(name, &params, &Patch::Merge(patch)).await?;
-        } else {
-            api.patch_status(name, &params, &Patch::Merge(patch)).await?;
-        }
-        Ok(())
+        self.management.kind(kind)?.patch(&self.client, self.name, name, patch).await
     }
 
     pub async fn delete(&self, kind: &str, name: &str) -> Result<()> {

@@ -22,6 +22,9 @@ pub use tools::Tool;
 /// The version to fetch when none is asked for and none is installed.
 pub const DEFAULT_VERSION: &str = "v1.34.3";
 
+/// Marks a folder of the cache as whole.
+const COMPLETE: &str = ".complete";
+
 const CONTROL_PLANE: [&str; 5] =
     ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl"];
 const NODE: [&str; 3] = ["kubeadm", "kubelet", "kube-proxy"];
@@ -109,15 +112,13 @@ fn gather(programs: &[PathBuf]) -> Result<PathBuf> {
 ///
 /// A conda prefix cannot be moved, so a marker, not a rename, says that an entry is whole.
 fn cached(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
-    let cache = variable("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let cache = cache.or_else(|| Some(env::home_dir()?.join(".cache")));
-    let cache = cache.context("there is no home folder for a cache; set XDG_CACHE_HOME")?.join("refit");
+    let cache = cache()?;
     let lock = fs::create_dir_all(&cache).and_then(|()| File::create(cache.join(format!("{name}.lock"))));
     let lock = lock.with_context(|| format!("cannot write to {}; set XDG_CACHE_HOME", cache.display()))?;
     lock.lock()?;
 
     let prefix = cache.join(name);
-    let marker = prefix.join(".complete");
+    let marker = prefix.join(COMPLETE);
     if !marker.exists() {
         if prefix.exists() {
             fs::remove_dir_all(&prefix)?;
@@ -126,6 +127,18 @@ fn cached(name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf>
         File::create(marker)?;
     }
     Ok(prefix.join("bin"))
+}
+
+/// Like [`cached`], but fetches nothing.
+fn in_cache(name: &str) -> Option<PathBuf> {
+    let prefix = cache().ok()?.join(name);
+    prefix.join(COMPLETE).exists().then(|| prefix.join("bin"))
+}
+
+fn cache() -> Result<PathBuf> {
+    let cache = variable("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let cache = cache.or_else(|| Some(env::home_dir()?.join(".cache")));
+    Ok(cache.context("there is no home folder for a cache; set XDG_CACHE_HOME")?.join("refit"))
 }
 
 fn variable(name: &str) -> Option<String> {

@@ -2,7 +2,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::{cached, conda, find, search_path, variable};
+use super::{cached, conda, find, in_cache, search_path, variable};
 
 const FOLDER: &str = "REFIT_PROMETHEUS_BIN";
 
@@ -22,7 +22,7 @@ pub fn prometheus() -> Result<PathBuf> {
 }
 
 pub fn can_get_prometheus() -> bool {
-    installed("prometheus").is_some() || conda::installer().is_some()
+    installed("prometheus").is_some() || in_cache("prometheus").is_some() || conda::installer().is_some()
 }
 
 /// Never fetched, because conda-forge's package lacks it.

@@ -2,7 +2,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::{cached, conda, find, search_path};
+use super::{cached, conda, find, in_cache, search_path};
+use crate::skip;
 
 /// A program with which the packaging is tested.
 #[derive(Clone, Copy, Debug)]
@@ -24,8 +25,11 @@ impl Tool {
         if let Some(installed) = find(program, &search_path()) {
             return Ok(Some(installed));
         }
+        if let Some(folder) = in_cache(program) {
+            return Ok(Some(folder.join(program)));
+        }
         let Some(installer) = conda::installer() else {
-            eprintln!("Skipped: this test needs {program}, or micromamba to fetch it.");
+            skip(format_args!("it needs {program}, or micromamba to fetch it"));
             return Ok(None);
         };
         let install =

@@ -40,6 +40,7 @@ use tokio_util::sync::DropGuard;
 pub use self::faults::{Effect, Fault, Injected};
 pub use self::message::Request;
 pub use self::seed::group_id;
+use crate::process::Janitor;
 
 pub const SUBSCRIPTION: &str = "11111111-1111-4111-8111-111111111111";
 pub const TENANT: &str = "22222222-2222-4222-8222-222222222222";
@@ -81,6 +82,7 @@ pub struct Azure {
     shared: server::Shared,
     folder: Arc<TempDir>,
     _stop: Arc<DropGuard>,
+    _janitor: Arc<Janitor>,
 }
 
 impl Azure {
@@ -90,7 +92,8 @@ impl Azure {
 
     pub async fn start_with(options: Options) -> Result<Self> {
         let (shared, folder) = (server::Shared::default(), Arc::new(TempDir::with_prefix("refit-azure-")?));
-        let azure = Self { _stop: Arc::new(shared.stopped.clone().drop_guard()), shared, folder };
+        let (stop, janitor) = (shared.stopped.clone().drop_guard(), Janitor::removing(folder.path())?);
+        let azure = Self { shared, folder, _stop: Arc::new(stop), _janitor: Arc::new(janitor) };
         azure.configure(|current| *current = options);
         std::fs::write(azure.authority_file(), server::start(&azure.shared).await?)?;
         std::fs::write(azure.federated_token_file(), FEDERATED_TOKEN)?;

@@ -6,16 +6,23 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-/// A way to the API server that a test can cut while every other client stays connected.
+#[derive(Clone, Copy, PartialEq)]
+enum Line {
+    Open,
+    Cut,
+    Hung,
+}
+
+/// A way to the API server that a test can cut or hang while every other client stays connected.
 pub struct Proxy {
     kubeconfig: PathBuf,
-    is_cut: watch::Sender<bool>,
+    line: watch::Sender<Line>,
     _task: AbortOnDropHandle<()>,
 }
 
 impl Proxy {
     pub(super) fn start(listener: TcpListener, server_port: u16, kubeconfig: PathBuf) -> Self {
-        let (is_cut, state) = watch::channel(false);
+        let (line, state) = watch::channel(Line::Open);
         let task = tokio::spawn(async move {
             loop {
                 if let Ok((client, _)) = listener.accept().await {
@@ -23,7 +30,7 @@ impl Proxy {
                 }
             }
         });
-        Self { kubeconfig, is_cut, _task: AbortOnDropHandle::new(task) }
+        Self { kubeconfig, line, _task: AbortOnDropHandle::new(task) }
     }
 
     pub fn kubeconfig(&self) -> &Path {
@@ -32,27 +39,32 @@ impl Proxy {
 
     /// Closes every connection, and each new one until [`Self::heal`].
     pub fn cut(&self) {
-        self.is_cut.send_replace(true);
+        self.line.send_replace(Line::Cut);
+    }
+
+    /// Keeps every connection open, and lets nothing pass until [`Self::heal`].
+    pub fn hang(&self) {
+        self.line.send_replace(Line::Hung);
     }
 
     pub fn heal(&self) {
-        self.is_cut.send_if_modified(std::mem::take);
+        self.line.send_if_modified(|line| std::mem::replace(line, Line::Open) != Line::Open);
     }
 }
 
-async fn forward(mut client: TcpStream, server_port: u16, mut is_cut: watch::Receiver<bool>) {
-    if *is_cut.borrow_and_update() {
-        return;
+async fn forward(mut client: TcpStream, server_port: u16, mut line: watch::Receiver<Line>) {
+    if *line.borrow_and_update() == Line::Open {
+        let copying = async {
+            let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, server_port)).await?;
+            server.set_nodelay(true)?;
+            client.set_nodelay(true)?;
+            copy_bidirectional(&mut client, &mut server).await
+        };
+        tokio::select! {
+            biased;
+            _ = line.changed() => {}
+            _ = copying => return,
+        }
     }
-    let copying = async {
-        let mut server = TcpStream::connect((Ipv4Addr::LOCALHOST, server_port)).await?;
-        server.set_nodelay(true)?;
-        client.set_nodelay(true)?;
-        copy_bidirectional(&mut client, &mut server).await
-    };
-    tokio::select! {
-        biased;
-        _ = is_cut.changed() => {}
-        _ = copying => {}
-    }
+    let _ = line.wait_for(|line| *line != Line::Hung).await;
 }

@@ -212,12 +212,7 @@ impl Pool<'_> {
 
     /// A patch that has a status goes to the status.
     pub async fn patch(&self, kind: &str, name: &str, patch: Value) -> Result<()> {
-        let (api, params) = (self.api(kind)?, PatchParams::default());
-        match patch.get("status") {
-            Some(_) => api.patch_status(name, &params, &Patch::Merge(patch)).await?,
-            None => api.patch(name, &params, &Patch::Merge(patch)).await?,
-        };
-        Ok(())
+        self.fleet.kind(kind)?.patch(&self.fleet.client, self.namespace, name, patch).await
     }
 
     pub async fn delete(&self, kind: &str, name: &str) -> Result<()> {

@@ -32,10 +32,9 @@ async fn endure<S: Scenario>(scenario: &mut S, also: &[Trouble]) -> Result<()> {
     }
     ensure!(failures.is_empty(), "{}", failures.join("\n\n"));
     if !is_long {
-        eprintln!(
-            "{}: skipped the run for each write and for each single fault; set {ALL_FAULTS}=1",
-            S::NAME
-        );
+        refit_sandbox::skip(format_args!(
+            "the run for each write and each single fault needs {ALL_FAULTS}=1"
+        ));
         return Ok(());
     }
 
