@@ -6,13 +6,16 @@ use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use refit_sandbox::{ControlPlane, Process, Usage, User};
+use refit_sandbox::{ControlPlane, Process, Usage, User, wait_until};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
 use tokio::time::sleep;
 
 /// All that `refit` inherits, so that no proxy, cluster or cloud account of the user's can reach it.
 const INHERITED: [&str; 3] = ["TERM", "NO_COLOR", "TMPDIR"];
+
+/// Without these, `refit run` listens on every interface.
+pub const NO_PORTS: &str = "--metrics-bind-address=0 --health-probe-bind-address=0";
 
 /// Where `refit` is, if it was built with this program.
 pub fn path() -> Result<PathBuf> {
@@ -54,7 +57,7 @@ impl Refit {
 
     /// Starts `refit run`, which then listens on no port.
     pub fn operator(&self, arguments: &str) -> Result<Running> {
-        self.start(&format!("run {arguments} --metrics-bind-address=0 --health-probe-bind-address=0"))
+        self.start(&format!("run {arguments} {NO_PORTS}"))
     }
 
     /// Starts a command, and keeps what it prints.
@@ -110,7 +113,9 @@ impl Running {
     pub async fn stop(&mut self) -> Result<()> {
         let id = Pid::from_raw(self.id().try_into()?).context("refit has no process ID")?;
         kill_process(id, Signal::TERM)?;
-        ended(&mut self.process).await.map(drop)
+        let status = wait_until("refit stops", async || self.process.exit_status().ok().flatten()).await?;
+        ensure!(status.success(), "{} stopped badly ({status}):\n{}", self.name, self.last_lines());
+        Ok(())
     }
 
     /// Waits for it to succeed. Returns its standard output, and what it had used when last seen alive.

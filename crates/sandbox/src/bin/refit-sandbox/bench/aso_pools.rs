@@ -9,7 +9,7 @@ use super::Bench;
 use super::cost::{Cost, beside_the_server, rest, wall, writes_but_leases};
 use super::figure::{Figure, number};
 use super::stage::aks::{Aks, Listed, play_service_operator, provider_ids};
-use super::stage::{each, stagehand};
+use super::stage::each;
 
 const POOLS: usize = 200;
 const NODES: usize = 10;
@@ -54,8 +54,15 @@ pub async fn measure(bench: &Bench) -> Result<Vec<Figure>> {
     rest(&mut operator, Duration::from_secs(1)).await?;
     operator.stop().await?;
     let quiet = log.from_now()?;
-    rest(&mut refit.operator(RUN)?, REST + time).await?;
+    let mut operator = refit.operator(RUN)?;
+    rest(&mut operator, REST + time).await?;
+    let after_restart = writes_but_leases(&quiet)?;
     ensure!(witness.read(|listed| *listed == goal), "a pool is wrong after the restart");
+
+    // Silence counts only from a Refit that is at work.
+    goal.insert(pools[0].clone(), provider_ids(&pools[0], NODES + 2));
+    aks.join(&pools[0], NODES + 1).await?;
+    operator.during(witness.until("the new Refit lists a Node", |listed| *listed == goal)).await?;
 
     let mut figures = vec![
         wall(time).beside(PEER, 9.0, 1.0 / 2.0),
@@ -67,11 +74,11 @@ pub async fn measure(bench: &Bench) -> Result<Vec<Figure>> {
         Figure::new("Writes for each pool", number(writes) / number(pools.len()), "").at_most(5.0),
         Figure::time("Time to list a joining Node", joining),
         Figure::count("Writes at rest", at_rest).at_most(0.0),
-        Figure::count("Writes after a restart", writes_but_leases(&quiet)?).at_most(0.0),
+        Figure::count("Writes after a restart", after_restart).at_most(0.0),
     ];
-    drop((service_operator, witness, plane));
+    drop((operator, service_operator, witness, plane));
 
     let (plane, _) = populate(&pools).await?;
-    figures.extend(beside_the_server(replay.writes(), replay.time(&stagehand(&plane).await?).await?, time));
+    figures.extend(beside_the_server(replay.writes(), replay.time(&plane.client()).await?, time));
     Ok(figures)
 }

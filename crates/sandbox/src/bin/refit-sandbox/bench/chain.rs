@@ -1,12 +1,10 @@
 //! One MachineDeployment, upgraded through EKS Anywhere's annotation one machine at a time.
 
-use std::time::Duration;
-
 use anyhow::{Result, ensure};
-use refit_sandbox::{ControlPlane, Controllers, SimulatedNode, User};
+use refit_sandbox::{ControlPlane, Controllers, SimulatedNode, User, wait_until};
 
 use super::Bench;
-use super::cost::{Cost, rest, wall};
+use super::cost::{Cost, wall};
 use super::figure::{Figure, number};
 use super::stage::machines::Management;
 use super::stage::upgrade::{Progress, UPDATE_TIME, play_agents};
@@ -14,7 +12,6 @@ use super::stage::{nodes, stagehand};
 use crate::cluster::AGENT_IMAGE;
 
 const MACHINES: usize = 10;
-const HEAD_START: Duration = Duration::from_secs(3);
 const PEER: &str = "EKS Anywhere";
 
 pub async fn measure(bench: &Bench) -> Result<Vec<Figure>> {
@@ -32,7 +29,11 @@ pub async fn measure(bench: &Bench) -> Result<Vec<Figure>> {
 
     let mut operator = refit
         .operator(&format!("--controllers eks-anywhere --leader-elect=false --agent-image {AGENT_IMAGE}"))?;
-    rest(&mut operator, HEAD_START).await?;
+    let log = plane.request_log(User::Refit);
+    let is_watching = async || {
+        log.requests().is_ok_and(|all| all.iter().any(|it| it.verb == "watch" && it.resource == "nodes"))
+    };
+    operator.during(wait_until("the cluster is watched", is_watching)).await?;
     let time = operator.during(management.upgrade("workers")).await?;
     let cost = Cost::so_far(&mut operator, &plane).await?;
     ensure!(progress.read(Progress::is_done), "a Node is left old or cordoned");

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 /// The smallest value that a figure can show, and one tick of CPU time.
 const RESOLUTION: f64 = 0.01;
@@ -12,6 +12,7 @@ const RESOLUTION: f64 = 0.01;
 #[serde(rename_all = "camelCase")]
 pub struct Figure {
     pub name: &'static str,
+    #[serde(serialize_with = "shown")]
     value: f64,
     unit: &'static str,
     at_most: Option<f64>,
@@ -24,7 +25,7 @@ pub struct Figure {
 
 impl Figure {
     pub fn new(name: &'static str, value: f64, unit: &'static str) -> Self {
-        Self { name, value: rounded(value), unit, at_most: None, basis: None, follows_work: false }
+        Self { name, value, unit, at_most: None, basis: None, follows_work: false }
     }
 
     pub fn count(name: &'static str, count: usize) -> Self {
@@ -61,7 +62,7 @@ impl Figure {
     }
 
     pub fn row(&self) -> String {
-        let mut row = format!("  {:<48}{:>9} {:<4}", self.name, self.value, self.unit);
+        let mut row = format!("  {:<48}{:>9} {:<4}", self.name, rounded(self.value), self.unit);
         if let Some(target) = self.at_most {
             let basis = self.basis.as_ref().map(|basis| format!(" ({basis})")).unwrap_or_default();
             let _ =
@@ -86,4 +87,21 @@ pub fn number(count: usize) -> f64 {
 
 fn rounded(value: f64) -> f64 {
     (value * 100.0).round() / 100.0
+}
+
+#[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
+fn shown<S: Serializer>(value: &f64, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_f64(rounded(*value))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_figure_is_judged_before_it_is_rounded() {
+        let lost = |seconds| Figure::new("Lost", seconds, "s").at_most(0.25);
+        assert!(lost(0.254).row().ends_with("0.25 s   at most 0.25: MISSED"));
+        assert!(!lost(0.25).is_missed());
+    }
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use kube::{Api, Client, ResourceExt};
+use kube::{Api, ResourceExt};
 use refit_api::conditions::Health;
 use refit_api::{ClusterUpgrade, NodePhase, NodeUpdate, RolloutPhase};
 use refit_sandbox::{ControlPlane, Controllers, Recording, SimulatedNode, User};
@@ -28,7 +28,7 @@ pub async fn measure(bench: &Bench) -> Result<Vec<Figure>> {
         format!("ip-10-0-{}-{}.eu-central-1.compute.internal", 100 + number / 100, 100 + number % 100)
     };
     let (workers, pods): (Vec<_>, _) = ((0..bench.size.of(NODES)).map(name).collect(), bench.size.of(PODS));
-    let (plane, _) = populate(&workers).await?;
+    let plane = populate(&workers).await?;
     eprintln!("  making {pods} pods");
     applications::add(&plane, pods, &workers).await?;
 
@@ -42,13 +42,13 @@ pub async fn measure(bench: &Bench) -> Result<Vec<Figure>> {
     let replay = recording.finish()?;
     drop(plane);
 
-    let (_plane, client) = populate(&workers).await?;
+    let plane = populate(&workers).await?;
     eprintln!("  repeating {} writes", replay.writes());
-    figures.extend(beside_the_server(replay.writes(), replay.time(&client).await?, time));
+    figures.extend(beside_the_server(replay.writes(), replay.time(&plane.client()).await?, time));
     Ok(figures)
 }
 
-async fn populate(workers: &[String]) -> Result<(ControlPlane, Client)> {
+async fn populate(workers: &[String]) -> Result<ControlPlane> {
     eprintln!("  making {} nodes", workers.len());
     let mut plane = ControlPlane::start(Controllers::None).await?;
     plane.log_request_bodies().await?;
@@ -60,7 +60,7 @@ async fn populate(workers: &[String]) -> Result<(ControlPlane, Client)> {
         nodes::add(&client, &node.zone(&format!("zone-{}", number % 3))).await
     })
     .await?;
-    Ok((plane, client))
+    Ok(plane)
 }
 
 /// With drains, which is the larger task.

@@ -12,7 +12,7 @@ use super::Bench;
 use super::cost::{Cost, wall};
 use super::figure::{Figure, number};
 use super::stage::upgrade::{Progress, UPDATE_TIME, start_operator};
-use super::stage::{each, nodes, stagehand};
+use super::stage::{each, evictions, nodes, stagehand};
 use crate::cluster::SOURCE;
 
 const WORKERS: usize = 100;
@@ -25,7 +25,7 @@ const PEER: &str = "system-upgrade-controller";
 
 pub async fn loaded(bench: &Bench) -> Result<Vec<Figure>> {
     let applications = bench.size.of(APPLICATIONS);
-    let (time, cost, evictions) = upgrade(bench, applications).await?;
+    let Rollout { time, cost, evicted, evictions_alone } = upgrade(bench, applications).await?;
     Ok(vec![
         wall(time).beside(PEER, 139.0, 0.6),
         cost.cpu.beside(PEER, 12.0, 1.0 / 5.0),
@@ -35,14 +35,15 @@ pub async fn loaded(bench: &Bench) -> Result<Vec<Figure>> {
         cost.writes,
         Figure::new(
             "Evictions for each pod",
-            number(evictions) / number(applications) / f64::from(REPLICAS),
+            number(evicted) / number(applications) / f64::from(REPLICAS),
             "",
         ),
+        Figure::time("Time to evict each pod once, with no upgrade", evictions_alone),
     ])
 }
 
 pub async fn empty(bench: &Bench) -> Result<Vec<Figure>> {
-    let (time, cost, _) = upgrade(bench, 0).await?;
+    let Rollout { time, cost, .. } = upgrade(bench, 0).await?;
     let own_work = UPDATE_TIME * WAVES;
     Ok(vec![
         wall(time).at_most(1.1 * own_work.as_secs_f64()),
@@ -55,8 +56,14 @@ pub async fn empty(bench: &Bench) -> Result<Vec<Figure>> {
     ])
 }
 
-/// Returns the time, the cost, and how many pods were evicted.
-async fn upgrade(bench: &Bench, applications: usize) -> Result<(Duration, Cost, usize)> {
+struct Rollout {
+    time: Duration,
+    cost: Cost,
+    evicted: usize,
+    evictions_alone: Duration,
+}
+
+async fn upgrade(bench: &Bench, applications: usize) -> Result<Rollout> {
     let (workers, plane) = (bench.size.of(WORKERS), ControlPlane::start(Controllers::Workloads).await?);
     let (client, budget) = (stagehand(&plane).await?, u32::try_from(workers)? / WAVES);
     let options =
@@ -98,5 +105,7 @@ async fn upgrade(bench: &Bench, applications: usize) -> Result<(Duration, Cost, 
     let cost = Cost::so_far(&mut operator, &plane).await?;
     promises.verify().await?;
     let writes = plane.request_log(User::Refit).writes()?;
-    Ok((time, cost, writes.iter().filter(|it| it.resource == "pods/eviction" && it.succeeded()).count()))
+    let evicted = writes.iter().filter(|it| it.resource == "pods/eviction" && it.succeeded()).count();
+    drop((operator, progress));
+    Ok(Rollout { time, cost, evicted, evictions_alone: evictions::alone(&client, "apps").await? })
 }

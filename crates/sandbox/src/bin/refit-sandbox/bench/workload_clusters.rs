@@ -9,7 +9,6 @@ use super::Bench;
 use super::cost::{Cost, rest, writes_but_leases};
 use super::figure::Figure;
 use super::stage::machines::Management;
-use super::stage::relay::Relay;
 use super::stage::upgrade::{play_agents, start_operator};
 use super::stage::{each, nodes, stagehand};
 use crate::refit::Running;
@@ -31,15 +30,15 @@ pub async fn measure(bench: &Bench) -> Result<Vec<Figure>> {
         tokio::try_join!(ControlPlane::start(Controllers::None), ControlPlane::start(Controllers::None))?;
     let refit = bench.refit(&home, []);
     let management = Management::install(&home, &refit).await?;
-    let (proxy, relay, direct) =
-        (far.proxy(User::Refit).await?, Relay::to(&far).await?, far.kubeconfig(User::Refit));
+    let (proxy, hanging, direct) =
+        (far.proxy(User::Refit).await?, far.proxy(User::Refit).await?, far.kubeconfig(User::Refit));
 
     eprintln!("  making {clusters} clusters of {MACHINES} machines");
     let workers = add_workers(&far, "w", MACHINES).await?;
     each(clusters - 1, async |number| {
         let (name, kubeconfig) = match number {
             0 => ("cut".to_owned(), proxy.kubeconfig()),
-            1 => ("hung".to_owned(), &*relay.kubeconfig),
+            1 => ("hung".to_owned(), hanging.kubeconfig()),
             _ => (format!("idle-{number}"), &*direct),
         };
         management.add_cluster(&name, kubeconfig).await?;
@@ -85,7 +84,7 @@ pub async fn measure(bench: &Bench) -> Result<Vec<Figure>> {
     proxy.cut();
     management.annotate("cut").await?;
     let beside_cut = median_upgrade(&mut operator, &management, 1).await?;
-    relay.hang();
+    hanging.hang();
     management.annotate("hung").await?;
     let beside_hung = median_upgrade(&mut operator, &management, 2).await?;
     figures.extend([

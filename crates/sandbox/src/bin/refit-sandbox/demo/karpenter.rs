@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{narrate, say};
 use crate::cluster::shell_setup;
-use crate::refit::Refit;
+use crate::refit::{NO_PORTS, Refit};
 
 const CLAIMS: [&str; 3] = ["general-2xk7f", "general-9bqzt", "general-m4w8d"];
 const RUN: &str = "--controllers karpenter";
@@ -119,8 +119,8 @@ A VM has lost its identity, and a disk has a wrong tag. In another terminal:
 {setup}
 
   refit status
-  refit run {RUN} --dry-run
-  refit run {RUN} --karpenter-mode own
+  refit run {RUN} {NO_PORTS} --dry-run
+  refit run {RUN} {NO_PORTS} --karpenter-mode own
   kubectl patch aksnodeclass default --type merge -p '{{\"spec\":{{\"tags\":{{\"team\":\"web\"}}}}}}'
 
 Ctrl-C here removes the cluster.",

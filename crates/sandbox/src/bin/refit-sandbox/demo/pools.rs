@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::{narrate, say};
 use crate::cluster::shell_setup;
-use crate::refit::Refit;
+use crate::refit::{NO_PORTS, Refit};
 
 const RUN: &str = "--controllers scale-set-pools";
 const REPLICAS: usize = 6;
@@ -118,8 +118,8 @@ The pool shop/workers has no scale set yet. In another terminal:
 
 {setup}
 
-  refit run {RUN} --dry-run
-  refit run {RUN} &
+  refit run {RUN} {NO_PORTS} --dry-run
+  refit run {RUN} {NO_PORTS} &
   refit status
   kubectl -n shop patch azuremachinepool workers --type merge -p '{{\"spec\":{{\"template\":{{\"vmSize\":\"{size}\"}}}}}}'
 

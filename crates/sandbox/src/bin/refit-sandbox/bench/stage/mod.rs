@@ -2,9 +2,9 @@
 
 pub mod aks;
 pub mod applications;
+pub mod evictions;
 pub mod machines;
 pub mod nodes;
-pub mod relay;
 pub mod upgrade;
 pub mod witness;
 
