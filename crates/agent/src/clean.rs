@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
@@ -25,46 +26,54 @@ fn clean(state: &State, delete_snapshots: bool, remove_unit: impl FnOnce() -> Re
         bail!("the host is busy with the {step} of {target}; run this again when that has ended");
     }
     remove_unit()?;
+    remove_all_but_snapshots(state)?;
 
-    let snapshots = state.snapshots();
-    let kept = if delete_snapshots { 0 } else { fs::read_dir(&snapshots).map_or(0, Iterator::count) };
-    let mut report = Report::new(Outcome::Done, "cleaned");
-    if kept == 0 {
-        // One by one, since their folder may be a link too.
-        for path in files::within(&snapshots)? {
-            if work::is_snapshot(&path.file_name().unwrap_or_default().to_string_lossy()) {
-                files::remove(&path)?;
-            }
-        }
-        empty(state, None)?;
-        remove_unless_moved(&state.root)?;
+    let (folder, mut report) = (state.snapshots(), Report::new(Outcome::Done, "cleaned"));
+    let mut snapshots = files::within(&folder)?;
+    snapshots.retain(|path| work::is_snapshot(&path.file_name().unwrap_or_default().to_string_lossy()));
+    if delete_snapshots || snapshots.is_empty() {
+        // One by one, since their folder may be on a disk that holds more, such as etcd's own data.
+        snapshots.iter().try_for_each(|path| files::remove(path))?;
+        remove_if_empty(&folder)?;
+        remove_if_empty(&state.root)?;
     } else {
-        empty(state, Some(&snapshots))?;
+        let kept = snapshots.len();
         let files = if kept == 1 { "1 etcd snapshot".into() } else { format!("{kept} etcd snapshots") };
-        let message = format!("kept {files} in {}, with every Secret of the cluster", snapshots.display());
+        let message = format!("kept {files} in {}, with every Secret of the cluster", folder.display());
         report.findings.push(Finding { check: "EtcdSnapshots".into(), message });
     }
     Ok(report)
 }
 
-/// A link may lead to a folder that holds other files too, and those stay.
-fn empty(state: &State, spared: Option<&Path>) -> Result<()> {
-    let root = &state.root;
-    for entry in fs::read_dir(root).with_context(|| format!("cannot read {}", root.display()))? {
+/// The folder may be a link to a disk that holds other files too, or that disk's mount point. Those stay.
+fn remove_all_but_snapshots(state: &State) -> Result<()> {
+    let is_shared = is_elsewhere(&state.root)?;
+    // Others call their folders "backup" too.
+    let is_own =
+        |path: &Path| state.owns(path) && (path != state.backup() || work::Backup::load(path).is_some());
+    for entry in fs::read_dir(&state.root).with_context(|| format!("cannot read {}", state.root.display()))? {
         let path = entry?.path();
-        if Some(&*path) != spared && (!root.is_symlink() || state.owns(&path)) {
+        if path != state.snapshots() && (!is_shared || is_own(&path)) {
             files::remove(&path)?;
         }
     }
     Ok(())
 }
 
-/// A mount point or a link is the administrator's.
-fn remove_unless_moved(folder: &Path) -> Result<()> {
-    match fs::remove_dir(folder) {
+fn is_elsewhere(folder: &Path) -> Result<bool> {
+    let device = |path: &Path| {
+        fs::metadata(path).map(|found| found.dev()).with_context(|| format!("cannot read {}", path.display()))
+    };
+    Ok(folder.is_symlink() || device(folder)? != device(&folder.join(".."))?)
+}
+
+/// A mount point or a link is the administrator's, and stays.
+fn remove_if_empty(folder: &Path) -> Result<()> {
+    use ErrorKind::{DirectoryNotEmpty, NotADirectory, NotFound, ResourceBusy};
+    match fs::remove_dir(folder).map_err(|error| (error.kind(), error)) {
         Ok(()) => files::sync_parent(folder),
-        Err(error) if matches!(error.kind(), ErrorKind::ResourceBusy | ErrorKind::NotADirectory) => Ok(()),
-        Err(error) => Err(error).with_context(|| format!("cannot remove {}", folder.display())),
+        Err((DirectoryNotEmpty | NotADirectory | NotFound | ResourceBusy, _)) => Ok(()),
+        Err((_, error)) => Err(error).with_context(|| format!("cannot remove {}", folder.display())),
     }
 }
 
@@ -84,6 +93,8 @@ mod tests {
             files::create_private_folder(&folder).unwrap();
         }
         fs::write(state.backup().join("kubelet"), "old").unwrap();
+        let index = r#"{"kubeletVersion": "v1.33.4", "settled": true, "files": []}"#;
+        fs::write(state.backup().join("index.json"), index).unwrap();
         Journal::new("a").save(&state).unwrap();
         (host, state)
     }
@@ -125,6 +136,21 @@ mod tests {
             assert_eq!(clean(&state, true, || Ok(())).unwrap(), Report::new(Outcome::Done, "cleaned"));
             let left: Vec<_> = fs::read_dir(&disk).unwrap().map(|entry| entry.unwrap().file_name()).collect();
             assert_eq!(left, ["other"], "{linked}");
+        }
+    }
+
+    #[test]
+    fn a_shared_disks_own_etcd_and_backup_folders_stay() {
+        let host = tempfile::tempdir().unwrap();
+        let (state, disk) = (State { root: host.path().join("refit") }, host.path().join("disk"));
+        let foreign = [disk.join("etcd/member"), disk.join("backup/monday")];
+        for folder in &foreign {
+            fs::create_dir_all(folder).unwrap();
+        }
+        std::os::unix::fs::symlink(&disk, &state.root).unwrap();
+        for delete_snapshots in [false, true] {
+            assert_eq!(clean(&state, delete_snapshots, || Ok(())).unwrap().findings, []);
+            assert!(foreign.iter().all(|folder| folder.exists()));
         }
     }
 

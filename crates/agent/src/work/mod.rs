@@ -18,7 +18,8 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, ensure};
 use refit_protocol::{Binary, Outcome, Request, Role, Step};
 
-use backup::{Backup, Checkpoints, Contents};
+pub use backup::Backup;
+use backup::{Checkpoints, Contents};
 pub use etcd::is_snapshot;
 pub use phase::Work;
 use phase::{Next, Phase};
