@@ -73,7 +73,14 @@ pub fn settings(state: &State, request: &Request, kubelet: &Kubelet, findings: &
     }
     let next_config = rehearsal::run(state, request, kubelet, findings)?;
 
-    for gate in kubelet.gates(next_config.as_ref())? {
+    let mut gates = kubelet.gates(next_config.as_ref())?;
+    // The rehearsal may have ignored a skip that this node's kubeadm will heed.
+    if request.kubeadm.skip_phases.iter().any(|phase| phase == "kubelet-config") {
+        let mut live = kubelet.gates(None)?;
+        live.retain(|gate| gates.iter().all(|next| next.setting != gate.setting));
+        gates.extend(live);
+    }
+    for gate in gates {
         if removals::refuses(&new_kubelet, &gate, target)? {
             let problem =
                 format!("kubelet {target} refuses the gate {}; remove it from {}", gate.setting, gate.file);
