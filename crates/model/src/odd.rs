@@ -6,6 +6,7 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
+/// What parsers split at, what terminals obey, and what is longer than a byte or larger than an integer.
 const PIECES: &[&str] = &[
     "",
     "/",
@@ -43,6 +44,21 @@ const PIECES: &[&str] = &[
     "*a",
     "&a ",
     "/providers/",
+    "\r\n",
+    "\\\n",
+    "\t",
+    "'",
+    "$",
+    "${",
+    "# /",
+    "--",
+    "|",
+    "(",
+    "]",
+    "}",
+    "null",
+    "\u{2028}",
+    "99999999999999999999",
 ];
 
 /// The most that Kubernetes allows of annotations.

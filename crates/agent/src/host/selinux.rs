@@ -68,7 +68,9 @@ mod tests {
         copy_attribute("user.label", old.path(), new.as_file()).unwrap();
 
         if setxattr(old.path(), "user.label", b"kubelet_exec_t", XattrFlags::empty()) == Err(Errno::NOTSUP) {
-            return eprintln!("skipped: the temporary folder's file system has no extended attributes");
+            // The test harness would swallow an `eprintln!`.
+            let why = b"SKIPPED: copying a label needs a temporary folder with extended attributes\n";
+            return std::io::Write::write_all(&mut std::io::stderr(), why).unwrap();
         }
         copy_attribute("user.label", old.path(), new.as_file()).unwrap();
         let mut found = [0; 14];
