@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use kube::api::{DynamicObject, Patch, PatchParams, PostParams};
+use kube::api::{DynamicObject, Patch, PatchParams};
 use kube::{Api, Client};
 use refit_api::names::DEFAULT_NAMESPACE;
 use serde_json::{Value, json};
@@ -216,8 +216,6 @@ impl Karpenter {
 }
 
 async fn create(api: &Api<DynamicObject>, kind: ForeignKind, metadata: &Value, spec: &Value) -> Result<()> {
-    let object =
-        json!({"apiVersion": kind.api_version(), "kind": kind.kind, "metadata": metadata, "spec": spec});
-    api.create(&PostParams::default(), &serde_json::from_value(object)?).await?;
+    kind.create(&api.clone().into_client(), "", json!({"metadata": metadata, "spec": spec})).await?;
     Ok(())
 }

@@ -89,6 +89,12 @@ pub(super) struct Hit {
     pub lifted: CancellationToken,
 }
 
+impl Hit {
+    pub fn loses_the_change(&self) -> bool {
+        matches!(self.effect, Effect::FailOperation { keeps_change: false, .. })
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Faults(Vec<(Fault, Injected)>);
 

@@ -184,7 +184,9 @@ impl Cloud {
         } else {
             for id in &named {
                 if let Some(member) = self.store.get_mut(id) {
-                    apply_model(member, &set.body);
+                    if !fault.is_some_and(Hit::loses_the_change) {
+                        apply_model(member, &set.body);
+                    }
                     member.set_state("Updating");
                 }
             }

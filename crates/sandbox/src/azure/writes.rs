@@ -41,9 +41,7 @@ impl Cloud {
             let resource = self.store.save(id, kind, body).clone();
             return Ok(self.reply_with(status, &resource));
         }
-        let is_lost =
-            matches!(fault, Some(Hit { effect: Effect::FailOperation { keeps_change: false, .. }, .. }));
-        if let Some(old) = old.as_ref().filter(|_| is_lost) {
+        if let Some(old) = old.as_ref().filter(|_| fault.is_some_and(Hit::loses_the_change)) {
             body = old.body.clone();
         }
         let mut work = self.store_with_dependents(id, kind, body);
