@@ -1625,8 +1625,9 @@ spec:
               drewOnBudget:
                 default: false
                 description: |-
-                  True once the drain has drawn on a PodDisruptionBudget. If it then runs out of time, Refit does not
-                  try again by itself: the budget may have recovered only because the node was uncordoned.
+                  True once the drain has used up a PodDisruptionBudget that more of the node's pods need. If it then
+                  runs out of time, Refit does not try again by itself: the budget may have recovered only because the
+                  node was uncordoned.
                 type: boolean
               failingSince:
                 description: Since when a gate has not passed.

@@ -33,8 +33,9 @@ pub struct NodeUpdateStatus {
     /// The first 20 pods that keep the node from being drained.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub blockers: Vec<Blocker>,
-    /// True once the drain has drawn on a PodDisruptionBudget. If it then runs out of time, Refit does not
-    /// try again by itself: the budget may have recovered only because the node was uncordoned.
+    /// True once the drain has used up a PodDisruptionBudget that more of the node's pods need. If it then
+    /// runs out of time, Refit does not try again by itself: the budget may have recovered only because the
+    /// node was uncordoned.
     #[serde(default)]
     pub drew_on_budget: bool,
     /// The preflight checks that failed.

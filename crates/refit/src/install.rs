@@ -5,11 +5,12 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::api::{ObjectMeta, PostParams};
+use kube::api::PostParams;
 use kube::runtime::wait::{await_condition, conditions};
 use kube::{Api, CustomResourceExt, ResourceExt};
 use refit_api::names::POD_SECURITY;
 use refit_api::{NodeUpdate, SCHEMA_REVISION, schema_revision_of};
+use refit_upgrade::cluster::namespace;
 
 use crate::access;
 use crate::args::Controllers;
@@ -50,12 +51,7 @@ pub async fn ensure_namespace(connection: &Connection) -> Result<()> {
     let (namespaces, name) = (Api::<Namespace>::all(connection.client.clone()), &connection.namespace);
     let failed = |error| connection.failure(&format!("create the namespace {name}"), &error);
     let Some(existing) = namespaces.get_opt(name).await.map_err(failed)? else {
-        let labels = [(POD_SECURITY.to_owned(), "privileged".to_owned())].into();
-        let metadata = ObjectMeta { name: Some(name.clone()), labels: Some(labels), ..ObjectMeta::default() };
-        namespaces
-            .create(&PostParams::default(), &Namespace { metadata, ..Namespace::default() })
-            .await
-            .map_err(failed)?;
+        namespaces.create(&PostParams::default(), &namespace::privileged(name)).await.map_err(failed)?;
         return Ok(());
     };
     if let Some(level) = existing.labels().get(POD_SECURITY).filter(|level| *level != "privileged") {

@@ -114,7 +114,7 @@ impl Downloads {
     fn add_binaries(&mut self, procedure: &Procedure, target: &Version, architecture: &str) {
         for binary in Binary::ALL {
             let mut pins = procedure.digests.iter().filter(|pin| pin.binary == binary);
-            let is_pinned = pins.any(|pin| pin.architecture.as_ref().is_none_or(|own| own == architecture));
+            let is_pinned = pins.any(|pin| pin.holds_on(architecture));
             let checksum = (!is_pinned).then(|| format!("{binary}.sha256"));
             let folder = |mirror: &str| Source::binaries_url(mirror, target, architecture);
             self.add(&procedure.source, folder, binary.name(), checksum);
@@ -126,11 +126,8 @@ impl Downloads {
         for component in Component::ALL {
             let Some(release) = options.release(component) else { continue };
             let [archive, checksum] = component.files(&release.version, architecture);
-            let is_pinned = release
-                .digests
-                .iter()
-                .any(|pin| pin.architecture.as_ref().is_none_or(|own| own == architecture));
-            let folder = |mirror: &str| format!("{mirror}/{}", release.version);
+            let is_pinned = release.digests.iter().any(|pin| pin.holds_on(architecture));
+            let folder = |mirror: &str| Source::archives_url(mirror, &release.version);
             self.add(&component.source(release), folder, &archive, (!is_pinned).then_some(checksum));
         }
     }

@@ -18,7 +18,7 @@ use crate::skew::{Skew, Violation};
 
 const AWAITS_TURN: &str = "waiting for its turn";
 
-/// What an update lacks that has its place and has touched nothing, such as a hook's CronJob.
+/// What an update lacks that has its place and has touched nothing, such as a hook's template.
 pub fn why_not_begun(update: &NodeUpdate) -> Option<&str> {
     let waits = !update.spec.hold && update.phase() == NodePhase::Staged;
     // The message is an old one until the update has seen that it may start.
