@@ -1,3 +1,4 @@
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::ops::Deref;
@@ -47,7 +48,7 @@ impl<K> Deref for Whole<K> {
 }
 
 /// An object's namespace, empty if it has none, and its name.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Key {
     pub namespace: String,
     pub name: String,
@@ -65,6 +66,24 @@ impl Key {
 
     pub fn unscoped(name: impl Into<String>) -> Self {
         Self::new("", name)
+    }
+}
+
+impl Ord for Key {
+    fn cmp(&self, other: &Self) -> Ordering {
+        // An empty string's pointer dangles, which makes an AVX-512 `memcmp` a hundred times slower.
+        let namespaces = if self.namespace.is_empty() || other.namespace.is_empty() {
+            self.namespace.len().cmp(&other.namespace.len())
+        } else {
+            self.namespace.cmp(&other.namespace)
+        };
+        namespaces.then_with(|| self.name.cmp(&other.name))
+    }
+}
+
+impl PartialOrd for Key {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 

@@ -177,3 +177,13 @@ fn one_bad_object_fails_neither_a_list_nor_a_watch() {
         matches!(serde_json::from_str(&event), Ok(WatchEvent::<Wire<Placed>>::Added(bad)) if bad.decoded.is_err())
     );
 }
+
+#[test]
+fn keys_are_in_order_of_namespace_and_then_name() {
+    let parts = [("", ""), ("", "z"), ("a", ""), ("a", "b"), ("ab", "a"), ("b", "a")];
+    for left in parts {
+        for right in parts {
+            assert_eq!(Key::new(left.0, left.1).cmp(&Key::new(right.0, right.1)), left.cmp(&right));
+        }
+    }
+}

@@ -72,7 +72,7 @@ impl<T: View> Wire<T> {
 
 impl<'de, T: View> Deserialize<'de> for Wire<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let json = Box::<RawValue>::deserialize(deserializer)?;
+        let json = <&RawValue>::deserialize(deserializer)?;
         let HeaderMeta { namespace, name, uid, resource_version } =
             serde_json::from_str::<Header>(json.get()).map_err(D::Error::custom)?.metadata;
         let key = Key { namespace, name };
