@@ -187,14 +187,14 @@ impl Ledger {
         running.filter_map(|attempt| attempt.operation.as_ref())
     }
 
-    /// Drops the attempts on members that neither Azure nor Kubernetes still names.
+    /// Drops the attempts on members that neither Azure nor Kubernetes still names, and on those of a scale set that
+    /// has gone: the next one uses their IDs again.
     fn forget_all_but(&mut self, survey: &Survey) {
         let Self { wish, sight, poll_at, .. } = self;
         Arc::make_mut(&mut sight.attempts).retain(|id, _| {
             *id == wish.target.set
                 || wish.role.as_ref() == Some(id)
-                || wish.expected.contains(id)
-                || survey.member(id).is_some()
+                || survey.set.is_some() && (wish.expected.contains(id) || survey.member(id).is_some())
         });
         poll_at.retain(|id, _| sight.attempts.contains_key(id));
     }

@@ -26,7 +26,7 @@ pub struct Sight {
     pub surveyed_at: Timestamp,
     /// The last write to each resource.
     pub attempts: Arc<BTreeMap<ResourceId, Attempt>>,
-    /// The stored operations that `attempts` answers for, even if a poll has since changed their link.
+    /// The stored operations that `attempts` answers for, even if a poll has changed their link or their VM has gone.
     pub considered: Arc<[Operation]>,
 }
 
@@ -117,8 +117,7 @@ impl Sight {
         match self.attempts.get(resource) {
             Some(attempt) if attempt.outcome == Outcome::Running => attempt.operation.clone(),
             Some(attempt) if attempt.operation == stored => None,
-            Some(_) => stored.filter(|stored| !self.considered.contains(stored)),
-            None => stored,
+            _ => stored.filter(|stored| !self.considered.contains(stored)),
         }
     }
 

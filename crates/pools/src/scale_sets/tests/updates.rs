@@ -1,11 +1,11 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use refit_azure::{Method, Progress, Write};
+use refit_azure::{Method, Operation, Polling, Progress, Write};
 use refit_runtime::{Key, Unknown};
 use serde_json::{Value, json};
 
 use super::world::{NOW, SET, World, vm};
-use crate::scale_sets::azure::{Ledger, MAX_AGE, Missing, Outcome};
+use crate::scale_sets::azure::{Ledger, MAX_AGE, Missing, Outcome, Survey};
 use crate::scale_sets::names::REMOVING;
 use crate::scale_sets::pool::Needs;
 use crate::scale_sets::snapshot::Snapshot;
@@ -326,4 +326,22 @@ fn growing_again_waits_only_if_the_vm_that_went_had_failed() {
         }
         assert_eq!(ledger.sight.not_before(&set, "grow", NOW).is_some(), waits, "{state}");
     }
+}
+
+#[test]
+fn a_deletion_is_not_held_against_the_next_scale_sets_vm_of_that_id() {
+    let snapshot = World::running(2).snapshot();
+    let mut wish = Needs::of(&snapshot, &Key::new("ns", "p")).unwrap().wish.unwrap();
+    let stored = Operation { method: Method::Delete, resource: vm(0), polling: Polling::Resource };
+    wish.stored.push(stored.clone());
+    let survey = snapshot.azure.survey.as_deref().unwrap().clone();
+    let gone = Survey { set: None, members: [].into(), ..survey.clone() };
+    let mut ledger = Ledger::new(wish, std::time::Duration::from_secs(5));
+    ledger.record_write(&Write::delete(&vm(1)), "shrink", Ok(Ok(Progress::Succeeded)), NOW).unwrap();
+    let remembered = [survey.clone(), gone, survey].map(|survey| {
+        ledger.end_round(ledger.begin_round(NOW), Ok(survey), NOW);
+        let sight = &ledger.sight;
+        [sight.running(&vm(0), Some(stored.clone())).is_some(), sight.attempts.contains_key(&vm(1))]
+    });
+    assert_eq!(remembered, [[true; 2], [false; 2], [false; 2]]);
 }
