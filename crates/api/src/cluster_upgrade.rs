@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::conditions::{self, Health};
-use crate::{DrainPolicy, MaxUnavailable, NodeUpdate, Pacing, Procedure, names, schema};
+use crate::{DrainPolicy, MaxUnavailable, NodeUpdate, Pacing, Procedure, Run, names, schema};
 
 /// The version that the selected nodes should run, and the rules for getting there.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -72,7 +72,7 @@ pub struct ClusterUpgradeStatus {
     /// How many of them need no more work.
     #[serde(default)]
     pub upgraded: u32,
-    /// The nodes that hold a place in the budget. A node is entered here before it is touched.
+    /// The nodes that hold a slot in the budget. It may lag the Admission and the NodeUpdates by a few seconds.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub in_progress: Vec<String>,
     /// The first 20 nodes that failed or cannot go on, each with the reason.
@@ -81,6 +81,9 @@ pub struct ClusterUpgradeStatus {
     /// True while healthy canaries wait for `refit resume`.
     #[serde(default)]
     pub awaits_promotion: bool,
+    /// The last run that began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<Run>,
     /// The version that Refit last began to roll out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
@@ -162,11 +165,6 @@ impl ClusterUpgrade {
         self.metadata.uid.as_ref().is_some_and(|uid| update.is_owned_by(uid))
     }
 
-    /// Whether Refit has begun to roll out the version that the spec names now.
-    pub fn has_begun(&self) -> bool {
-        self.status.as_ref().is_some_and(|status| status.started_version.as_ref() == Some(&self.spec.version))
-    }
-
     pub fn is_paused(&self) -> bool {
         self.is_marked(names::PAUSED)
     }
@@ -198,10 +196,6 @@ impl ClusterUpgrade {
 
     pub fn rolls_back_at_once(&self) -> bool {
         self.is_marked(names::ROLLBACK_NOW)
-    }
-
-    pub fn is_promoted(&self) -> bool {
-        names::version_in(self, names::PROMOTED).as_ref() == Some(&self.spec.version)
     }
 
     /// The value of a retry request that the status has not echoed yet.

@@ -4,7 +4,7 @@ use kube::{CustomResourceExt, ResourceExt};
 use crate::{ClusterUpgrade, NodeUpdate, UpgradePolicy};
 
 /// Raised with every change to a schema, so that an old `refit` never installs over a newer one's.
-pub const SCHEMA_REVISION: u32 = 3;
+pub const SCHEMA_REVISION: u32 = 4;
 
 const REVISION_ANNOTATION: &str = "refit.dev/schema-revision";
 

@@ -17,6 +17,7 @@ mod node_status;
 mod node_update;
 mod pacing;
 mod procedure;
+mod run;
 mod schema;
 mod trigger;
 mod upgrade_policy;
@@ -35,6 +36,7 @@ pub use node_status::{Finding, NodePhase, NodeRole, NodeUpdateStatus, PhaseEntry
 pub use node_update::{ClusterRef, ControlPlaneChanges, NodeUpdate, NodeUpdateSpec};
 pub use pacing::{Canary, GroupBudget, LongJobs, Pacing, Promotion};
 pub use procedure::{DrainMode, DrainPolicy, KubeadmOptions, Procedure, Timeouts};
+pub use run::Run;
 pub use trigger::Trigger;
 pub use upgrade_policy::{UpgradePolicy, UpgradePolicySpec};
 pub use window::{Day, InvalidWindow, Window};

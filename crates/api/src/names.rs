@@ -35,7 +35,11 @@ pub const ROLLBACK_DELETE_EMPTY_DIR_DATA: &str = "refit.dev/rollback-delete-empt
 pub const ROLLBACK_MARKS: [&str; 4] =
     [ROLLBACK, ROLLBACK_NOW, ROLLBACK_FORCE, ROLLBACK_DELETE_EMPTY_DIR_DATA];
 
-/// On a ClusterUpgrade or an UpgradePolicy: the version whose canaries a person has accepted.
+/// The ClusterUpgrade that `refit upgrade` stores.
+pub const COMMANDS_UPGRADE: &str = "cluster";
+/// On a ClusterUpgrade: a new value begins a new run. `refit upgrade` sets it.
+pub const RUN: &str = "refit.dev/run";
+/// On a ClusterUpgrade or an UpgradePolicy: the run, or the version, whose canaries a person has accepted.
 pub const PROMOTED: &str = "refit.dev/promoted";
 
 /// On a NodeUpdate: since when nothing but long jobs has kept its node from starting.
@@ -62,6 +66,8 @@ pub const HELD_BECAUSE: &str = "refit.dev/held-because";
 /// On another project's object, whose status is not Refit's to write: what is wrong and what to do.
 pub const PROBLEM: &str = "refit.dev/problem";
 
+/// Beside [`PROBLEM`], `"true"`: it will not pass unless someone acts.
+pub const STALLED: &str = "refit.dev/stalled";
 /// On an UpgradePolicy that holds the flags of one `refit upgrade`: the only version that it is for.
 pub const COMMAND_FLAGS: &str = "refit.dev/command-flags";
 

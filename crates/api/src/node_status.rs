@@ -92,7 +92,7 @@ impl NodeUpdateStatus {
     }
 
     /// Whether the host has begun to change, so that the update must run to its end.
-    pub fn is_committed(&self) -> bool {
+    pub fn is_past_cancellation(&self) -> bool {
         match self.phase {
             NodePhase::ControlPlane
             | NodePhase::Applying

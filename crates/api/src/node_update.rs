@@ -58,6 +58,10 @@ pub struct NodeUpdateSpec {
     /// The Kubernetes version to reach.
     #[schemars(schema_with = "schema::version")]
     pub version: Version,
+    /// The run that it belongs to: status.run.id of its ClusterUpgrade. By default, its version.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64))]
+    pub run: Option<String>,
     /// While true, the node is checked and its binaries are staged, but it is not disturbed.
     #[serde(default)]
     pub hold: bool,
@@ -95,6 +99,7 @@ impl NodeUpdateSpec {
             node_name: node_name.to_owned(),
             node_uid: node_uid.to_owned(),
             version,
+            run: None,
             hold: false,
             soak: None,
             rollback: None,
@@ -138,6 +143,10 @@ impl NodeUpdate {
         self.status.as_ref().map_or("", NodeUpdateStatus::message)
     }
 
+    pub fn run(&self) -> String {
+        self.spec.run.clone().unwrap_or_else(|| self.spec.version.to_string())
+    }
+
     /// What went wrong, which on the way back is not what it is doing.
     pub fn problem(&self) -> &str {
         let failure = self.status.as_ref().and_then(|status| status.failure.as_deref());
@@ -171,7 +180,7 @@ impl NodeUpdate {
     }
 
     /// Whether a failure budget may cover its failure.
-    pub fn is_tolerable(&self) -> bool {
+    pub fn counts_against_failure_budget(&self) -> bool {
         let stranded = self.phase() == NodePhase::Failed && self.has_applied() && self.is_going_back();
         !self.is_control_plane() && !self.needs_repair() && self.spec.soak.is_none() && !stranded
     }
@@ -207,7 +216,7 @@ impl NodeUpdate {
     }
 
     /// Whether the update has ended and has let go of everything that it is going to.
-    pub fn is_settled(&self) -> bool {
+    pub fn is_released(&self) -> bool {
         !self.is_running() && (!self.has_finalizer() || self.needs_repair())
     }
 
@@ -229,10 +238,10 @@ impl NodeUpdate {
     /// Whether the node is, or at any moment may be, out of service for this update.
     pub fn is_disruptive(&self) -> bool {
         let serves = self.phase().is_in_service() && !self.awaits_rollback();
-        !self.spec.hold && !self.is_settled() && !serves
+        !self.spec.hold && !self.is_released() && !serves
     }
 
-    pub fn is_committed(&self) -> bool {
-        self.status.as_ref().is_some_and(NodeUpdateStatus::is_committed)
+    pub fn is_past_cancellation(&self) -> bool {
+        self.status.as_ref().is_some_and(NodeUpdateStatus::is_past_cancellation)
     }
 }

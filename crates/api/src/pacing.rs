@@ -32,6 +32,9 @@ pub struct Pacing {
     /// Pods whose nodes go last, and are waited for.
     #[serde(default)]
     pub long_jobs: LongJobs,
+    /// Start although some workers have certain blockers. They are left as they are, and named.
+    #[serde(default)]
+    pub skip_blocked_nodes: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures::future::{BoxFuture, join};
-use refit_runtime::{Executor, Index, Key, Share, Table, Unknown};
+use refit_runtime::{Executor, Index, Key, Shard, Table, Unknown};
 use tokio_util::sync::CancellationToken;
 
 use crate::kinds::{self, NodeClaim, NodeClass};
@@ -12,7 +12,7 @@ use crate::{Options, Settings, claim, class};
 /// The Karpenter controllers and all that they observe. They idle while either kind is not served.
 pub struct Family {
     pub(crate) settings: Arc<Settings>,
-    pub(crate) share: Share,
+    pub(crate) shard: Shard,
     pub(crate) azure: refit_azure::Client,
     pub(crate) claims: Index<NodeClaim>,
     pub(crate) classes: Index<NodeClass>,
@@ -22,7 +22,7 @@ impl Family {
     pub fn new(cluster: &kube::Client, azure: refit_azure::Client, settings: Settings) -> Self {
         Self {
             settings: Arc::new(settings),
-            share: Share::default(),
+            shard: Shard::default(),
             azure,
             claims: kinds::claims(cluster),
             classes: kinds::classes(cluster),
@@ -30,14 +30,14 @@ impl Family {
     }
 
     /// Acts only on the classes that have the share's labels, and on their claims. Neither has a namespace.
-    pub fn sharing(self, share: Share) -> Self {
-        Self { share: Share { namespace: None, ..share }, ..self }
+    pub fn sharing(self, shard: Shard) -> Self {
+        Self { shard: Shard { namespace: None, ..shard }, ..self }
     }
 }
 
 /// Without its class a claim cannot be changed, so any instance may report on it.
-pub(crate) fn holds_class(share: &Share, classes: &Table<NodeClass>, name: &str) -> bool {
-    classes.get(&Key::unscoped(name)).is_none_or(|class| share.holds("", &class.labels))
+pub(crate) fn holds_class(shard: &Shard, classes: &Table<NodeClass>, name: &str) -> bool {
+    classes.get(&Key::unscoped(name)).is_none_or(|class| shard.holds("", &class.labels))
 }
 
 impl refit_runtime::Family for Family {

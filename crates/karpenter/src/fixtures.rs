@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use refit_azure::{Reason, ResourceId, Variables};
-use refit_runtime::{Identity, Key, Seen};
+use refit_runtime::{Cached, Identity, Key};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -57,15 +57,15 @@ pub fn settings(changes: &[(&str, &str)]) -> Settings {
     Settings::from_variables(own(), &variables(changes)).unwrap()
 }
 
-pub fn seen<T>(name: &str, view: T) -> Seen<T> {
-    Seen {
+pub fn seen<T>(name: &str, view: T) -> Cached<T> {
+    Cached {
         id: Identity { key: Key::unscoped(name), uid: format!("uid-{name}"), resource_version: "1".into() },
         view,
     }
 }
 
 /// Registered, in the pool `p`, with no hash.
-pub fn claim(name: &str) -> Seen<NodeClaim> {
+pub fn claim(name: &str) -> Cached<NodeClaim> {
     let claim = NodeClaim {
         class: Some("default".into()),
         pool: Some("p".into()),
@@ -76,6 +76,6 @@ pub fn claim(name: &str) -> Seen<NodeClaim> {
     seen(name, claim)
 }
 
-pub fn class(spec: &Value) -> Seen<NodeClass> {
+pub fn class(spec: &Value) -> Cached<NodeClass> {
     seen("default", NodeClass::deserialize(json!({"metadata": {"generation": 1}, "spec": spec})).unwrap())
 }

@@ -3,7 +3,7 @@
 use futures::future::join_all;
 use jiff::Timestamp;
 use refit_api::conditions::{READY, ready};
-use refit_runtime::{Seen, Table, describe};
+use refit_runtime::{Cached, Table, describe};
 use serde::Serialize;
 
 use crate::claim::arm::{self, Scopes};
@@ -134,7 +134,7 @@ impl Report {
 }
 
 impl ClassReport {
-    fn of(class: &Seen<NodeClass>, claims: &Table<NodeClaim>) -> Self {
+    fn of(class: &Cached<NodeClass>, claims: &Table<NodeClaim>) -> Self {
         let status = &class.status;
         let failed = status.conditions.iter().filter(|it| it.type_ != READY && it.status == "False");
         let mut problems: Vec<_> = failed.map(|it| format!("{}: {}", it.reason, it.message)).collect();

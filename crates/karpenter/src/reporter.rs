@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
 use refit_protocol::printable;
-use refit_runtime::{Executor, Key, Notice};
+use refit_runtime::{Event, Executor, Key};
 
 use crate::agenda::{Agenda, Finding, later};
 use crate::lock;
@@ -52,15 +52,15 @@ impl Reporter {
 
     fn announce(&self, finding: &Finding, regarding: Option<&ObjectReference>) {
         let text = printable(&finding.text);
-        let notice = if finding.is_problem {
+        let event = if finding.is_problem {
             tracing::warn!("{text}");
-            Notice::warning
+            Event::warning
         } else {
             tracing::info!("{text}");
-            Notice::normal
+            Event::normal
         };
         if let Some(regarding) = regarding {
-            self.executor.publish(notice(regarding.clone(), finding.reason, text));
+            self.executor.publish(event(regarding.clone(), finding.reason, text));
         }
     }
 }

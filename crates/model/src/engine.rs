@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use jiff::{SignedDuration, Timestamp};
-use refit_runtime::{Error, Pass};
+use refit_runtime::{Error, Reconcile};
 
 use crate::{Delivery, Fate, Run, Scenario, Watches};
 
@@ -170,8 +170,8 @@ impl<'a, S: Scenario> Engine<'a, S> {
             replica.watches.reach(&kind, revisions);
         }
         let error = replica.errors.remove(key);
-        let pass = Pass { now, last_error: error.as_deref() };
-        let plan = self.world.plan(&mut replica.memory, &replica.watches, key, pass);
+        let reconcile = Reconcile { now, last_error: error.as_deref() };
+        let plan = self.world.plan(&mut replica.memory, &replica.watches, key, reconcile);
         if !plan.effects.is_empty() {
             let horizon = replica.watches.horizon(self.world.store());
             let lag = horizon.duration_until(now);

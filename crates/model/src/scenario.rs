@@ -1,7 +1,7 @@
 use std::fmt::Display;
 
 use jiff::Timestamp;
-use refit_runtime::{Error, Pass, Plan};
+use refit_runtime::{Error, Plan, Reconcile};
 
 use crate::{Run, Store, Watches};
 
@@ -28,7 +28,7 @@ pub trait Scenario {
         memory: &mut Self::Memory,
         watches: &Watches,
         key: &Self::Key,
-        pass: Pass<'_>,
+        reconcile: Reconcile<'_>,
     ) -> Plan<Self::Request>;
 
     /// Makes one request and judges it. Returns the effect's next one, if it has more.

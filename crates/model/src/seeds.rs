@@ -77,7 +77,7 @@ fn until_one_fails(
     play: impl Fn(u64) -> Outcome + Sync,
 ) -> (BTreeSet<String>, Option<u64>) {
     let (next, end) = (AtomicU64::new(seeds.start), AtomicU64::new(seeds.end));
-    let share = || {
+    let shard = || {
         let mut befell = BTreeSet::new();
         while let seed = next.fetch_add(1, Ordering::Relaxed)
             && seed < end.load(Ordering::Relaxed)
@@ -92,7 +92,7 @@ fn until_one_fails(
     };
     let befell = thread::scope(|scope| {
         let cores = thread::available_parallelism().map_or(1, usize::from);
-        let threads: Vec<_> = (0..cores).map(|_| scope.spawn(share)).collect();
+        let threads: Vec<_> = (0..cores).map(|_| scope.spawn(shard)).collect();
         threads.into_iter().flat_map(|it| it.join().unwrap_or_else(|panic| resume_unwind(panic))).collect()
     });
     (befell, Some(end.into_inner()).filter(|&failed| failed < seeds.end))

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use refit_runtime::{Error, Identity, Key, Seen, Table, View};
+use refit_runtime::{Cached, Error, Identity, Key, Table, View};
 use serde_json::{Value, json};
 
 pub struct Store {
@@ -173,9 +173,9 @@ impl Revision {
 }
 
 impl Object {
-    fn seen<T: View>(&self) -> Result<Arc<Seen<T>>, String> {
+    fn seen<T: View>(&self) -> Result<Arc<Cached<T>>, String> {
         cached(&self.view, || match T::deserialize(&self.body) {
-            Ok(view) => Ok(Arc::new(Seen { id: self.id.clone(), view })),
+            Ok(view) => Ok(Arc::new(Cached { id: self.id.clone(), view })),
             Err(error) => Err(error.to_string()),
         })
     }

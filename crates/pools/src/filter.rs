@@ -2,11 +2,11 @@
 
 use kube::core::SelectorExt;
 use refit_cluster_api::Meta;
-use refit_runtime::{Seen, Share};
+use refit_runtime::{Cached, Shard};
 
 use crate::cluster::Cluster;
 
-pub const WATCH_FILTER: &str = Share::WATCH_FILTER;
+pub const WATCH_FILTER: &str = Shard::WATCH_FILTER;
 
 /// The share that `--watch-filter` alone gives.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -14,22 +14,22 @@ pub struct WatchFilter(pub Option<String>);
 
 impl WatchFilter {
     pub fn admits(&self, meta: &Meta) -> bool {
-        Share::from(self.clone()).passes_filter(&meta.labels)
+        Shard::from(self.clone()).passes_filter(&meta.labels)
     }
 }
 
-impl From<WatchFilter> for Share {
+impl From<WatchFilter> for Shard {
     fn from(WatchFilter(watch_filter): WatchFilter) -> Self {
         Self { watch_filter, ..Self::default() }
     }
 }
 
 /// As in CAPZ, each object needs the filter's label itself.
-pub(crate) fn admits(share: &Share, namespace: &str, meta: &Meta) -> bool {
-    share.covers(namespace) && share.passes_filter(&meta.labels)
+pub(crate) fn admits(shard: &Shard, namespace: &str, meta: &Meta) -> bool {
+    shard.covers(namespace) && shard.passes_filter(&meta.labels)
 }
 
 /// The selector reads only the Cluster, so that a cluster is never divided.
-pub(crate) fn selects(share: &Share, cluster: Option<&Seen<Cluster>>) -> bool {
-    cluster.is_none_or(|cluster| share.selector.matches(&cluster.meta.labels))
+pub(crate) fn selects(shard: &Shard, cluster: Option<&Cached<Cluster>>) -> bool {
+    cluster.is_none_or(|cluster| shard.selector.matches(&cluster.meta.labels))
 }

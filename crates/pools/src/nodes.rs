@@ -7,7 +7,7 @@ use futures::future::BoxFuture;
 use k8s_openapi::api::core::v1;
 use kube::Client;
 use refit_cluster_api::Observer;
-use refit_runtime::{Index, Metrics, Scope, Seen, Table, View};
+use refit_runtime::{Cached, Index, Metrics, Scope, Table, View};
 use serde::Deserialize;
 
 /// What a pool family keeps for one workload cluster: its Nodes, each as an `N`.
@@ -40,7 +40,7 @@ pub struct Node {
 
 impl Node {
     /// Ignores case, as Azure does. Of two Nodes with one ID, a ready one wins over one that was left behind.
-    pub fn find<'a>(nodes: &'a Table<Self>, provider_id: &str) -> Option<&'a Seen<Self>> {
+    pub fn find<'a>(nodes: &'a Table<Self>, provider_id: &str) -> Option<&'a Cached<Self>> {
         nodes.group(&provider_id.to_ascii_lowercase()).max_by_key(|node| node.ready)
     }
 }
@@ -112,7 +112,7 @@ mod tests {
     #[test]
     fn a_node_is_found_in_any_case_and_keeps_its_spelling() {
         let view: Node = from_value(json!({"spec": {"providerID": "azure:///Groups/MC_a/0"}})).unwrap();
-        let nodes = Table::from_iter([Seen { id: Identity::default(), view }]);
+        let nodes = Table::from_iter([Cached { id: Identity::default(), view }]);
         let found = Node::find(&nodes, "azure:///groups/mc_A/0").unwrap();
         assert_eq!(found.provider_id.as_deref(), Some("azure:///Groups/MC_a/0"));
         assert!(Node::find(&nodes, "azure:///groups/mc_a/1").is_none());

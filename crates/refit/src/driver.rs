@@ -9,14 +9,14 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
 use refit_api::{Procedure, Trigger, names};
 use refit_cluster_api::{Cluster, kinds};
-use refit_runtime::{Key, Scope, Share, live_holder};
+use refit_runtime::{Key, Scope, Shard, live_holder};
 use refit_upgrade::{Family, Prometheus, Settings};
 
 use crate::args::{Controllers, Queries};
 use crate::connection::Connection;
 use crate::families::Member;
 use crate::install;
-use crate::leases::{Charge, leaders, runs};
+use crate::leases::{LeaseScope, leaders, runs};
 use crate::operator::Operator;
 
 /// Starts a command's name in the Lease. Unlike an operator, a command that dies does not come back.
@@ -82,16 +82,16 @@ impl Driver {
         needs_agent: bool,
     ) -> Result<Self> {
         let trigger = Trigger::EksAnywhere;
-        let mut sharers = leaders(connection, Some(&connection.namespace)).await?;
-        sharers.retain(|it| it.charge.family == names::LEASE && !it.charge.share.is_everything());
-        if sharers.is_empty() {
+        let mut shard_leaders = leaders(connection, Some(&connection.namespace)).await?;
+        shard_leaders.retain(|it| it.scope.family == names::LEASE && !it.scope.shard.is_everything());
+        if shard_leaders.is_empty() {
             return Self::find(connection, trigger, agent_image, needs_agent).await;
         }
         let clusters =
             kinds::CLUSTER.index::<Cluster>(&connection.client, Scope::namespace(&cluster.namespace));
         let clusters = clusters.list().await.map_err(|error| connection.failure("list Clusters", &error))?;
         let labels = clusters.get(cluster).map(|it| it.meta.labels.clone()).unwrap_or_default();
-        match sharers.iter().find(|it| it.charge.share.holds(&cluster.namespace, &labels)) {
+        match shard_leaders.iter().find(|it| it.scope.shard.holds(&cluster.namespace, &labels)) {
             Some(it) if runs(&it.holder, trigger) => Ok(Self {
                 other: Some(it.holder.clone()),
                 lease: it.lease.clone(),
@@ -108,7 +108,7 @@ impl Driver {
             None => bail!(
                 "Refit's instances share this fleet, and the Cluster {cluster} is in the share of none; \
                  label it for one of them: {}",
-                sharers.iter().map(|it| it.charge.flags()).collect::<Vec<_>>().join("; ")
+                shard_leaders.iter().map(|it| it.scope.flags()).collect::<Vec<_>>().join("; ")
             ),
         }
     }
@@ -149,12 +149,12 @@ impl Driver {
             namespace,
             agent_image: self.agent_image.clone(),
             triggers: triggers.clone(),
-            share: Share::default(),
+            shard: Shard::default(),
         };
         let family =
             Arc::new(Family::new(&connection.client, settings).with_prometheus(self.prometheus.clone()));
-        let charge = Charge::new(Controllers::Upgrade, Share::default());
-        Operator::new(connection, vec![Member { charge, triggers, family }], COMMAND)
+        let scope = LeaseScope::new(Controllers::Upgrade, Shard::default());
+        Operator::new(connection, vec![Member { scope, triggers, family }], COMMAND)
     }
 
     /// The command that carries on from here.

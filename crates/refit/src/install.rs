@@ -10,7 +10,7 @@ use kube::runtime::wait::{await_condition, conditions};
 use kube::{Api, CustomResourceExt, ResourceExt};
 use refit_api::names::POD_SECURITY;
 use refit_api::{NodeUpdate, SCHEMA_REVISION, schema_revision_of};
-use refit_upgrade::cluster::namespace;
+use refit_upgrade::observe::namespace;
 
 use crate::access;
 use crate::args::Controllers;

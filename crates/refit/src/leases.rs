@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use refit_api::{Trigger, names};
-use refit_runtime::{Index, Scope, Share, Whole, live_holder};
+use refit_runtime::{Full, Index, Scope, Shard, live_holder};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
@@ -20,32 +20,32 @@ const SELECTOR: &str = "refit.dev/watch-selector";
 
 /// What a Lease gives its holder the right to act on.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Charge {
+pub struct LeaseScope {
     /// The name of the Lease for the whole fleet.
     pub family: &'static str,
-    pub share: Share,
+    pub shard: Shard,
 }
 
-impl Charge {
+impl LeaseScope {
     /// The three upgrade triggers have one Lease, because they have one budget.
-    pub fn new(controllers: Controllers, share: Share) -> Self {
+    pub fn new(controllers: Controllers, shard: Shard) -> Self {
         let family = match controllers {
             Controllers::Upgrade | Controllers::ClusterApi | Controllers::EksAnywhere => names::LEASE,
             Controllers::AsoPools => "refit-aso-pools",
             Controllers::ScaleSetPools => "refit-scale-set-pools",
             Controllers::Karpenter => "refit-karpenter",
         };
-        let share = match controllers {
+        let shard = match controllers {
             // This cluster has no labels to select it by, and so one Lease for all instances.
-            Controllers::Upgrade => Share::default(),
-            Controllers::Karpenter => Share { namespace: None, ..share },
-            _ => share,
+            Controllers::Upgrade => Shard::default(),
+            Controllers::Karpenter => Shard { namespace: None, ..shard },
+            _ => shard,
         };
-        Self { family, share }
+        Self { family, shard }
     }
 
     pub fn lease(&self) -> String {
-        if self.share.is_everything() {
+        if self.shard.is_everything() {
             return self.family.to_owned();
         }
         let digest = Sha256::digest(self.flags());
@@ -53,7 +53,7 @@ impl Charge {
     }
 
     pub fn annotations(&self) -> BTreeMap<String, String> {
-        let Share { namespace, watch_filter, selector } = self.share.clone();
+        let Shard { namespace, watch_filter, selector } = self.shard.clone();
         let selector = (!selector.selects_all()).then(|| selector.to_string());
         let terms = [(NAMESPACE, namespace), (FILTER, watch_filter), (SELECTOR, selector)];
         terms.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect()
@@ -69,14 +69,14 @@ impl Charge {
     pub fn of(lease: &Lease) -> Option<Self> {
         let term = |key| lease.annotations().get(key).cloned();
         let selector = term(SELECTOR).map(|text| watch_selector(&text)).transpose().ok()?.unwrap_or_default();
-        let share = Share { namespace: term(NAMESPACE), watch_filter: term(FILTER), selector };
+        let shard = Shard { namespace: term(NAMESPACE), watch_filter: term(FILTER), selector };
         let families = [
             Controllers::ClusterApi,
             Controllers::AsoPools,
             Controllers::ScaleSetPools,
             Controllers::Karpenter,
         ];
-        families.into_iter().map(|it| Self::new(it, share.clone())).find(|it| it.lease() == lease.name_any())
+        families.into_iter().map(|it| Self::new(it, shard.clone())).find(|it| it.lease() == lease.name_any())
     }
 }
 
@@ -87,7 +87,7 @@ pub struct Leader {
     pub lease: String,
     pub holder: String,
     #[serde(skip)]
-    pub charge: Charge,
+    pub scope: LeaseScope,
 }
 
 impl Leader {
@@ -96,12 +96,12 @@ impl Leader {
             namespace: lease.namespace()?,
             lease: lease.name_any(),
             holder: live_holder(lease, now)?.to_owned(),
-            charge: Charge::of(lease)?,
+            scope: LeaseScope::of(lease)?,
         })
     }
 
     pub fn runs(&self, controllers: Controllers) -> bool {
-        self.charge.family == Charge::new(controllers, Share::default()).family
+        self.scope.family == LeaseScope::new(controllers, Shard::default()).family
             && controllers.trigger().is_none_or(|trigger| runs(&self.holder, trigger))
     }
 
@@ -118,7 +118,7 @@ pub fn scope(namespace: Option<&str>) -> Scope {
 }
 
 pub async fn leaders(connection: &Connection, namespace: Option<&str>) -> Result<Vec<Leader>> {
-    let leases = Index::<Whole<Lease>>::of::<Lease>(&connection.client, scope(namespace)).list().await;
+    let leases = Index::<Full<Lease>>::of::<Lease>(&connection.client, scope(namespace)).list().await;
     let leases = leases.map_err(|error| connection.failure("list Refit's Leases", &error))?;
     Ok(leases.iter().filter_map(|lease| Leader::of(lease, Timestamp::now())).collect())
 }
@@ -141,35 +141,35 @@ mod tests {
 
     use super::*;
 
-    fn share(namespace: Option<&str>, selector: &str) -> Share {
+    fn shard(namespace: Option<&str>, selector: &str) -> Shard {
         let selector = watch_selector(selector).unwrap_or_default();
-        Share { namespace: namespace.map(str::to_owned), watch_filter: None, selector }
+        Shard { namespace: namespace.map(str::to_owned), watch_filter: None, selector }
     }
 
     #[test]
     fn a_share_has_one_lease_however_it_is_written() {
-        let lease = |controllers, share| Charge::new(controllers, share).lease();
-        let edge = lease(Controllers::ClusterApi, share(None, "tier=edge,zone in (b,a)"));
-        assert_eq!(edge, lease(Controllers::EksAnywhere, share(None, "zone in (a, b), tier==edge")));
-        assert_ne!(edge, lease(Controllers::ClusterApi, share(Some("prod"), "tier=edge,zone in (b,a)")));
-        assert_eq!(lease(Controllers::ClusterApi, share(Some("prod"), "")), "refit-5000d00c");
-        assert_eq!(lease(Controllers::AsoPools, Share::default()), "refit-aso-pools");
-        assert_eq!(lease(Controllers::Upgrade, share(Some("prod"), "tier=edge")), "refit");
-        assert_eq!(lease(Controllers::Karpenter, share(Some("prod"), "")), "refit-karpenter");
+        let lease = |controllers, shard| LeaseScope::new(controllers, shard).lease();
+        let edge = lease(Controllers::ClusterApi, shard(None, "tier=edge,zone in (b,a)"));
+        assert_eq!(edge, lease(Controllers::EksAnywhere, shard(None, "zone in (a, b), tier==edge")));
+        assert_ne!(edge, lease(Controllers::ClusterApi, shard(Some("prod"), "tier=edge,zone in (b,a)")));
+        assert_eq!(lease(Controllers::ClusterApi, shard(Some("prod"), "")), "refit-5000d00c");
+        assert_eq!(lease(Controllers::AsoPools, Shard::default()), "refit-aso-pools");
+        assert_eq!(lease(Controllers::Upgrade, shard(Some("prod"), "tier=edge")), "refit");
+        assert_eq!(lease(Controllers::Karpenter, shard(Some("prod"), "")), "refit-karpenter");
     }
 
     #[test]
     fn a_lease_tells_its_charge() {
-        let charge = Charge::new(Controllers::AsoPools, share(Some("prod"), "a!=1,!b,c,d="));
+        let scope = LeaseScope::new(Controllers::AsoPools, shard(Some("prod"), "a!=1,!b,c,d="));
         let lease = |name| Lease {
             metadata: ObjectMeta {
                 name: Some(name),
-                annotations: Some(charge.annotations()),
+                annotations: Some(scope.annotations()),
                 ..ObjectMeta::default()
             },
             spec: None,
         };
-        assert_eq!(Charge::of(&lease(charge.lease())).as_ref(), Some(&charge));
-        assert_eq!(Charge::of(&lease("refit-someone-elses".into())), None);
+        assert_eq!(LeaseScope::of(&lease(scope.lease())).as_ref(), Some(&scope));
+        assert_eq!(LeaseScope::of(&lease("refit-someone-elses".into())), None);
     }
 }

@@ -41,12 +41,12 @@ impl Operator {
         join_all(self.members.iter().map(|member| self.run_member(member, shutdown.clone()))).await;
     }
 
-    async fn run_member(&self, Member { charge, triggers, family }: &Member, shutdown: CancellationToken) {
-        let lease = &charge.lease();
+    async fn run_member(&self, Member { scope, triggers, family }: &Member, shutdown: CancellationToken) {
+        let lease = &scope.lease();
         let election = self.kind.map(|kind| {
             let host = std::env::var("HOSTNAME").unwrap_or_else(|_| format!("pid-{}", std::process::id()));
             let who = format!("{}/{host}", leases::role(kind, triggers));
-            Election::new(&self.client, &self.namespace, lease, &who).annotated(charge.annotations())
+            Election::new(&self.client, &self.namespace, lease, &who).annotated(scope.annotations())
         });
         let leadership = election.as_ref().map_or_else(Leadership::unopposed, Election::leadership);
         self.metrics.set_leading(lease, leadership.is_held() && !self.dry_run);

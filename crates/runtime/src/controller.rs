@@ -4,7 +4,7 @@ use std::hash::Hash;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
 
-use crate::{Error, Notice, Writer};
+use crate::{Error, Event, Writer};
 
 /// Joins a pure planner to the indexes that feed it and the writes that it asks for.
 pub trait Controller: Send + Sync + 'static {
@@ -21,7 +21,7 @@ pub trait Controller: Send + Sync + 'static {
     fn keys(&self) -> Vec<Self::Key>;
 
     /// Takes a snapshot and hands it to the planner.
-    fn plan(&self, key: &Self::Key, pass: Pass<'_>) -> Plan<Self::Effect>;
+    fn plan(&self, key: &Self::Key, reconcile: Reconcile<'_>) -> Plan<Self::Effect>;
 
     fn perform(
         &self,
@@ -34,7 +34,7 @@ pub trait Controller: Send + Sync + 'static {
     fn forget(&self) {}
 
     /// The event that marks a performed effect, if it deserves one.
-    fn notice(&self, effect: &Self::Effect) -> Option<Notice>;
+    fn event(&self, effect: &Self::Effect) -> Option<Event>;
 
     /// The object on which a failed effect is reported.
     fn subject(&self, key: &Self::Key) -> Option<ObjectReference>;
@@ -42,7 +42,7 @@ pub trait Controller: Send + Sync + 'static {
 
 /// All that a planner knows besides its snapshot.
 #[derive(Clone, Copy, Debug)]
-pub struct Pass<'a> {
+pub struct Reconcile<'a> {
     pub now: Timestamp,
     /// Why this key's passes keep failing, so that a status can say so. A single failure is not told.
     pub last_error: Option<&'a str>,
@@ -54,6 +54,13 @@ pub struct Plan<E> {
     pub effects: Vec<E>,
     /// When to plan again if nothing changes before then.
     pub wake_at: Option<Timestamp>,
+}
+
+impl<E> Plan<E> {
+    /// Brings the wake-up forward to `time`.
+    pub fn wake_by(&mut self, time: impl Into<Option<Timestamp>>) {
+        self.wake_at = self.wake_at.into_iter().chain(time.into()).min();
+    }
 }
 
 impl<E> Default for Plan<E> {

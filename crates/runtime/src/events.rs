@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Client;
-use kube::runtime::events::{Event, EventType, Recorder};
+use kube::runtime::events::{EventType, Recorder};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{Leadership, describe};
@@ -20,14 +20,14 @@ const REMEMBERED_TEXTS: usize = 64;
 const NOTE_BYTES: usize = 1024;
 
 #[derive(Clone, Debug)]
-pub struct Notice {
+pub struct Event {
     regarding: ObjectReference,
     kind: EventType,
     reason: String,
     note: String,
 }
 
-impl Notice {
+impl Event {
     pub fn normal(regarding: ObjectReference, reason: impl Into<String>, note: impl Into<String>) -> Self {
         let mut note = note.into();
         note.truncate(note.floor_char_boundary(NOTE_BYTES));
@@ -40,7 +40,7 @@ impl Notice {
 }
 
 enum Message {
-    Publish(Box<Notice>),
+    Publish(Box<Event>),
     Flush(oneshot::Sender<()>),
 }
 
@@ -54,8 +54,8 @@ impl Events {
         Self(sender)
     }
 
-    pub fn publish(&self, notice: Notice) {
-        let _ = self.0.try_send(Message::Publish(Box::new(notice)));
+    pub fn publish(&self, event: Event) {
+        let _ = self.0.try_send(Message::Publish(Box::new(event)));
     }
 
     pub async fn flush(&self) {
@@ -70,8 +70,8 @@ async fn deliver(mut messages: mpsc::Receiver<Message>, client: Client, leadersh
     // A recorder merges repeats without comparing their text, so each text gets its own.
     let mut recorders: HashMap<String, Recorder> = HashMap::new();
     while let Some(message) = messages.recv().await {
-        let Notice { regarding, kind, reason, note } = match message {
-            Message::Publish(notice) => *notice,
+        let Event { regarding, kind, reason, note } = match message {
+            Message::Publish(event) => *event,
             Message::Flush(done) => {
                 let _ = done.send(());
                 continue;
@@ -82,8 +82,13 @@ async fn deliver(mut messages: mpsc::Receiver<Message>, client: Client, leadersh
         }
         let recorder =
             recorders.entry(note.clone()).or_insert_with(|| Recorder::new(client.clone(), "refit".into()));
-        let event =
-            Event { type_: kind, reason, note: Some(note), action: "Reconcile".into(), secondary: None };
+        let event = kube::runtime::events::Event {
+            type_: kind,
+            reason,
+            note: Some(note),
+            action: "Reconcile".into(),
+            secondary: None,
+        };
         if let Ok(Err(error)) = leadership.during_term(recorder.publish(&event, &regarding)).await {
             tracing::debug!("cannot record an event: {}", describe(&error));
         }

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 use crate::events::Events;
-use crate::{Controller, Error, Leadership, Metrics, Notice, Pass, Writer};
+use crate::{Controller, Error, Event, Leadership, Metrics, Reconcile, Writer};
 
 /// A key of a large cluster may be woken all the time, and must leave the thread to the others.
 /// So its passes are this many times as far apart as its planning takes.
@@ -48,9 +48,9 @@ impl Executor {
     }
 
     /// Queues an event that marks no effect.
-    pub fn publish(&self, notice: Notice) {
+    pub fn publish(&self, event: Event) {
         if !self.dry_run {
-            self.events.publish(notice);
+            self.events.publish(event);
         }
     }
 
@@ -60,7 +60,7 @@ impl Executor {
     }
 
     /// Plans once and performs the plan. Returns the planner's next wake-up.
-    pub(crate) async fn pass<C: Controller>(
+    pub(crate) async fn reconcile<C: Controller>(
         self,
         controller: Arc<C>,
         key: C::Key,
@@ -69,7 +69,7 @@ impl Executor {
         let started = Instant::now();
         let span = tracing::info_span!("pass", controller = C::NAME, %key);
         let plan = span.in_scope(|| {
-            controller.plan(&key, Pass { now: Timestamp::now(), last_error: last_error.as_deref() })
+            controller.plan(&key, Reconcile { now: Timestamp::now(), last_error: last_error.as_deref() })
         });
         let planning = started.elapsed();
         let outcome = if self.dry_run {
@@ -78,7 +78,7 @@ impl Executor {
         } else {
             self.perform(&*controller, &plan.effects).instrument(span).await
         };
-        self.metrics.pass_ended(C::NAME, outcome.as_ref().err(), started.elapsed());
+        self.metrics.reconcile_ended(C::NAME, outcome.as_ref().err(), started.elapsed());
         if planning > BRIEF_PLANNING {
             tokio::time::sleep_until(started + (planning * PLANNING_SHARE).min(LONGEST_REST)).await;
         }
@@ -104,8 +104,8 @@ impl Executor {
             for effect in effects {
                 controller.perform(effect, &writer).await.map_err(|error| error.during(effect))?;
                 tracing::info!("{effect}");
-                if let Some(notice) = controller.notice(effect) {
-                    self.events.publish(notice);
+                if let Some(event) = controller.event(effect) {
+                    self.events.publish(event);
                 }
             }
             Ok(())
@@ -118,7 +118,7 @@ impl Executor {
     pub(crate) fn report_failure<C: Controller>(&self, controller: &C, key: &C::Key, error: &Error) {
         tracing::warn!(controller = C::NAME, %key, "{error}");
         if let Some(regarding) = controller.subject(key) {
-            self.events.publish(Notice::warning(regarding, "WriteFailed", error.to_string()));
+            self.events.publish(Event::warning(regarding, "WriteFailed", error.to_string()));
         }
     }
 }

@@ -7,6 +7,7 @@
 pub mod client;
 pub mod probes;
 
+mod apply;
 mod controller;
 mod error;
 mod events;
@@ -16,18 +17,23 @@ mod index;
 mod leadership;
 mod metrics;
 mod queue;
-mod share;
+mod shard;
 mod task;
+mod wait;
+mod write;
 mod writer;
 
-pub use controller::{Controller, Pass, Plan};
+pub use apply::AnyIndex;
+pub use controller::{Controller, Plan, Reconcile};
 pub use error::{Error, describe};
-pub use events::Notice;
+pub use events::Event;
 pub use executor::Executor;
 pub use family::Family;
-pub use index::{Change, Existence, Identity, Index, Key, Scope, Seen, Table, Unknown, View, Whole};
+pub use index::{Cached, Change, Full, Identity, Index, Key, NameOnly, Scope, Table, Unknown, View};
 pub use leadership::{Election, Leadership, live_holder};
 pub use metrics::Metrics;
 pub use queue::{Queue, Waker};
-pub use share::Share;
+pub use shard::Shard;
+pub use wait::{Wait, WaitReason};
+pub use write::{EventKind, Kind, Note, Verb, Write, edit_finalizers};
 pub use writer::{FIELD_MANAGER, Writer};

@@ -20,7 +20,7 @@ pub struct Metrics(Arc<Instruments>);
 struct Instruments {
     registry: RwLock<Registry>,
     passes: Family<Labels<2>, Counter>,
-    pass_duration: Family<Labels<1>, Histogram>,
+    reconcile_duration: Family<Labels<1>, Histogram>,
     queued: Family<Labels<2>, Gauge>,
     requests: Family<Labels<3>, Counter>,
     request_duration: Family<Labels<2>, Histogram>,
@@ -38,16 +38,16 @@ impl Default for Metrics {
             metric
         }
         let mut registry = Registry::with_prefix("refit");
-        let (to, pass_duration) = (&mut registry, Self::durations());
+        let (to, reconcile_duration) = (&mut registry, Self::durations());
         to.register_with_unit(
             "reconcile_duration",
             "How long passes take",
             Unit::Seconds,
-            pass_duration.clone(),
+            reconcile_duration.clone(),
         );
         Self(Arc::new(Instruments {
             passes: add(to, "reconciles", "Passes, by controller and result", Family::default()),
-            pass_duration,
+            reconcile_duration,
             queued: add(to, "queue_keys", "Keys that are waiting, running or failing", Family::default()),
             requests: add(to, "api_requests", "Requests to Kubernetes", Family::default()),
             request_duration: add(
@@ -119,7 +119,7 @@ impl Metrics {
         text
     }
 
-    pub(crate) fn pass_ended(&self, controller: &str, error: Option<&Error>, took: Duration) {
+    pub(crate) fn reconcile_ended(&self, controller: &str, error: Option<&Error>, took: Duration) {
         let result = match error {
             None => "success",
             Some(Error::Outdated(_)) => "conflict",
@@ -127,7 +127,10 @@ impl Metrics {
             Some(Error::Failed(_)) => "error",
         };
         self.0.passes.get_or_create(&[("controller", controller.into()), ("result", result.into())]).inc();
-        self.0.pass_duration.get_or_create(&[("controller", controller.into())]).observe(took.as_secs_f64());
+        self.0
+            .reconcile_duration
+            .get_or_create(&[("controller", controller.into())])
+            .observe(took.as_secs_f64());
     }
 
     /// Two queues of one controller may run in one process, so each adds its own change.

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use refit_api::ClusterUpgradeSpec;
-use refit_runtime::{Identity, Key, Seen, Table, Unknown, View};
-use refit_upgrade::cluster::{ClusterState, Workloads};
-use refit_upgrade::preview::Preview;
+use refit_runtime::{Cached, Identity, Key, Table, Unknown, View};
+use refit_upgrade::observe::{ClusterState, Workloads};
+use refit_upgrade::plan::preview::Preview;
 use serde_json::{Value, from_value, json};
 
 const NODES: usize = 5000;
@@ -131,7 +131,7 @@ fn table<T: View>(count: usize, object: impl Fn(usize) -> Value) -> Fallible<Arc
     let seen = (0..count).map(object).map(|object| {
         let text = |field: &str| object["metadata"][field].as_str().unwrap_or_default();
         let id = Identity { key: Key::new(text("namespace"), text("name")), ..Identity::default() };
-        Ok(Seen { id, view: T::deserialize(&object)? })
+        Ok(Cached { id, view: T::deserialize(&object)? })
     });
     Ok(Arc::new(seen.collect::<Fallible<_>>()?))
 }

@@ -7,17 +7,17 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, join_all, select_all};
 use kube::Client;
 use refit_api::{ClusterUpgrade, NodeUpdate, Trigger};
-use refit_runtime::{Executor, Index, Key, Metrics, Queue, Scope, Share, Unknown, Whole};
+use refit_runtime::{Executor, Full, Index, Key, Metrics, Queue, Scope, Shard, Unknown};
 use tokio_util::sync::CancellationToken;
 
-use crate::cluster::Cluster;
-use crate::eks_anywhere::ChainPlanner;
-use crate::hooks::Extension;
-use crate::managed::{Machines, Managed, Management, Wakers};
-use crate::node_update::{NodeUpdates, Triggers};
-use crate::prometheus::Prometheus;
-use crate::rollout::Rollouts;
-use crate::sites::{Site, Sites};
+use crate::node::{NodeUpdates, Triggers};
+use crate::observe::Cluster;
+use crate::observe::prometheus::Prometheus;
+use crate::observe::targets::{TargetCluster, TargetClusters};
+use crate::triggers::cluster_api::extension::Extension;
+use crate::triggers::cluster_upgrade::Rollouts;
+use crate::triggers::eks_anywhere::EksAnywherePlanner;
+use crate::triggers::management::{Machines, Managed, Management, Wakers};
 
 /// A pass may wait half a minute for a cluster that has just gone silent, and must not keep others waiting.
 const NODE_PASSES: usize = 256;
@@ -31,16 +31,16 @@ pub struct Settings {
     pub agent_image: Option<String>,
     pub triggers: Vec<Trigger>,
     /// The Clusters on which to act. It has no bearing on the cluster that Refit runs in.
-    pub share: Share,
+    pub shard: Shard,
 }
 
 /// The upgrade controllers and all that they observe.
 pub struct Family {
     agent_image: Option<String>,
     prometheus: Option<Arc<Prometheus>>,
-    upgrades: Index<Whole<ClusterUpgrade>>,
-    updates: Index<Whole<NodeUpdate>>,
-    sites: Sites,
+    upgrades: Index<Full<ClusterUpgrade>>,
+    updates: Index<Full<NodeUpdate>>,
+    clusters: TargetClusters,
 }
 
 /// What runs: controllers, which end at shutdown, and watches, which never do.
@@ -51,22 +51,22 @@ struct Tasks {
 }
 
 impl Family {
-    pub fn new(client: &Client, Settings { namespace, agent_image, triggers, share }: Settings) -> Self {
+    pub fn new(client: &Client, Settings { namespace, agent_image, triggers, shard }: Settings) -> Self {
         let updates = Index::of::<NodeUpdate>(client, Scope::default());
         let [local, hooks, chain] = Trigger::ALL.map(|trigger| triggers.contains(&trigger));
-        let sites = Sites {
+        let clusters = TargetClusters {
             local: local.then(|| Arc::new(Cluster::new(client, &namespace))),
             management: (hooks || chain)
-                .then(|| Arc::new(Management::new(client, updates.clone(), hooks, chain, &share))),
+                .then(|| Arc::new(Management::new(client, updates.clone(), hooks, chain, &shard))),
             namespace,
-            share,
+            shard,
         };
         Self {
             agent_image,
             prometheus: None,
             upgrades: Index::of::<ClusterUpgrade>(client, Scope::default()),
             updates,
-            sites,
+            clusters,
         }
     }
 
@@ -77,30 +77,36 @@ impl Family {
 
     /// What answers Cluster API's hooks, if that trigger runs.
     pub fn extension(&self, metrics: Metrics, dry_run: bool) -> Option<Extension> {
-        let management = self.sites.management.clone().filter(|management| management.hooks)?;
+        let management = self.clusters.management.clone().filter(|management| management.hooks)?;
         Some(Extension { management, metrics, dry_run })
     }
 
     /// Shows `visit` each NodeUpdate that this family is in charge of, or none while they are not known.
     pub fn visit_updates(&self, visit: impl FnMut(&NodeUpdate)) {
         let Ok(updates) = self.updates.snapshot() else { return };
-        let is_own = |site: Site| !self.sites.is_anothers(&site) && self.sites.ignores(&site).is_none();
-        updates.iter().filter(|update| is_own(Site::of(update))).map(|update| &update.view.0).for_each(visit);
+        let is_own = |target_cluster: TargetCluster| {
+            !self.clusters.is_anothers(&target_cluster) && self.clusters.ignores(&target_cluster).is_none()
+        };
+        updates
+            .iter()
+            .filter(|update| is_own(TargetCluster::of(update)))
+            .map(|update| &update.view.0)
+            .for_each(visit);
     }
 
     /// Likewise for ClusterUpgrades.
     pub fn visit_upgrades(&self, visit: impl FnMut(&ClusterUpgrade)) {
         let Ok(upgrades) = self.upgrades.snapshot() else { return };
-        upgrades.in_namespace(&self.sites.namespace).map(|upgrade| &upgrade.view.0).for_each(visit);
+        upgrades.in_namespace(&self.clusters.namespace).map(|upgrade| &upgrade.view.0).for_each(visit);
     }
 
     fn start(&self, executor: &Executor, shutdown: &CancellationToken) -> Tasks {
         let (mut tasks, metrics) = (Tasks::default(), executor.metrics());
         let queue = Queue::default().concurrency(NODE_PASSES);
-        let triggers = Triggers::new(queue.waker(), &self.updates, &self.sites);
+        let triggers = Triggers::new(queue.waker(), &self.updates, &self.clusters);
         let node_updates = NodeUpdates {
             updates: self.updates.clone(),
-            sites: self.sites.clone(),
+            clusters: self.clusters.clone(),
             running_since: jiff::Timestamp::now(),
             agent_image: self.agent_image.clone(),
             prometheus: self.prometheus.clone(),
@@ -108,22 +114,22 @@ impl Family {
         tasks.controllers.push(queue.run(node_updates, executor.clone(), shutdown.clone()).boxed());
         tasks.watches.push(self.updates.clone().watch(metrics.clone()).boxed());
 
-        if let Some(cluster) = &self.sites.local {
+        if let Some(cluster) = &self.clusters.local {
             let queue = Queue::default();
             let rollouts = Rollouts {
                 upgrades: self.upgrades.clone(),
                 updates: self.updates.clone(),
                 cluster: Arc::clone(cluster),
-                namespace: self.sites.namespace.clone(),
+                namespace: self.clusters.namespace.clone(),
             };
             rollouts.wake_on_changes(&queue.waker());
-            triggers.attach(self.sites.local_site(), cluster);
+            triggers.attach(self.clusters.local_cluster(), cluster);
             tasks.controllers.push(queue.run(rollouts, executor.clone(), shutdown.clone()).boxed());
             tasks.watches.push(self.upgrades.clone().watch(metrics.clone()).boxed());
             tasks.watches.push(refit_cluster_api::Observer::watch(Arc::clone(cluster), metrics.clone()));
         }
 
-        if let Some(management) = self.sites.management.clone() {
+        if let Some(management) = self.clusters.management.clone() {
             let (machines, chain) = (Queue::default(), Queue::default());
             let wakers = Wakers::new(&management, machines.waker(), chain.waker());
             tasks.controllers.extend([
@@ -131,19 +137,19 @@ impl Family {
                     .run(Managed::<Machines>::new(&management), executor.clone(), shutdown.clone())
                     .boxed(),
                 chain
-                    .run(Managed::<ChainPlanner>::new(&management), executor.clone(), shutdown.clone())
+                    .run(Managed::<EksAnywherePlanner>::new(&management), executor.clone(), shutdown.clone())
                     .boxed(),
             ]);
             let (namespace, listeners) =
-                (self.sites.namespace.clone(), (Arc::clone(&triggers), wakers.clone()));
+                (self.clusters.namespace.clone(), (Arc::clone(&triggers), wakers.clone()));
             let open = move |key: &Key, client: Client| {
                 let cluster = Arc::new(Cluster::new(&client, &namespace));
-                listeners.0.attach(Site::workload(key), &cluster);
+                listeners.0.attach(TargetCluster::workload(key), &cluster);
                 listeners.1.attach(key, &cluster);
                 cluster
             };
             let changed = move |key: &Key| {
-                triggers.site_changed(&Site::workload(key));
+                triggers.cluster_changed(&TargetCluster::workload(key));
                 wakers.cluster_changed(key);
             };
             tasks
@@ -161,11 +167,11 @@ impl refit_runtime::Family for Family {
     fn readiness(&self) -> Result<(), Unknown> {
         let required = |why: Unknown| Unknown::Failed(why.to_string());
         self.updates.snapshot().map_err(required)?;
-        if let Some(cluster) = &self.sites.local {
+        if let Some(cluster) = &self.clusters.local {
             self.upgrades.snapshot().map_err(required)?;
             cluster.state()?;
         }
-        self.sites.management.iter().try_for_each(|management| {
+        self.clusters.management.iter().try_for_each(|management| {
             let state = management.state()?;
             if management.chain.is_some() { state.chain.map(drop) } else { Ok(()) }
         })

@@ -4,24 +4,16 @@
 //! ClusterUpgrade, and [`hooks`] or [`eks_anywhere`] through `managed` for Cluster API's machines.
 //! `node_update` then takes that node through staging, drain, apply and verification.
 
-pub mod cluster;
-pub mod eks_anywhere;
-pub mod hooks;
-pub mod hosts;
-pub mod preview;
+pub mod delivery;
+pub mod observe;
+pub mod plan;
+pub mod triggers;
 pub mod words;
 
-mod drain;
+mod admission;
 mod family;
-mod goal;
 mod json;
-mod managed;
-mod node_update;
-mod pacing;
-mod prometheus;
-mod rollout;
-mod sites;
-mod skew;
+mod node;
 mod time;
 
 #[cfg(test)]
@@ -30,13 +22,12 @@ mod fixtures;
 mod simulation;
 
 pub use family::{Family, Settings};
-pub use managed::choose_policy;
-pub use node_update::way_back;
-pub use prometheus::Prometheus;
-pub use rollout::Refusal;
+pub use observe::prometheus::Prometheus;
+pub use plan::route::Refusal;
+pub use triggers::management::choose_policy;
 
 use refit_api::{ClusterUpgrade, NodeUpdate};
-use refit_runtime::{Seen, Whole};
+use refit_runtime::{Cached, Full};
 
-type SeenUpgrade = Seen<Whole<ClusterUpgrade>>;
-type SeenUpdate = Seen<Whole<NodeUpdate>>;
+type CachedUpgrade = Cached<Full<ClusterUpgrade>>;
+type CachedUpdate = Cached<Full<NodeUpdate>>;

@@ -20,7 +20,7 @@ use std::sync::{Arc, Mutex};
 use k8s_openapi::api::core::v1::ObjectReference;
 use refit_protocol::printable;
 use refit_runtime::{
-    Change, Controller, Error, Executor, Index, Key, Notice, Pass, Plan, Queue, Share, Waker, Writer,
+    Change, Controller, Error, Event, Executor, Index, Key, Plan, Queue, Reconcile, Shard, Waker, Writer,
 };
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -43,7 +43,7 @@ const CONCURRENT_PASSES: usize = 256;
 
 struct ClaimController {
     settings: Arc<Settings>,
-    share: Share,
+    shard: Shard,
     claims: Index<NodeClaim>,
     classes: Index<NodeClass>,
     observer: Arc<Observer>,
@@ -56,7 +56,7 @@ pub async fn run(family: &Family, executor: Executor, shutdown: CancellationToke
     let observer = Arc::new(Observer::new(family.azure.clone()));
     let controller = ClaimController {
         settings: Arc::clone(&family.settings),
-        share: family.share.clone(),
+        shard: family.shard.clone(),
         claims: family.claims.clone(),
         classes: family.classes.clone(),
         observer: Arc::clone(&observer),
@@ -121,11 +121,11 @@ impl Controller for ClaimController {
         claims.iter().flat_map(|claims| claims.iter()).map(|claim| claim.id.key.clone()).collect()
     }
 
-    fn plan(&self, key: &Key, pass: Pass<'_>) -> Plan<Effect> {
+    fn plan(&self, key: &Key, reconcile: Reconcile<'_>) -> Plan<Effect> {
         let (Ok(claims), Ok(classes)) = (self.claims.snapshot(), self.classes.snapshot()) else {
             return Plan::default();
         };
-        let is_ours = |class: &str| holds_class(&self.share, &classes, class);
+        let is_ours = |class: &str| holds_class(&self.shard, &classes, class);
         let Some(claim) = claims.get(key).filter(|claim| claim.class.as_deref().is_some_and(is_ours)) else {
             self.observer.forget(key);
             self.reporter.forget(key);
@@ -137,7 +137,7 @@ impl Controller for ClaimController {
             (notes.created, notes.written) = (claim.created, None);
             let inventory = Inventory { audit: &audit, notes };
             let snapshot = Snapshot { settings, claim, classes: &classes, inventory, disagreement };
-            let Decision { effects, agenda, matched_hash } = plan::plan(&snapshot, pass.now);
+            let Decision { effects, agenda, matched_hash } = plan::plan(&snapshot, reconcile.now);
             notes.matched_hash = matched_hash.or(notes.matched_hash.take());
             (effects, agenda)
         });
@@ -157,10 +157,10 @@ impl Controller for ClaimController {
         self.observer.forget_readings();
     }
 
-    fn notice(&self, effect: &Effect) -> Option<Notice> {
+    fn event(&self, effect: &Effect) -> Option<Event> {
         let Effect::Update { claim, update, .. } = effect else { return None };
         let note = printable(&format!("corrected: {}", update.difference()));
-        Some(Notice::normal(self.claims.reference(claim), "UpdatedInPlace", note))
+        Some(Event::normal(self.claims.reference(claim), "UpdatedInPlace", note))
     }
 
     fn subject(&self, key: &Key) -> Option<ObjectReference> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use refit_azure::{Kind, ResourceId};
-use refit_runtime::{Key, Seen, Table};
+use refit_runtime::{Cached, Key, Table};
 
 use super::effect::{Annotations, Effect, record};
 use super::goal::Goal;
@@ -28,7 +28,7 @@ const ANY_AGE: Duration = Duration::MAX;
 
 pub struct Snapshot<'a> {
     pub settings: &'a Settings,
-    pub claim: &'a Seen<NodeClaim>,
+    pub claim: &'a Cached<NodeClaim>,
     pub classes: &'a Table<NodeClass>,
     pub inventory: Inventory<'a>,
     /// The newest claim's hash is not the one that Refit computes.
@@ -45,7 +45,7 @@ impl Subject {
     /// `None` for a claim that is going, has no instance yet, or is another provider's.
     pub fn of(
         settings: &Settings,
-        claim: &Seen<NodeClaim>,
+        claim: &Cached<NodeClaim>,
         classes: &Table<NodeClass>,
     ) -> Result<Option<Self>, String> {
         let (Some(class), Some(provider_id), false) = (&claim.class, &claim.provider_id, claim.deleting)

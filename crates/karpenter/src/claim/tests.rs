@@ -4,7 +4,7 @@ mod simulation;
 use proptest::prelude::*;
 use refit_azure::{Reason, ResourceId};
 use refit_model::odd;
-use refit_runtime::{Key, Seen, Table};
+use refit_runtime::{Cached, Key, Table};
 use serde_json::json;
 
 use super::effect::{Annotations, Effect};
@@ -19,7 +19,7 @@ use crate::{Mode, Recipe, Settings};
 /// One claim, `a`, and what is known of Azure.
 struct World {
     settings: Settings,
-    claim: Seen<NodeClaim>,
+    claim: Cached<NodeClaim>,
     classes: Table<NodeClass>,
     audit: Audit,
     notes: Notes,
@@ -451,7 +451,7 @@ fn settings_disagree_when_there_are_hashes_and_none_matches() {
     world.claim.view.machine_id = Some(format!("{POOL}/machines/m"));
     let machine = world.stamped().claim;
 
-    let verdict = |mode, hashes: &[&str], machine: Option<&Seen<NodeClaim>>| {
+    let verdict = |mode, hashes: &[&str], machine: Option<&Cached<NodeClaim>>| {
         let mut settings = World::new().settings;
         settings.options.mode = mode;
         let vms = hashes.iter().map(|&hash| {
@@ -474,7 +474,7 @@ fn only_the_newest_claim_vouches_for_refits_settings() {
     let mut world = World::new().stamped();
     world.settings.options.mode = Mode::Beside;
     world.claim.view.created = at(10);
-    let disagrees = |ours: &Seen<NodeClaim>, second| {
+    let disagrees = |ours: &Cached<NodeClaim>, second| {
         let mut theirs = claim("b");
         (theirs.view.update_hash, theirs.view.created) = (Some("1".into()), at(second));
         disagreement(&world.settings, &[ours.clone(), theirs].into_iter().collect(), &world.classes).is_some()

@@ -48,7 +48,7 @@ impl Conditions {
         (current.status != "Unknown").then(|| current.status == "True")
     }
 
-    pub fn pass(&mut self, kind: &str) {
+    pub fn reconcile(&mut self, kind: &str) {
         self.set(kind, "True", kind, String::new());
     }
 
@@ -65,7 +65,7 @@ impl Conditions {
         let unmet: Vec<_> =
             unmet.iter().map(|condition| format!("{}={}", condition.type_, condition.status)).collect();
         if unmet.is_empty() {
-            self.pass(READY);
+            self.reconcile(READY);
         } else if STEPS.iter().any(|kind| self.verdict(kind) == Some(false)) {
             self.fail(READY, "UnhealthyDependents", unmet.join(", "));
         } else {

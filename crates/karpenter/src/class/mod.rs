@@ -20,7 +20,7 @@ use std::sync::{Arc, Mutex};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
 use refit_runtime::{
-    Controller, Error, Executor, Index, Key, Notice, Pass, Plan, Queue, Share, Unknown, Waker, Writer,
+    Controller, Error, Event, Executor, Index, Key, Plan, Queue, Reconcile, Shard, Unknown, Waker, Writer,
 };
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
@@ -40,7 +40,7 @@ use crate::{Family, Mode, lock};
 
 struct ClassController {
     mode: Mode,
-    share: Share,
+    shard: Shard,
     settings: ClassSettings,
     classes: Index<NodeClass>,
     claims: Index<NodeClaim>,
@@ -57,7 +57,7 @@ pub async fn run(family: &Family, executor: Executor, shutdown: CancellationToke
     let cluster = family.classes.client();
     let controller = ClassController {
         mode: family.settings.options.mode,
-        share: family.share.clone(),
+        shard: family.shard.clone(),
         settings: settings.clone(),
         classes: family.classes.clone(),
         claims: family.claims.clone(),
@@ -126,18 +126,19 @@ impl Controller for ClassController {
         classes.iter().flat_map(|classes| classes.iter()).map(|class| class.id.key.clone()).collect()
     }
 
-    fn plan(&self, key: &Key, pass: Pass<'_>) -> Plan<Effect> {
+    fn plan(&self, key: &Key, reconcile: Reconcile<'_>) -> Plan<Effect> {
         let (Ok(classes), Ok(claims), Some(window)) =
             (self.classes.snapshot(), self.claims.snapshot(), self.window())
         else {
             return Plan::default();
         };
-        let Some(class) = classes.get(key).filter(|_| holds_class(&self.share, &classes, &key.name)) else {
+        let Some(class) = classes.get(key).filter(|_| holds_class(&self.shard, &classes, &key.name)) else {
             self.reporter.forget(key);
             return Plan::default();
         };
         let around = Surroundings { settings: &self.settings, facts: &lock(&self.facts), window: &window };
-        let (effects, agenda) = plan(&Snapshot { mode: self.mode, class, claims: &claims, around }, pass.now);
+        let (effects, agenda) =
+            plan(&Snapshot { mode: self.mode, class, claims: &claims, around }, reconcile.now);
         let regarding = (self.mode == Mode::Own).then(|| self.classes.reference(&class.id));
         self.reporter.tell(key, &agenda, regarding.as_ref());
         agenda.questions.into_iter().for_each(|question| self.reader.ask(question));
@@ -168,7 +169,7 @@ impl Controller for ClassController {
         *lock(&self.facts) = Facts::default();
     }
 
-    fn notice(&self, _: &Effect) -> Option<Notice> {
+    fn event(&self, _: &Effect) -> Option<Event> {
         None
     }
 

@@ -1,7 +1,7 @@
 //! Decides one class's finalizer, hash and status.
 
 use jiff::Timestamp;
-use refit_runtime::{Seen, Table};
+use refit_runtime::{Cached, Table};
 use serde_json::{Map, Value, json};
 
 use super::difference::differences;
@@ -18,7 +18,7 @@ const NAMED_CLAIMS: usize = 5;
 
 pub struct Snapshot<'a> {
     pub mode: Mode,
-    pub class: &'a Seen<NodeClass>,
+    pub class: &'a Cached<NodeClass>,
     pub claims: &'a Table<NodeClaim>,
     pub around: Surroundings<'a>,
 }
@@ -68,9 +68,9 @@ fn own(&Snapshot { class, claims, around, .. }: &Snapshot<'_>, agenda: &mut Agen
 }
 
 /// A claim that cannot be read might name this class.
-fn is_in_use(class: &Seen<NodeClass>, claims: &Table<NodeClaim>, agenda: &mut Agenda<Question>) -> bool {
+fn is_in_use(class: &Cached<NodeClass>, claims: &Table<NodeClaim>, agenda: &mut Agenda<Question>) -> bool {
     let unreadable = claims.unreadable().keys().map(|key| key.name.as_str());
-    let users: Vec<_> = claims.group(class.name()).map(Seen::name).chain(unreadable).collect();
+    let users: Vec<_> = claims.group(class.name()).map(Cached::name).chain(unreadable).collect();
     if users.is_empty() {
         return false;
     }
@@ -83,10 +83,10 @@ fn is_in_use(class: &Seen<NodeClass>, claims: &Table<NodeClaim>, agenda: &mut Ag
 }
 
 /// A claim that has drifted keeps its old hash, and so stays drifted.
-fn restamps(class: &Seen<NodeClass>, claims: &Table<NodeClaim>) -> Vec<Effect> {
+fn restamps(class: &Cached<NodeClass>, claims: &Table<NodeClaim>) -> Vec<Effect> {
     let behind =
         claims.group(class.name()).filter(|claim| claim.class_hash_version.as_deref() != Some(hash::VERSION));
-    let restamp = |claim: &Seen<NodeClaim>| Effect::Restamp {
+    let restamp = |claim: &Cached<NodeClaim>| Effect::Restamp {
         claim: claim.id.clone(),
         metadata: json!({"annotations": stamp(Some(&*class.spec_hash).filter(|_| !claim.drift_judged))}),
     };

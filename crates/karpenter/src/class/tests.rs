@@ -3,7 +3,7 @@ mod simulation;
 
 use refit_azure::Reason;
 use refit_azure::model::NodeImageVersion;
-use refit_runtime::{Key, Seen, Table};
+use refit_runtime::{Cached, Key, Table};
 use serde_json::{Value, json};
 
 use super::conditions::{IMAGES, LOCAL_DNS, SUBNETS, VALIDATION, VERSION};
@@ -25,7 +25,7 @@ const DAY: i64 = 24 * 60 * MINUTE;
 struct World {
     mode: Mode,
     settings: ClassSettings,
-    class: Seen<NodeClass>,
+    class: Cached<NodeClass>,
     claims: Table<NodeClaim>,
     window: Window,
     facts: Facts,
@@ -59,7 +59,7 @@ impl World {
 
     fn ready() -> Self {
         let mut world = Self::new(&json!({}));
-        world.pass();
+        world.reconcile();
         world
     }
 
@@ -69,7 +69,7 @@ impl World {
     }
 
     /// Answers questions until there are none, then performs the class's effects and returns all.
-    fn pass(&mut self) -> Vec<Effect> {
+    fn reconcile(&mut self) -> Vec<Effect> {
         self.asked.clear();
         let (mut effects, mut agenda) = self.plan();
         while !agenda.questions.is_empty() {
@@ -114,7 +114,7 @@ impl World {
 
     fn after(&mut self, seconds: i64) -> Vec<Effect> {
         self.second += seconds;
-        self.pass()
+        self.reconcile()
     }
 
     fn edit(&mut self, spec: &Value) {
@@ -164,7 +164,7 @@ const CLOSED: Window = Window::Between(jiff::Timestamp::MIN, jiff::Timestamp::MI
 fn a_new_class_gets_everything_at_once_and_then_nothing() {
     let mut world = World::new(&json!({}));
     world.class.view.finalizers = vec!["theirs".into()];
-    assert_eq!(world.pass().len(), 1);
+    assert_eq!(world.reconcile().len(), 1);
     assert_eq!(world.class.finalizers, ["theirs", FINALIZER]);
     assert_eq!(world.class.stamped_hash.as_deref(), Some("3440710265952292269"));
     let status = json!(world.class.status);
@@ -205,7 +205,7 @@ fn each_answer_is_trusted_for_its_own_time_and_the_shortest_sets_the_wake_up() {
 fn every_step_runs_when_one_fails() {
     let mut world = World::new(&json!({}));
     world.broken = |question| is_version(question).then_some(Reason::Other);
-    world.pass();
+    world.reconcile();
     let unknown = "Unknown AwaitingReconciliation";
     assert_eq!([VERSION, IMAGES].map(|kind| world.condition(kind)), [unknown, unknown]);
     assert!([SUBNETS, VALIDATION, LOCAL_DNS].iter().all(|kind| world.condition(kind).starts_with("True")));
@@ -238,7 +238,7 @@ fn a_verdict_on_an_older_spec_does_not_make_a_class_ready() {
     let mut world = World::ready();
     world.broken = |question| is_image(question).then_some(Reason::Other);
     world.edit(&json!({"imageFamily": "AzureLinux"}));
-    world.pass();
+    world.reconcile();
     assert_eq!(
         (&*world.condition("Ready"), world.ready_message()),
         ("Unknown ReconcilingDependents", "ImagesReady=True")
@@ -333,10 +333,10 @@ fn one_unreadable_definition_changes_no_image_and_is_not_remembered() {
 fn fips_needs_the_shared_gallery_whose_missing_definitions_are_skipped() {
     let mut world = World::ready();
     world.edit(&json!({"fipsMode": "FIPS"}));
-    world.pass();
+    world.reconcile();
     assert_eq!((&world.class.status.images, &*world.condition(IMAGES)), (&None, "False SIGRequiredForFIPS"));
     world.settings.shared_galleries = Some("shared".into());
-    world.pass();
+    world.reconcile();
     assert_eq!((&*world.first_image(), world.asked.len()), ("2004fipscontainerd/1.0", 1));
 }
 
@@ -347,7 +347,7 @@ fn a_passing_subnet_error_keeps_the_last_verdict_and_absence_does_not() {
     assert_eq!(world.after(3 * MINUTE), []);
     assert_eq!(world.findings, ["cannot read the subnet: it broke"]);
     world.edit(&json!({"vnetSubnetID": subnet("net", "own", "b")}));
-    world.pass();
+    world.reconcile();
     assert_eq!(world.condition(SUBNETS), "False SubnetUnknownError");
     world.broken = |question| is_subnet(question).then_some(Reason::NotFound);
     world.after(1);
@@ -356,7 +356,7 @@ fn a_passing_subnet_error_keeps_the_last_verdict_and_absence_does_not() {
         ("False SubnetNotFound", "SubnetsReady=False")
     );
     world.edit(&json!({"vnetSubnetID": subnet("net", "other", "b")}));
-    world.pass();
+    world.reconcile();
     assert_eq!((&*world.condition(SUBNETS), world.asked_for(is_subnet)), ("False SubnetIDInvalid", false));
 }
 
@@ -383,7 +383,7 @@ fn local_dns_follows_its_mode_and_preferred_keeps_what_was_enabled() {
         ("Disabled", "Disabled"),
     ] {
         world.edit(&json!({"localDNS": {"mode": mode}}));
-        world.pass();
+        world.reconcile();
         assert_eq!(world.class.status.local_dns_state.as_deref(), Some(state), "{mode}");
     }
     world.edit(&json!({"localDNS": {"mode": "Preferred"}}));
@@ -396,7 +396,7 @@ fn local_dns_follows_its_mode_and_preferred_keeps_what_was_enabled() {
 fn a_schema_that_drops_the_local_dns_state_causes_no_endless_writes() {
     let mut world = World::ready();
     world.class.view.status.local_dns_state = None;
-    assert_eq!(world.pass(), []);
+    assert_eq!(world.reconcile(), []);
 }
 
 #[test]
@@ -414,12 +414,12 @@ fn claims_move_to_a_new_hash_version_before_their_class_and_drifted_ones_keep_th
     both["annotations"][annotation::CLASS_HASH] = json!(world.class.spec_hash);
     let restamps = [(plain, &both), (drifted, &version)];
     assert_eq!(
-        world.pass(),
+        world.reconcile(),
         restamps.map(|(claim, metadata)| Effect::Restamp { claim: claim.id, metadata: metadata.clone() })
     );
     world.claims = [current].into_iter().collect();
     assert_eq!(
-        world.pass(),
+        world.reconcile(),
         [Effect::Update { class: world.class.id.clone(), metadata: Some(both), status: None }]
     );
 }
@@ -430,16 +430,16 @@ fn a_deleting_class_keeps_its_finalizer_while_any_claim_might_use_it() {
     world.class.view.finalizers.push("theirs".into());
     world.class.view.deleting = true;
     world.claims = ["a", "b", "c", "d", "e", "f", "g"].map(claim).into_iter().collect();
-    assert_eq!(world.pass(), []);
+    assert_eq!(world.reconcile(), []);
     assert_eq!(world.findings, ["the class stays until its NodeClaims are gone: a, b, c, d, e and 2 more"]);
     world.claims = Table::default();
     world.claims.insert_unreadable(Key::unscoped("odd"), String::new());
-    assert_eq!(world.pass(), []);
+    assert_eq!(world.reconcile(), []);
 
     world.claims = Table::default();
-    world.pass();
+    world.reconcile();
     assert_eq!(world.class.finalizers, ["theirs"]);
-    assert_eq!(world.pass(), []);
+    assert_eq!(world.reconcile(), []);
 }
 
 #[test]
@@ -448,7 +448,7 @@ fn beside_karpenter_nothing_is_written_and_differences_are_told() {
     world.mode = Mode::Beside;
     world.class.view.status.conditions.retain(|condition| condition.type_ != VALIDATION);
     world.class.view.finalizers.clear();
-    assert_eq!((world.pass().len(), world.findings.len()), (0, 0));
+    assert_eq!((world.reconcile().len(), world.findings.len()), (0, 0));
 
     world.server = "1.35.0";
     world.broken = |question| is_subnet(question).then_some(Reason::NotFound);

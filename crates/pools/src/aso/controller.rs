@@ -8,7 +8,7 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::api::{Patch, PatchParams};
 use refit_cluster_api::names::CLUSTER_NAME;
-use refit_runtime::{Controller, Error, Index, Key, Notice, Pass, Plan, View, Writer};
+use refit_runtime::{Controller, Error, Event, Index, Key, Plan, Reconcile, View, Writer};
 use serde_json::{Value, json};
 
 use super::effect::{Apply, Effect, Kubeconfig};
@@ -71,12 +71,12 @@ impl Controller for AsoController {
         all
     }
 
-    fn plan(&self, subject: &Subject, pass: Pass<'_>) -> Plan<Effect> {
+    fn plan(&self, subject: &Subject, reconcile: Reconcile<'_>) -> Plan<Effect> {
         let snapshot = self.observed.snapshot_for(subject);
         let mut memory = locked(&self.memories).remove(subject).unwrap_or_default();
         let object = snapshot.managed(subject.role).iter().find_map(|objects| objects.get(&subject.key));
         let Some(object) = object else { return Plan::default() };
-        let decision = plan::plan(&snapshot, &memory, pass, subject.role, object);
+        let decision = plan::plan(&snapshot, &memory, reconcile, subject.role, object);
         memory.blind_since = decision.blind_since;
         if memory != Memory::default() {
             locked(&self.memories).insert(subject.clone(), memory);
@@ -108,10 +108,10 @@ impl Controller for AsoController {
         }
     }
 
-    fn notice(&self, effect: &Effect) -> Option<Notice> {
+    fn event(&self, effect: &Effect) -> Option<Event> {
         let Effect::Patch { role, id, patch, .. } = effect else { return None };
         let problem = patch["metadata"]["annotations"][PROBLEM].as_str()?;
-        Some(Notice::warning(self.observed.managed(*role).reference(id), "Blocked", problem))
+        Some(Event::warning(self.observed.managed(*role).reference(id), "Blocked", problem))
     }
 
     fn subject(&self, subject: &Subject) -> Option<ObjectReference> {

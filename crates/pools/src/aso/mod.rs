@@ -18,7 +18,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use kube::Client;
 use refit_azure::Variables;
-use refit_runtime::{Executor, Queue, Share, Unknown};
+use refit_runtime::{Executor, Queue, Shard, Unknown};
 use tokio_util::sync::CancellationToken;
 
 use self::controller::AsoController;
@@ -33,8 +33,8 @@ pub struct Family {
 
 impl Family {
     /// `variables` matter only to clusters without local accounts, for which Refit signs in to Entra.
-    pub fn new(client: &Client, share: impl Into<Share>, variables: Variables) -> Self {
-        Self { observed: Arc::new(Observed::new(client, share.into())), entra: Entra(variables) }
+    pub fn new(client: &Client, shard: impl Into<Shard>, variables: Variables) -> Self {
+        Self { observed: Arc::new(Observed::new(client, shard.into())), entra: Entra(variables) }
     }
 }
 

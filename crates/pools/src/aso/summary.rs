@@ -2,7 +2,7 @@
 
 use kube::Client;
 use refit_cluster_api::kinds::{CLUSTER, MACHINE_POOL};
-use refit_runtime::{Key, Scope, Seen, Table};
+use refit_runtime::{Cached, Key, Scope, Table};
 use serde::Serialize;
 
 use super::kinds::Role;
@@ -72,7 +72,7 @@ impl Summary {
 }
 
 impl PoolSummary {
-    fn new(pool: &Seen<Managed>, owners: &Table<MachinePool>, clusters: &Table<Cluster>) -> Self {
+    fn new(pool: &Cached<Managed>, owners: &Table<MachinePool>, clusters: &Table<Cluster>) -> Self {
         let Key { namespace, name } = pool.id.key.clone();
         let owner = pool.meta.owner("MachinePool").and_then(|it| owners.get(&Key::new(&namespace, &it.name)));
         let cluster = owner.map(|owner| owner.cluster.as_str()).or(pool.cluster());

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use refit_azure::model::ProvisioningState;
 use refit_azure::{Kind, Method, Write};
 use refit_cluster_api::Machine;
-use refit_runtime::{Key, Plan, Seen};
+use refit_runtime::{Cached, Key, Plan};
 
 use super::azure::{Build, Member};
 use super::conditions::Severity;
@@ -23,7 +23,7 @@ use crate::nodes::Node;
 
 struct Draft<'a> {
     snapshot: &'a Snapshot,
-    child: &'a Seen<Child>,
+    child: &'a Cached<Child>,
     now: Timestamp,
     edit: Edit,
     status: ChildStatus,
@@ -145,7 +145,7 @@ impl Draft<'_> {
         status.conditions.set(BOOTSTRAP_SUCCEEDED, bootstrap, self.now);
     }
 
-    fn follow_deletion(&mut self, member: &Member, pool: &Seen<Pool>) {
+    fn follow_deletion(&mut self, member: &Member, pool: &Cached<Pool>) {
         let azure = &self.snapshot.azure;
         let running = azure.running(&member.id, self.status.operations.on(Service::Members, &member.id));
         self.status.operations.keep(Service::Members, running.as_ref());
@@ -170,7 +170,7 @@ impl Draft<'_> {
         }
     }
 
-    fn report_node(&mut self, node: Option<&Seen<Node>>) {
+    fn report_node(&mut self, node: Option<&Cached<Node>>) {
         let status = &mut self.status;
         status.ready = node.is_some_and(|node| node.ready);
         let verdict = match node {
@@ -188,7 +188,7 @@ impl Draft<'_> {
     }
 
     /// Cluster API compares provider IDs exactly. This also undoes an edit, which CAPZ's webhook would refuse.
-    fn spell_provider_id(&mut self, member: &Member, node: Option<&Seen<Node>>) {
+    fn spell_provider_id(&mut self, member: &Member, node: Option<&Cached<Node>>) {
         let is_wrong = self.child.resource.as_ref() != Some(&member.id);
         let spelling = node
             .and_then(|node| node.provider_id.clone())

@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use k8s_openapi::api::core::v1::ObjectReference;
 use refit_azure::Throwaway;
-use refit_runtime::{Controller, Error, Index, Key, Notice, Pass, Plan, View, Writer};
+use refit_runtime::{Controller, Error, Event, Index, Key, Plan, Reconcile, View, Writer};
 use serde_json::json;
 
 use super::effect::{Edit, Effect};
@@ -26,7 +26,7 @@ impl Controller for PoolController {
         self.0.pool_keys()
     }
 
-    fn plan(&self, key: &Key, pass: Pass<'_>) -> Plan<Effect> {
+    fn plan(&self, key: &Key, reconcile: Reconcile<'_>) -> Plan<Effect> {
         if let Some(needs) = Needs::of(&self.0.snapshot(key), key) {
             self.0.provide(key, needs);
         }
@@ -34,7 +34,7 @@ impl Controller for PoolController {
             tracing::error!("the system gives no random numbers");
             return Plan::default();
         };
-        pool::plan(&self.0.snapshot(key), key, pass, &throwaway)
+        pool::plan(&self.0.snapshot(key), key, reconcile, &throwaway)
     }
 
     async fn perform(&self, effect: &Effect, writer: &Writer) -> Result<(), Error> {
@@ -45,8 +45,8 @@ impl Controller for PoolController {
         self.0.forget_azure();
     }
 
-    fn notice(&self, effect: &Effect) -> Option<Notice> {
-        notice(&self.0, effect)
+    fn event(&self, effect: &Effect) -> Option<Event> {
+        event(&self.0, effect)
     }
 
     fn subject(&self, key: &Key) -> Option<ObjectReference> {
@@ -63,10 +63,10 @@ impl Controller for ChildController {
         keys_of(&self.0.standing.children)
     }
 
-    fn plan(&self, key: &Key, pass: Pass<'_>) -> Plan<Effect> {
+    fn plan(&self, key: &Key, reconcile: Reconcile<'_>) -> Plan<Effect> {
         let pool =
             self.0.standing.children.snapshot().ok().and_then(|all| Some(key.beside(all.get(key)?.pool()?)));
-        pool.map_or_else(Plan::default, |pool| child::plan(&self.0.snapshot(&pool), key, pass.now))
+        pool.map_or_else(Plan::default, |pool| child::plan(&self.0.snapshot(&pool), key, reconcile.now))
     }
 
     async fn perform(&self, effect: &Effect, writer: &Writer) -> Result<(), Error> {
@@ -77,8 +77,8 @@ impl Controller for ChildController {
         self.0.forget_azure();
     }
 
-    fn notice(&self, effect: &Effect) -> Option<Notice> {
-        notice(&self.0, effect)
+    fn event(&self, effect: &Effect) -> Option<Event> {
+        event(&self.0, effect)
     }
 
     fn subject(&self, key: &Key) -> Option<ObjectReference> {
@@ -127,18 +127,18 @@ async fn save<T: View>(index: &Index<T>, edit: &Edit, writer: &Writer) -> Result
     }
 }
 
-fn notice(observed: &Observed, effect: &Effect) -> Option<Notice> {
+fn event(observed: &Observed, effect: &Effect) -> Option<Event> {
     let (pools, children) = (&observed.standing.pools, &observed.standing.children);
     let warning = |regarding, edit: &Edit| {
-        edit.warning.as_ref().map(|(reason, note)| Notice::warning(regarding, reason, note))
+        edit.warning.as_ref().map(|(reason, note)| Event::warning(regarding, reason, note))
     };
     match effect {
         Effect::SavePool(edit) => warning(pools.reference(&edit.id), edit),
         Effect::SaveChild(edit) => warning(children.reference(&edit.id), edit),
         Effect::DeleteMachine { pool, .. } => {
-            Some(Notice::normal(pools.reference(pool), "DeletingMachine", effect.to_string()))
+            Some(Event::normal(pools.reference(pool), "DeletingMachine", effect.to_string()))
         }
-        Effect::Send { pool, why, .. } => Some(Notice::normal(pools.reference(pool), "SentToAzure", why)),
+        Effect::Send { pool, why, .. } => Some(Event::normal(pools.reference(pool), "SentToAzure", why)),
         _ => None,
     }
 }

@@ -28,7 +28,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use kube::Client;
 use refit_azure::{Connector, Variables};
-use refit_runtime::{Executor, Queue, Share, Unknown};
+use refit_runtime::{Executor, Queue, Shard, Unknown};
 use tokio_util::sync::CancellationToken;
 
 use self::azure::Access;
@@ -39,16 +39,16 @@ pub use self::summary::{PoolSummary, summarize};
 
 pub struct Family {
     standing: Standing,
-    share: Share,
+    shard: Shard,
     access: Arc<Access>,
 }
 
 impl Family {
     /// Credentials come from each cluster's AzureClusterIdentity. `variables` only say how to reach Azure.
-    pub fn new(client: &Client, share: impl Into<Share>, connector: Connector, variables: Variables) -> Self {
+    pub fn new(client: &Client, shard: impl Into<Shard>, connector: Connector, variables: Variables) -> Self {
         Self {
             standing: Standing::new(client),
-            share: share.into(),
+            shard: shard.into(),
             access: Arc::new(Access::new(connector, variables)),
         }
     }

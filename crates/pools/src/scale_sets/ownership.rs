@@ -1,7 +1,7 @@
 //! Whether the scale set that a pool's name leads to is the pool's to change and delete.
 
 use refit_azure::{Kind, ResourceId, Tags};
-use refit_runtime::Seen;
+use refit_runtime::Cached;
 
 use super::azure::Survey;
 use super::halt::Halt;
@@ -10,7 +10,7 @@ use super::snapshot::{Place, Snapshot};
 use super::view::Pool;
 
 /// An edit can lead a pool to another scale set, whose VMs would then take the places of its machines.
-pub fn ensure_unmoved(snapshot: &Snapshot, pool: &Seen<Pool>, place: &Place<'_>) -> Result<(), Halt> {
+pub fn ensure_unmoved(snapshot: &Snapshot, pool: &Cached<Pool>, place: &Place<'_>) -> Result<(), Halt> {
     let recorded = ResourceId::from_provider_id(&pool.spec.provider_id).ok();
     match recorded.filter(|old| old.kind() == Some(Kind::ScaleSet) && *old != place.set) {
         Some(old) if !snapshot.children_of(&pool.id.key)?.is_empty() => Err(Halt::invalid(format!(
@@ -25,7 +25,7 @@ pub fn ensure_unmoved(snapshot: &Snapshot, pool: &Seen<Pool>, place: &Place<'_>)
 /// A resource group can hold anyone's scale sets, and two Windows pools can shorten to one name.
 pub fn ensure_ours(
     snapshot: &Snapshot,
-    pool: &Seen<Pool>,
+    pool: &Cached<Pool>,
     place: &Place<'_>,
     survey: &Survey,
 ) -> Result<(), Halt> {
@@ -34,7 +34,7 @@ pub fn ensure_ours(
         Err(Halt::invalid(format!("the scale set {set} {by}; give this pool another name")))
     };
     let id = place.set.provider_id();
-    let claims = |pool: &Seen<Pool>| pool.spec.provider_id.eq_ignore_ascii_case(&id);
+    let claims = |pool: &Cached<Pool>| pool.spec.provider_id.eq_ignore_ascii_case(&id);
     let neighbours = snapshot.pools.iter().flat_map(|pools| pools.in_namespace(&pool.id.key.namespace));
     let first =
         neighbours.filter(|it| claims(it)).min_by_key(|it| (it.metadata.creation_timestamp, it.name()));

@@ -7,7 +7,7 @@ use kube::core::SelectorExt;
 use refit_azure::{Kind, ResourceId};
 use refit_cluster_api::names::CLUSTER_NAME;
 use refit_cluster_api::{Machine, Meta};
-use refit_runtime::{Key, Seen, Share, Table, Unknown, View};
+use refit_runtime::{Cached, Key, Shard, Table, Unknown, View};
 
 use super::azure::{Login, Sight, Survey};
 use super::halt::Halt;
@@ -22,7 +22,7 @@ use crate::{Known, filter};
 const CLIENT_SECRET_KEY: &str = "clientSecret";
 
 pub struct Snapshot {
-    pub share: Share,
+    pub shard: Shard,
     pub pools: Known<Pool>,
     pub children: Known<Child>,
     pub clusters: Known<Cluster>,
@@ -41,14 +41,14 @@ pub struct Snapshot {
 /// Either can be gone before the pool is.
 #[derive(Clone, Copy)]
 pub struct Owners<'a> {
-    pub cluster: Option<&'a Seen<Cluster>>,
-    pub machine_pool: Option<&'a Seen<MachinePool>>,
+    pub cluster: Option<&'a Cached<Cluster>>,
+    pub machine_pool: Option<&'a Cached<MachinePool>>,
     pub paused: bool,
 }
 
 /// Where a pool's scale set is.
 pub struct Place<'a> {
-    pub cluster: &'a Seen<Cluster>,
+    pub cluster: &'a Cached<Cluster>,
     pub site: &'a Site,
     pub set: ResourceId,
 }
@@ -66,19 +66,19 @@ impl Snapshot {
         };
         let paused = meta.is_paused() || cluster.is_some_and(|it| it.paused || it.meta.is_paused());
         let labelled = [cluster.map(|it| &it.meta), machine_pool.map(|it| &it.meta)];
-        let is_ours = labelled.into_iter().flatten().all(|meta| self.share.passes_filter(&meta.labels))
-            && self.share.covers(&key.namespace)
-            && filter::selects(&self.share, cluster);
+        let is_ours = labelled.into_iter().flatten().all(|meta| self.shard.passes_filter(&meta.labels))
+            && self.shard.covers(&key.namespace)
+            && filter::selects(&self.shard, cluster);
         Ok(is_ours.then_some(Owners { cluster, machine_pool, paused }))
     }
 
-    pub fn owners_of_pool(&self, pool: &Seen<Pool>) -> Result<Option<Owners<'_>>, Halt> {
+    pub fn owners_of_pool(&self, pool: &Cached<Pool>) -> Result<Option<Owners<'_>>, Halt> {
         let (key, meta) = (&pool.id.key, &pool.metadata);
-        if filter::admits(&self.share, &key.namespace, meta) { self.owners(key, meta) } else { Ok(None) }
+        if filter::admits(&self.shard, &key.namespace, meta) { self.owners(key, meta) } else { Ok(None) }
     }
 
     /// `None` if the Cluster or its infrastructure does not exist.
-    pub fn place<'a>(&'a self, pool: &Seen<Pool>, owners: Owners<'a>) -> Result<Option<Place<'a>>, Halt> {
+    pub fn place<'a>(&'a self, pool: &Cached<Pool>, owners: Owners<'a>) -> Result<Option<Place<'a>>, Halt> {
         let Some(cluster) = owners.cluster else { return Ok(None) };
         let Some(infrastructure) = &cluster.infrastructure else {
             return Err(Halt::waiting(
@@ -113,7 +113,7 @@ impl Snapshot {
     }
 
     /// The cluster's identity, if its namespace may use it.
-    pub fn identity(&self, place: &Place<'_>) -> Result<&Seen<ClusterIdentity>, Halt> {
+    pub fn identity(&self, place: &Place<'_>) -> Result<&Cached<ClusterIdentity>, Halt> {
         let refused = |message| Halt::blocked("IdentityRefused", message);
         let namespace = &place.cluster.id.key.namespace;
         let key = place.site.identity.seen_from(&place.cluster.id.key);
@@ -138,7 +138,7 @@ impl Snapshot {
         })
     }
 
-    pub fn login(&self, identity: &Seen<ClusterIdentity>) -> Result<Login, Halt> {
+    pub fn login(&self, identity: &Cached<ClusterIdentity>) -> Result<Login, Halt> {
         let refused = |message: String| Halt::blocked("IdentityRefused", message);
         let secret = Login::secret_of(identity).map(|key| {
             let text = self.secret(&key)?.and_then(|secret| secret.text(CLIENT_SECRET_KEY));
@@ -159,30 +159,30 @@ impl Snapshot {
         }
     }
 
-    pub fn secret(&self, key: &Key) -> Result<Option<&Seen<NamedSecret>>, Halt> {
+    pub fn secret(&self, key: &Key) -> Result<Option<&Cached<NamedSecret>>, Halt> {
         let table = self.secrets.get(key).ok_or(Halt::Unread)?;
         table.as_ref()?;
         find(table, "Secret", key)
     }
 
-    pub fn children_of<'a>(&'a self, pool: &Key) -> Result<Vec<&'a Seen<Child>>, Halt> {
+    pub fn children_of<'a>(&'a self, pool: &Key) -> Result<Vec<&'a Cached<Child>>, Halt> {
         let named = standing(&self.children)?.group(&pool.name);
         Ok(named.filter(|child| child.id.key.namespace == pool.namespace).collect())
     }
 
-    pub fn machine_of(&self, child: &Seen<Child>) -> Result<Option<&Seen<Machine>>, Halt> {
+    pub fn machine_of(&self, child: &Cached<Child>) -> Result<Option<&Cached<Machine>>, Halt> {
         let machines = standing(&self.machines)?;
         Ok(child.metadata.owner("Machine").and_then(|owner| machines.get(&child.id.key.beside(&owner.name))))
     }
 
     /// A name can pass to another VM, so only the provider ID counts.
-    pub fn node_of(&self, resource: &ResourceId) -> Result<Option<&Seen<Node>>, Halt> {
+    pub fn node_of(&self, resource: &ResourceId) -> Result<Option<&Cached<Node>>, Halt> {
         Ok(Node::find(self.nodes.as_ref()?, &resource.provider_id()))
     }
 }
 
 /// An object that cannot be decoded is not missing.
-pub fn find<'a, T: View>(table: &'a Known<T>, kind: &str, key: &Key) -> Result<Option<&'a Seen<T>>, Halt> {
+pub fn find<'a, T: View>(table: &'a Known<T>, kind: &str, key: &Key) -> Result<Option<&'a Cached<T>>, Halt> {
     let table = standing(table)?;
     match table.unreadable().get(key) {
         Some(cause) => Err(Halt::invalid(format!("the {kind} {key} cannot be read: {cause}"))),
@@ -200,7 +200,7 @@ fn standing<T>(table: &Known<T>) -> Result<&Table<T>, Halt> {
 }
 
 /// Windows leaves nine characters for the prefix of a computer's name.
-fn scale_set_name(pool: &Seen<Pool>) -> String {
+fn scale_set_name(pool: &Cached<Pool>) -> String {
     let name = pool.name();
     if pool.is_windows() && name.len() > 9 {
         format!("win-{}", &name[name.floor_char_boundary(name.len() - 5)..])

@@ -1,7 +1,7 @@
 //! What `refit status` says of scale-set pools. It reads only the management cluster.
 
 use kube::Client;
-use refit_runtime::{Key, Seen, Table};
+use refit_runtime::{Cached, Key, Table};
 use serde::Serialize;
 
 use super::names::{MODEL_UPDATED, POOL_FINALIZER, READY};
@@ -59,7 +59,7 @@ impl PoolSummary {
     }
 
     fn new(
-        pool: &Seen<Pool>,
+        pool: &Cached<Pool>,
         children: &Table<Child>,
         owners: &Table<MachinePool>,
         clusters: &Table<Cluster>,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use refit_pools::aso;
 use refit_pools::filter::WatchFilter;
-use refit_runtime::{Executor, Family, Leadership, Metrics, Share, Unknown};
+use refit_runtime::{Executor, Family, Leadership, Metrics, Shard, Unknown};
 pub use refit_sandbox::aso::*;
 use refit_sandbox::azure::Azure;
 use refit_sandbox::{ClusterApi, User, confined, connect};
@@ -53,9 +53,9 @@ impl Bed {
         self.run_refit_for(WatchFilter(filter.map(str::to_owned)).into()).await
     }
 
-    pub async fn run_refit_for(&self, share: Share) -> Result<Refit> {
+    pub async fn run_refit_for(&self, shard: Shard) -> Result<Refit> {
         let client = connect(&confined(&self.plane.kubeconfig(User::Refit), &["aso-pools"])?).await?;
-        let family = Arc::new(aso::Family::new(&client, share, self.azure.variables().into_iter().collect()));
+        let family = Arc::new(aso::Family::new(&client, shard, self.azure.variables().into_iter().collect()));
         let executor = Executor::new(client, Leadership::unopposed(), Metrics::default());
         let shutdown = CancellationToken::new();
         let running = tokio::spawn(Arc::clone(&family).run(executor, shutdown.clone()));

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use kube::api::{Patch, PatchParams};
-use refit_runtime::Share;
+use refit_runtime::Shard;
 use refit_sandbox::{User, owned_by, store_kubeconfig};
 use serde_json::{Value, json};
 
@@ -52,7 +52,7 @@ pub async fn by_selector(bed: &Bed) -> Result<()> {
 
     let log = bed.plane.request_log(User::Refit).from_now()?;
     let _refit = bed
-        .run_refit_for(Share { selector: [("team", "a")].into_iter().collect(), ..Share::default() })
+        .run_refit_for(Shard { selector: [("team", "a")].into_iter().collect(), ..Shard::default() })
         .await?;
     for space in [&later, &first] {
         space.join("p", 1).await?;

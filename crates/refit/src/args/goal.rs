@@ -84,21 +84,21 @@ impl Goal {
     pub fn spec(&self) -> ClusterUpgradeSpec {
         let mut spec = ClusterUpgradeSpec::to(self.to.clone());
         spec.node_selector = self.selector.clone().unwrap_or_default();
-        self.overrule(&mut spec.max_unavailable, &mut spec.pacing, &mut spec.procedure);
+        self.apply_flags(&mut spec.max_unavailable, &mut spec.pacing, &mut spec.procedure);
         spec
     }
 
     /// Sets what the flags that were given say, and leaves the rest.
-    pub fn overrule(
+    pub fn apply_flags(
         &self,
         max_unavailable: &mut MaxUnavailable,
         pacing: &mut Pacing,
         procedure: &mut Procedure,
     ) {
-        self.policy.overrule(pacing, procedure);
+        self.policy.apply_flags(pacing, procedure);
         let Procedure { source, digests, drain, kubeadm, ignore_preflight_errors, timeouts, host, .. } =
             procedure;
-        self.host.overrule(host);
+        self.host.apply_flags(host);
         set(max_unavailable, self.max_unavailable.as_ref());
         set(source, self.source.as_ref());
         set_list(digests, &self.digest);
@@ -176,7 +176,7 @@ mod tests {
             |budget, drain| json!({"source": "file:///bin", "maxUnavailable": budget, "drain": drain});
         let mut spec: UpgradePolicySpec =
             from_value(policy(5, json!({"mode": "never", "timeout": "1m"}))).unwrap();
-        goal.overrule(&mut spec.max_unavailable, &mut spec.pacing, &mut spec.procedure);
+        goal.apply_flags(&mut spec.max_unavailable, &mut spec.pacing, &mut spec.procedure);
         assert_eq!(spec, from_value(policy(1, json!({"force": true, "timeout": "1m"}))).unwrap());
     }
 }

@@ -64,7 +64,7 @@ pub struct Host {
 
 impl Host {
     /// Sets what the flags that were given say, and leaves the rest.
-    pub fn overrule(&self, settings: &mut HostSettings) {
+    pub fn apply_flags(&self, settings: &mut HostSettings) {
         fn set<T: Clone>(field: &mut Option<T>, flag: Option<&T>) {
             *field = flag.cloned().or(field.take());
         }
@@ -181,7 +181,7 @@ mod tests {
         let flags = Flags::try_parse_from(["refit"].into_iter().chain(flags.split(' ')))
             .map_err(|it| it.to_string())?;
         let mut settings = from_value(policy.clone()).unwrap();
-        flags.host.overrule(&mut settings);
+        flags.host.apply_flags(&mut settings);
         Ok(to_value(settings).unwrap())
     }
 

@@ -6,7 +6,7 @@ mod goal;
 mod host;
 mod policy;
 mod selector;
-mod share;
+mod shard;
 mod status;
 
 #[cfg(test)]
@@ -17,13 +17,13 @@ use std::path::PathBuf;
 
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
 use refit_api::Trigger;
-use refit_runtime::Share;
-use share::ShareFlags;
+use refit_runtime::Shard;
+use shard::ShareFlags;
 
 pub use goal::Goal;
 pub use host::Unechoed;
 pub use policy::Queries;
-pub use share::selector as watch_selector;
+pub use shard::selector as watch_selector;
 pub use status::Status;
 
 use crate::families::{karpenter, upgrade};
@@ -188,7 +188,7 @@ pub struct Run {
     #[arg(long, default_value = "text", value_name = "FORMAT")]
     pub log_format: LogFormat,
     #[command(flatten)]
-    share: ShareFlags,
+    shard: ShareFlags,
     #[command(flatten)]
     pub hooks: upgrade::Flags,
     #[command(flatten)]
@@ -197,11 +197,11 @@ pub struct Run {
 
 impl Run {
     /// Beside pools, `--watch-filter` divides only the pools: it is how they move over from CAPZ.
-    pub fn share_of(&self, controllers: Controllers) -> Share {
+    pub fn shard_of(&self, controllers: Controllers) -> Shard {
         let runs_pools = self.controllers.iter().any(|it| it.is_for_pools());
-        let mut share = self.share.share();
-        share.watch_filter.take_if(|_| runs_pools && !controllers.is_for_pools());
-        share
+        let mut shard = self.shard.shard();
+        shard.watch_filter.take_if(|_| runs_pools && !controllers.is_for_pools());
+        shard
     }
 
     pub fn triggers(&self) -> Vec<Trigger> {
@@ -298,7 +298,7 @@ mod tests {
         let filter_of = |running: &str, controllers| {
             let flags = ["refit", "run", "--watch-filter=blue", "--controllers", running];
             let Command::Run(run) = Cli::parse_from(flags).command else { unreachable!() };
-            run.share_of(controllers).watch_filter
+            run.shard_of(controllers).watch_filter
         };
         assert_eq!(filter_of("cluster-api", Controllers::ClusterApi).as_deref(), Some("blue"));
         assert_eq!(filter_of("cluster-api,aso-pools", Controllers::AsoPools).as_deref(), Some("blue"));

@@ -75,7 +75,7 @@ pub struct Policy {
 
 impl Policy {
     /// Sets what the flags that were given say, and leaves the rest.
-    pub fn overrule(&self, pacing: &mut Pacing, procedure: &mut Procedure) {
+    pub fn apply_flags(&self, pacing: &mut Pacing, procedure: &mut Procedure) {
         if self.canary.is_some() || self.soak.is_some() || self.promotion.is_some() {
             let canary = pacing.canary.get_or_insert_default();
             set(&mut canary.nodes, self.canary.as_ref());

@@ -3,10 +3,10 @@
 use anyhow::{Context, Result, bail};
 use refit_protocol::printable;
 use refit_runtime::{Index, Key, Scope};
-use refit_upgrade::cluster::Node;
-use refit_upgrade::hosts::check::HostCheck;
-use refit_upgrade::hosts::downloads::ControlPlane;
-use refit_upgrade::preview::Preview;
+use refit_upgrade::delivery::check::HostCheck;
+use refit_upgrade::observe::Node;
+use refit_upgrade::plan::downloads::ControlPlane;
+use refit_upgrade::plan::preview::Preview;
 use refit_upgrade::words::count;
 
 use crate::args::Goal;

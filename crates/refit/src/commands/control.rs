@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
 use refit_api::{ClusterUpgrade, NodePhase, NodeUpdate, RolloutPhase, Trigger, names};
 use refit_protocol::printable;
-use refit_upgrade::way_back::CONTROL_PLANES_STAY;
+use refit_upgrade::plan::rollback::CONTROL_PLANES_STAY;
 use refit_upgrade::words;
 use serde_json::{Value, json};
 
@@ -57,7 +57,7 @@ pub async fn abort(global: &Global, args: &Control) -> Result<ExitCode> {
     // A host that has begun to change is never left half way, even by an abort.
     let half_done = |it: &NodeUpdate| {
         let may_reboot = it.phase() == NodePhase::Applying && it.spec.procedure.reboot;
-        let goes_on = it.is_committed() || (it.is_going_back() && it.is_running());
+        let goes_on = it.is_past_cancellation() || (it.is_going_back() && it.is_running());
         may_reboot
             || (goes_on
                 && !matches!(it.phase(), NodePhase::Applying | NodePhase::Verifying | NodePhase::Restoring))
@@ -182,7 +182,7 @@ impl<'a> Chosen<'a> {
         let driver =
             Driver::find(&self.connection, Trigger::Upgrade, agent.agent_image.as_deref(), needs_agent)
                 .await?;
-        let faces_gates = |it: &NodeUpdate| it.is_committed() && !it.is_going_back();
+        let faces_gates = |it: &NodeUpdate| it.is_past_cancellation() && !it.is_going_back();
         let asks_queries = needs_agent && (starts_nodes || self.updates().await?.iter().any(faces_gates));
         driver.with_queries(&agent.queries, &self.upgrade.spec.procedure, !asks_queries)
     }

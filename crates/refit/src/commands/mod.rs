@@ -12,7 +12,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use kube::ResourceExt;
 use refit_api::{ClusterUpgrade, NodeUpdate, RolloutPhase, UpgradePolicy};
-use refit_runtime::{Index, Scope, Table, Whole};
+use refit_runtime::{Full, Index, Scope, Table};
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
@@ -26,7 +26,7 @@ use crate::{install, show};
 
 pub fn crds(global: &Global, eks_anywhere: bool) -> Result<ExitCode> {
     let crds: Vec<_> = if eks_anywhere {
-        refit_upgrade::eks_anywhere::crds().into()
+        refit_upgrade::triggers::eks_anywhere::crds().into()
     } else {
         refit_api::crds().iter().map(|crd| json!(crd)).collect()
     };
@@ -53,7 +53,7 @@ impl OwnKind for NodeUpdate {}
 impl OwnKind for UpgradePolicy {}
 
 /// Empty if the CRD is not installed.
-async fn table_of<K: OwnKind>(connection: &Connection, scope: Scope) -> Result<Table<Whole<K>>> {
+async fn table_of<K: OwnKind>(connection: &Connection, scope: Scope) -> Result<Table<Full<K>>> {
     let listed = Index::of::<K>(&connection.client, scope).list_if_served().await;
     listed.map_err(|error| connection.failure(&format!("list {}", K::plural(&())), &error))
 }

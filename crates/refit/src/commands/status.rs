@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1;
 use refit_api::{ClusterUpgrade, NodeUpdate, names};
 use refit_runtime::{Index, Scope};
-use refit_upgrade::cluster::Node;
+use refit_upgrade::observe::Node;
 use serde_json::json;
 
 use super::{list, list_in};

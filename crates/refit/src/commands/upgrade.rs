@@ -4,8 +4,8 @@ use anyhow::{Result, bail};
 use kube::ResourceExt;
 use kube::api::PostParams;
 use refit_api::{ClusterUpgrade, ClusterUpgradeSpec, RolloutPhase, Trigger, names};
-use refit_upgrade::cluster::Cluster;
-use refit_upgrade::preview::Preview;
+use refit_upgrade::observe::Cluster;
+use refit_upgrade::plan::preview::Preview;
 use refit_upgrade::words::count;
 
 use super::{check_going_alone, is_unfinished, list, retry_token};

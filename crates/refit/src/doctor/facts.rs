@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use refit_cluster_api::Meta;
-use refit_runtime::{Seen, View};
+use refit_runtime::{Cached, View};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -38,7 +38,7 @@ pub struct Object {
 impl View for Object {}
 
 /// Empty for a kind that the cluster does not serve.
-pub type Objects = Read<Vec<Seen<Object>>>;
+pub type Objects = Read<Vec<Cached<Object>>>;
 
 /// What no controller in question needs is left empty.
 #[derive(Default)]

@@ -15,7 +15,7 @@ use kube::{Api, Resource, ResourceExt};
 use refit_api::schema_revision_of;
 use refit_cluster_api::kinds;
 use refit_protocol::Version;
-use refit_runtime::{Existence, Index, Scope, Seen, View, Whole, describe, live_holder};
+use refit_runtime::{Cached, Full, Index, NameOnly, Scope, View, describe, live_holder};
 use serde::de::DeserializeOwned;
 
 use super::checks::{CAPZ_GATES, crd_names, secret_of};
@@ -106,7 +106,7 @@ async fn read_capz(connection: &Connection, facts: &mut Facts) {
     let counts = async {
         let mut counts = BTreeMap::new();
         for kind in CAPZ_GATES.iter().flat_map(|gate| gate.replaced.iter().chain(gate.not_replaced)) {
-            counts.insert(*kind, foreign::<Existence>(connection, INFRASTRUCTURE, kind).await?.len());
+            counts.insert(*kind, foreign::<NameOnly>(connection, INFRASTRUCTURE, kind).await?.len());
         }
         Ok(counts)
     };
@@ -156,7 +156,7 @@ async fn foreign<T: View + Clone>(
     connection: &Connection,
     group: &str,
     kind: &str,
-) -> Result<Vec<Seen<T>>, String> {
+) -> Result<Vec<Cached<T>>, String> {
     let plural = format!("{}s", kind.to_lowercase().replace("identity", "identitie"));
     let versions = ["v1beta2", "v1beta1", "v1alpha1"];
     list(Index::discovering(&connection.client, group, kind, &plural, &versions, Scope::default())).await
@@ -166,11 +166,11 @@ pub async fn whole<K>(connection: &Connection, scope: Scope) -> Result<Vec<K>, S
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + PartialEq + Send + Sync + 'static,
 {
-    let objects = list::<Whole<K>>(Index::of::<K>(&connection.client, scope)).await?;
+    let objects = list::<Full<K>>(Index::of::<K>(&connection.client, scope)).await?;
     Ok(objects.into_iter().map(|object| object.view.0).collect())
 }
 
-pub async fn list<T: View + Clone>(index: Index<T>) -> Result<Vec<Seen<T>>, String> {
+pub async fn list<T: View + Clone>(index: Index<T>) -> Result<Vec<Cached<T>>, String> {
     let table = index.list_if_served().await.map_err(|error| describe(&error))?;
     Ok(table.iter().cloned().collect())
 }

@@ -8,7 +8,7 @@ use kube::api::PostParams;
 use refit_azure::model::VirtualMachine;
 use refit_protocol::Version;
 use refit_runtime::{Index, Scope, View, describe};
-use refit_upgrade::hosts::clean;
+use refit_upgrade::delivery::clean;
 use serde::Deserialize;
 
 use super::facts::{Account, AzureTrial, Facts, ImageTraces};

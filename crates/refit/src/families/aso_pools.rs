@@ -3,14 +3,14 @@ use std::sync::Arc;
 use anyhow::Result;
 use refit_azure::Variables;
 use refit_pools::aso::{self, Summary};
-use refit_runtime::{Family, Share};
+use refit_runtime::{Family, Shard};
 
 use super::Section;
 use crate::connection::Connection;
 use crate::show;
 
-pub fn start(connection: &Connection, share: Share) -> Arc<dyn Family> {
-    Arc::new(aso::Family::new(&connection.client, share, Variables::from_env()))
+pub fn start(connection: &Connection, shard: Shard) -> Arc<dyn Family> {
+    Arc::new(aso::Family::new(&connection.client, shard, Variables::from_env()))
 }
 
 pub async fn status(connection: &Connection) -> Result<Option<Section>> {

@@ -7,7 +7,7 @@ use clap::{Args, Command, FromArgMatches, ValueEnum};
 use kube::core::Duration as GoDuration;
 use refit_azure::{Client, Variables};
 use refit_karpenter::{Mode, Options, Recipe, Report, Settings};
-use refit_runtime::{Family, Share};
+use refit_runtime::{Family, Shard};
 use serde_json::json;
 
 use super::Section;
@@ -83,9 +83,9 @@ impl Flags {
     }
 }
 
-pub fn start(connection: &Connection, share: Share, flags: &Flags) -> Result<Arc<dyn Family>> {
+pub fn start(connection: &Connection, shard: Shard, flags: &Flags) -> Result<Arc<dyn Family>> {
     let (azure, settings) = flags.connect(connection).context("cannot start the karpenter controllers")?;
-    Ok(Arc::new(refit_karpenter::Family::new(&connection.client, azure, settings).sharing(share)))
+    Ok(Arc::new(refit_karpenter::Family::new(&connection.client, azure, settings).sharing(shard)))
 }
 
 /// From the environment alone. Nothing is sent yet.

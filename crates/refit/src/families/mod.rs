@@ -18,12 +18,12 @@ use serde_json::Value;
 
 use crate::args::{Controllers, Run};
 use crate::connection::Connection;
-use crate::leases::Charge;
+use crate::leases::LeaseScope;
 use crate::metrics::count_azure_requests;
 
 /// A family and what its Lease is for. Each has its own, so that processes may divide them up.
 pub struct Member {
-    pub charge: Charge,
+    pub scope: LeaseScope,
     pub triggers: Vec<Trigger>,
     pub family: Arc<dyn Family>,
 }
@@ -41,15 +41,15 @@ pub struct Section {
 pub async fn start(connection: &Connection, args: &Run) -> Result<Vec<Member>> {
     let mut members = upgrade::start(connection, args).await?;
     for &controllers in Controllers::value_variants().iter().filter(|it| args.controllers.contains(it)) {
-        let charge = Charge::new(controllers, args.share_of(controllers));
-        let share = charge.share.clone();
+        let scope = LeaseScope::new(controllers, args.shard_of(controllers));
+        let shard = scope.shard.clone();
         let family = match controllers {
             Controllers::Upgrade | Controllers::ClusterApi | Controllers::EksAnywhere => continue,
-            Controllers::AsoPools => aso_pools::start(connection, share),
-            Controllers::ScaleSetPools => scale_set_pools::start(connection, share)?,
-            Controllers::Karpenter => karpenter::start(connection, share, &args.karpenter)?,
+            Controllers::AsoPools => aso_pools::start(connection, shard),
+            Controllers::ScaleSetPools => scale_set_pools::start(connection, shard)?,
+            Controllers::Karpenter => karpenter::start(connection, shard, &args.karpenter)?,
         };
-        members.push(Member { charge, triggers: Vec::new(), family });
+        members.push(Member { scope, triggers: Vec::new(), family });
     }
     Ok(members)
 }

@@ -3,16 +3,16 @@ use std::sync::Arc;
 use anyhow::Result;
 use refit_azure::Variables;
 use refit_pools::scale_sets;
-use refit_runtime::{Family, Share};
+use refit_runtime::{Family, Shard};
 
 use super::{Section, azure_connector};
 use crate::connection::Connection;
 use crate::show;
 
-pub fn start(connection: &Connection, share: Share) -> Result<Arc<dyn Family>> {
+pub fn start(connection: &Connection, shard: Shard) -> Result<Arc<dyn Family>> {
     let variables = Variables::from_env();
     let connector = azure_connector(connection, &variables)?;
-    Ok(Arc::new(scale_sets::Family::new(&connection.client, share, connector, variables)))
+    Ok(Arc::new(scale_sets::Family::new(&connection.client, shard, connector, variables)))
 }
 
 pub async fn status(connection: &Connection) -> Result<Option<Section>> {

@@ -10,8 +10,8 @@ use refit_api::{NodeUpdate, Trigger};
 use refit_cluster_api::{Meta, kinds};
 use refit_protocol::printable;
 use refit_runtime::{Metrics, View};
-use refit_upgrade::eks_anywhere::names::{CONTROL_PLANE_NEEDS_UPGRADE, WORKERS_NEED_UPGRADE};
-use refit_upgrade::hooks::{self, Certificates};
+use refit_upgrade::triggers::cluster_api::extension::{self as hooks, Certificates};
+use refit_upgrade::triggers::eks_anywhere::names::{CONTROL_PLANE_NEEDS_UPGRADE, WORKERS_NEED_UPGRADE};
 use refit_upgrade::{Family, Settings};
 use serde::Deserialize;
 use serde_json::json;
@@ -20,7 +20,7 @@ use super::{Member, Section};
 use crate::args::{BindAddress, Controllers, Run, bind_address};
 use crate::commands::list_in;
 use crate::connection::Connection;
-use crate::leases::{Charge, Leader, leaders};
+use crate::leases::{Leader, LeaseScope, leaders};
 use crate::metrics::count_phases;
 use crate::{install, operator, show};
 
@@ -45,19 +45,19 @@ pub async fn start(connection: &Connection, args: &Run) -> Result<Vec<Member>> {
     if !args.triggers().is_empty() {
         install::refuse_older_crds(connection).await?;
     }
-    let share = args.share_of(Controllers::ClusterApi);
-    let charge = |trigger| match trigger {
-        Trigger::Upgrade => Charge::new(Controllers::Upgrade, share.clone()),
-        Trigger::ClusterApi | Trigger::EksAnywhere => Charge::new(Controllers::ClusterApi, share.clone()),
+    let shard = args.shard_of(Controllers::ClusterApi);
+    let scope = |trigger| match trigger {
+        Trigger::Upgrade => LeaseScope::new(Controllers::Upgrade, shard.clone()),
+        Trigger::ClusterApi | Trigger::EksAnywhere => LeaseScope::new(Controllers::ClusterApi, shard.clone()),
     };
     let (mut members, mut counted) = (Vec::new(), Vec::new());
-    for triggers in args.triggers().chunk_by(|a, b| charge(*a) == charge(*b)) {
+    for triggers in args.triggers().chunk_by(|a, b| scope(*a) == scope(*b)) {
         let family = Family::new(&connection.client, settings(connection, args, triggers.into())?);
         let family = Arc::new(family.with_prometheus(args.queries.prometheus()?));
         serve_hooks(&family, args, &connection.metrics).await?;
-        let charge = charge(triggers[0]);
-        counted.push((charge.lease(), Arc::clone(&family)));
-        members.push(Member { charge, triggers: triggers.into(), family });
+        let scope = scope(triggers[0]);
+        counted.push((scope.lease(), Arc::clone(&family)));
+        members.push(Member { scope, triggers: triggers.into(), family });
     }
     count_phases(counted, &connection.metrics);
     Ok(members)
@@ -66,8 +66,8 @@ pub async fn start(connection: &Connection, args: &Run) -> Result<Vec<Member>> {
 fn settings(connection: &Connection, args: &Run, triggers: Vec<Trigger>) -> Result<Settings> {
     let image =
         args.agent_image.clone().context("upgrading nodes needs --agent-image; `make image` builds one")?;
-    let (namespace, share) = (connection.namespace.clone(), args.share_of(Controllers::ClusterApi));
-    Ok(Settings { namespace, agent_image: Some(image), triggers, share })
+    let (namespace, shard) = (connection.namespace.clone(), args.shard_of(Controllers::ClusterApi));
+    Ok(Settings { namespace, agent_image: Some(image), triggers, shard })
 }
 
 async fn serve_hooks(family: &Family, args: &Run, metrics: &Metrics) -> Result<()> {

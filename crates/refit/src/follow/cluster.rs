@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use k8s_openapi::api::core::v1;
 use refit_api::{ClusterUpgrade, NodePhase, NodeUpdate, RolloutPhase};
-use refit_runtime::{Index, Key, Scope, Table, Whole};
-use refit_upgrade::cluster::Node;
+use refit_runtime::{Full, Index, Key, Scope, Table};
+use refit_upgrade::observe::Node;
 
 use super::supervise;
 use super::watch::watch;
@@ -48,7 +48,7 @@ impl Follower<'_> {
 
     async fn watch(&self, progress: &Progress) -> Result<(ClusterUpgrade, Vec<NodeUpdate>)> {
         let Connection { client, namespace, .. } = self.connection;
-        let look = |upgrades: &Table<Whole<ClusterUpgrade>>, mut own: Vec<&NodeUpdate>| {
+        let look = |upgrades: &Table<Full<ClusterUpgrade>>, mut own: Vec<&NodeUpdate>| {
             let Some(upgrade) = upgrades.get(&Key::new(namespace, self.name)) else {
                 bail!("the ClusterUpgrade {} was deleted", self.name);
             };
@@ -87,7 +87,7 @@ fn has_ended(upgrade: &ClusterUpgrade, updates: &[&NodeUpdate]) -> bool {
     let current =
         status.observed_generation == upgrade.metadata.generation && upgrade.pending_retry().is_none();
     let releasing = updates.iter().any(|update| {
-        (update.phase().is_final() && !update.is_settled()) || update.phase() == NodePhase::Unhealthy
+        (update.phase().is_final() && !update.is_released()) || update.phase() == NodePhase::Unhealthy
     });
     // A halt does not stop the checks, whose pods would be left behind.
     let checking = status.phase == RolloutPhase::Halted

@@ -9,7 +9,7 @@ use refit_api::{NodePhase, NodeUpdate, RolloutPhase};
 use refit_cluster_api::{MachineDeployment, kinds};
 use refit_protocol::Version;
 use refit_runtime::{Key, Scope, Table};
-use refit_upgrade::eks_anywhere::names::WORKERS_NEED_UPGRADE;
+use refit_upgrade::triggers::eks_anywhere::names::WORKERS_NEED_UPGRADE;
 use refit_upgrade::words::count;
 
 use super::supervise;

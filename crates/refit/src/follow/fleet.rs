@@ -10,8 +10,8 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1;
 use refit_api::{ClusterUpgrade, NodeUpdate};
-use refit_runtime::{Index, Metrics, Scope, Table, Unknown, Whole};
-use refit_upgrade::cluster::Node;
+use refit_runtime::{Full, Index, Metrics, Scope, Table, Unknown};
+use refit_upgrade::observe::Node;
 
 use super::watch::watch;
 use crate::args::Status;
@@ -30,7 +30,7 @@ pub async fn follow_fleet(connection: &Connection, args: &Status) -> Result<Exit
     let Connection { client, namespace, .. } = connection;
     let upgrades = Index::of::<ClusterUpgrade>(client, Scope::namespace(namespace));
     let nodes = Index::<Node>::of::<v1::Node>(client, Scope::default());
-    let leases = Index::<Whole<Lease>>::of::<Lease>(client, leases::scope(None));
+    let leases = Index::<Full<Lease>>::of::<Lease>(client, leases::scope(None));
     let (screen, others) = (Screen::open(), RefCell::new(Vec::new()));
 
     let draw = |upgrades: Vec<&ClusterUpgrade>, updates: Vec<&NodeUpdate>| {
@@ -55,7 +55,7 @@ pub async fn follow_fleet(connection: &Connection, args: &Status) -> Result<Exit
             glance.lines(screen.size(), now)
         });
     };
-    let look = |upgrades: &Table<Whole<ClusterUpgrade>>, mut updates: Vec<&NodeUpdate>| {
+    let look = |upgrades: &Table<Full<ClusterUpgrade>>, mut updates: Vec<&NodeUpdate>| {
         let upgrades = upgrades.iter().filter(|upgrade| args.names(upgrade));
         let upgrades: Vec<_> = upgrades.map(|upgrade| &upgrade.view.0).collect();
         updates.retain(|update| args.shows(update, &upgrades, namespace));

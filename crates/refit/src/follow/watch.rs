@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use refit_api::NodeUpdate;
-use refit_runtime::{Index, Metrics, Scope, Table, Unknown, View, Whole};
+use refit_runtime::{Full, Index, Metrics, Scope, Table, Unknown, View};
 use tokio::sync::Notify;
 
 const REDRAW: Duration = Duration::from_secs(1);
@@ -18,7 +18,7 @@ pub async fn watch<T: View, End>(
     mut look: impl FnMut(&Table<T>, Vec<&NodeUpdate>) -> Result<Option<End>>,
     mut outage: impl FnMut(&Unknown),
 ) -> Result<End> {
-    let updates = Index::<Whole<NodeUpdate>>::of::<NodeUpdate>(subjects.client(), updates);
+    let updates = Index::<Full<NodeUpdate>>::of::<NodeUpdate>(subjects.client(), updates);
     let changed = Arc::new(Notify::new());
     let (on_subject, on_update) = (Arc::clone(&changed), Arc::clone(&changed));
     subjects.on_change(move |_| on_subject.notify_one());

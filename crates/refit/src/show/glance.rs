@@ -8,7 +8,7 @@ use refit_api::conditions::Health;
 use refit_api::{ClusterUpgrade, NodePhase, NodeUpdate, RolloutPhase};
 use refit_protocol::printable;
 use refit_runtime::{Table, Unknown};
-use refit_upgrade::cluster::Node;
+use refit_upgrade::observe::Node;
 
 use super::status::{census, is_in_line, waits_for};
 use super::{Size, bar, coloured, span, wrap};

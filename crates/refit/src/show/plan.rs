@@ -5,7 +5,7 @@ use anyhow::Result;
 use console::{StyledObject, style};
 use refit_api::NodeNote;
 use refit_protocol::{Version, printable};
-use refit_upgrade::preview::{PlannedNode, Preview};
+use refit_upgrade::plan::preview::{PlannedNode, Preview};
 use refit_upgrade::words::{count, length};
 
 use super::{aside, line, table};

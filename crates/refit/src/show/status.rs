@@ -6,7 +6,7 @@ use refit_api::conditions::Health;
 use refit_api::{ClusterUpgrade, NodePhase, NodeUpdate, RolloutPhase, Trigger};
 use refit_protocol::printable;
 use refit_runtime::Table;
-use refit_upgrade::cluster::Node;
+use refit_upgrade::observe::Node;
 use refit_upgrade::words::count;
 
 use super::outcome::{problems, snapshots};

@@ -9,10 +9,10 @@ use kube::api::{DeleteParams, ListParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use refit_cluster_api::{connect_once, kinds};
 use refit_protocol::{Outcome, Report, Version};
-use refit_runtime::{Existence, Key, Scope, describe};
-use refit_upgrade::cluster::{AgentPod, AgentState};
-use refit_upgrade::hosts::clean;
-use refit_upgrade::hosts::unfit::{Description, Unfit};
+use refit_runtime::{Key, NameOnly, Scope, describe};
+use refit_upgrade::delivery::clean;
+use refit_upgrade::observe::unfit::{Description, Unfit};
+use refit_upgrade::observe::{AgentPod, AgentState};
 use refit_upgrade::words::count;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
@@ -63,7 +63,7 @@ impl Sites {
                  upgraded them, create it again or name it with -n"
             ));
         }
-        let clusters = kinds::CLUSTER.index::<Existence>(client, Scope::default()).list_if_served().await;
+        let clusters = kinds::CLUSTER.index::<NameOnly>(client, Scope::default()).list_if_served().await;
         let clusters = clusters.map_err(|error| connection.failure("list clusters", &error))?;
         let opening =
             clusters.iter().map(|it| async { (&it.id.key, Site::workload(connection, &it.id.key).await) });

@@ -9,7 +9,7 @@ use kube::api::{ApiResource, DynamicObject, ListParams, ObjectMeta, Patch, Patch
 use refit_api::names::{CORDONED_BY, KUBEADM_UNFINISHED, PROBLEM};
 use refit_cluster_api::names as capi;
 use refit_pools::scale_sets::REMOVING;
-use refit_upgrade::eks_anywhere::names as chain;
+use refit_upgrade::triggers::eks_anywhere::names as chain;
 use serde_json::{Map, Value, json};
 
 use super::discovery::served;

@@ -11,7 +11,7 @@ use kube::{Api, CustomResourceExt, ResourceExt};
 
 use super::say;
 use crate::connection::{Connection, delete};
-use crate::leases::Charge;
+use crate::leases::LeaseScope;
 
 const CRD_TIMEOUT: Duration = Duration::from_mins(2);
 
@@ -21,7 +21,7 @@ pub async fn remove(connection: &Connection) -> Result<()> {
     let api = Api::<Lease>::namespaced(client.clone(), namespace);
     let failed = |error| connection.failure("delete Refit's Leases", &error);
     let leases = api.list(&ListParams::default()).await.map_err(failed)?;
-    for lease in leases.iter().filter(|lease| Charge::of(lease).is_some()) {
+    for lease in leases.iter().filter(|lease| LeaseScope::of(lease).is_some()) {
         delete(&api, &lease.name_any()).await.map_err(failed)?;
     }
 

@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
 use refit_api::{ClusterUpgrade, NodePhase, NodeUpdate, Procedure, Trigger, names};
-use refit_runtime::{Index, Scope, Whole};
+use refit_runtime::{Full, Index, Scope};
 use refit_upgrade::words::first_of;
 use serde_json::json;
 use tokio::time::sleep;
@@ -45,7 +45,7 @@ impl Fate {
 
 /// Its host is being changed, or is on its way back from a failure.
 pub fn is_finished_first(update: &NodeUpdate) -> bool {
-    update.is_committed() || (has_failed(update) && update.is_going_back() && update.is_running())
+    update.is_past_cancellation() || (has_failed(update) && update.is_going_back() && update.is_running())
 }
 
 fn has_failed(update: &NodeUpdate) -> bool {
@@ -104,7 +104,7 @@ async fn call_off(connection: &Connection, trigger: Trigger) -> Result<Vec<Strin
         }
         if update.cluster().is_none() == (trigger == Trigger::Upgrade) {
             let line = format!("{} ({:?}): {}", update.spec.node_name, update.phase(), update.message());
-            awaited.push((!update.is_committed(), line));
+            awaited.push((!update.is_past_cancellation(), line));
         }
     }
     awaited.sort();
@@ -113,7 +113,7 @@ async fn call_off(connection: &Connection, trigger: Trigger) -> Result<Vec<Strin
 
 /// All of them or an error: one that cannot be read may be changing a host.
 pub async fn node_updates(connection: &Connection) -> Result<Vec<NodeUpdate>> {
-    let index = Index::<Whole<NodeUpdate>>::of::<NodeUpdate>(&connection.client, Scope::default());
+    let index = Index::<Full<NodeUpdate>>::of::<NodeUpdate>(&connection.client, Scope::default());
     let table = match index.list().await {
         // An API server that has just started answers so for a CRD that it has yet to load.
         Err(kube::Error::Api(status)) if status.code == 404 && !has_crd(connection).await? => {

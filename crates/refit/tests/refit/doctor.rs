@@ -120,7 +120,7 @@ async fn what_would_make_cluster_api_replace_machines_is_found() -> Result<()> {
         )
         .await?;
     let operators = ["--watch-namespace=fleet", "--watch-selector=!team"]
-        .map(|share| fleet.operator(&format!("--controllers cluster-api {share}")));
+        .map(|shard| fleet.operator(&format!("--controllers cluster-api {shard}")));
     for operator in &operators {
         operator.until_it_says("\"leading\"").await?;
     }

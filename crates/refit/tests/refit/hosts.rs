@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use refit_sandbox::{Controllers, Fault, wait_until};
-use refit_upgrade::hosts::addons;
+use refit_upgrade::plan::addons;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 

@@ -25,7 +25,7 @@ async fn a_cluster_has_one_instance_and_can_change_hands_in_the_middle_of_a_node
         async |labels: Value| fleet.patch("Cluster", "edge", json!({"metadata": {"labels": labels}})).await;
     let [blue, green, elsewhere] =
         ["--watch-filter=blue", "--watch-selector=team=green", "--watch-namespace=other"]
-            .map(|share| fleet.operator(&format!("--controllers upgrade,eks-anywhere {share}")));
+            .map(|shard| fleet.operator(&format!("--controllers upgrade,eks-anywhere {shard}")));
     let status = wait_until("each share has a leader, and this cluster has one", async || {
         let status = fleet.refit("status -o json").ends_with(0).await.ok()?;
         Some(serde_json::from_str::<Value>(&status).ok()?)
@@ -86,9 +86,9 @@ async fn scale_sets_are_divided_by_namespace_and_by_the_labels_of_their_cluster(
     let fleet = scale_sets::Fleet::new(&plane, ClusterApi::V1_14, Azure::start().await?)?;
     fleet.install().await?;
     let (mut a, mut b) = (fleet.add("a", 1, json!({})).await?, fleet.add("b", 1, json!({})).await?);
-    let [by_namespace, by_label] = ["--watch-namespace a", "--watch-selector team=b"].map(|share| {
+    let [by_namespace, by_label] = ["--watch-namespace a", "--watch-selector team=b"].map(|shard| {
         let flags = format!(
-            "run --controllers scale-set-pools {share} --metrics-bind-address 0 --health-probe-bind-address 0"
+            "run --controllers scale-set-pools {shard} --metrics-bind-address 0 --health-probe-bind-address 0"
         );
         Program::with(&fleet.azure.variables(), &plane.kubeconfig(User::Refit), &flags)
     });

@@ -184,7 +184,7 @@ impl<T: View> Index<T> {
                 let table = Arc::make_mut(table);
                 let key = object.key.clone();
                 old = if deleted { table.remove(&key) } else { object.store_in(table) };
-                new = table.share(&key);
+                new = table.shared(&key);
             }
         });
         match (old.as_deref(), new.as_deref()) {

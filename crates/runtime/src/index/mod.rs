@@ -16,7 +16,7 @@ use kube::core::{ApiResource, DynamicObject};
 use kube::{Client, Resource};
 use tokio::sync::{Semaphore, SemaphorePermit, watch};
 
-pub use table::{Existence, Identity, Key, Seen, Table, View, Whole};
+pub use table::{Cached, Full, Identity, Key, NameOnly, Table, View};
 use versions::Versions;
 pub(crate) use wire::Header;
 
@@ -62,8 +62,8 @@ pub enum Unknown {
 #[derive(Debug)]
 pub enum Change<'a, T> {
     Object {
-        old: Option<&'a Seen<T>>,
-        new: Option<&'a Seen<T>>,
+        old: Option<&'a Cached<T>>,
+        new: Option<&'a Cached<T>>,
     },
     /// The index was listed afresh or lost its watch: anything may differ.
     Everything,
@@ -71,7 +71,7 @@ pub enum Change<'a, T> {
 
 impl<'a, T> Change<'a, T> {
     /// The object that changed: as it is, or as it last was.
-    pub fn object(&self) -> Option<&'a Seen<T>> {
+    pub fn object(&self) -> Option<&'a Cached<T>> {
         match self {
             Self::Object { old, new } => new.or(*old),
             Self::Everything => None,

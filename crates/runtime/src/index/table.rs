@@ -21,17 +21,17 @@ pub trait View: DeserializeOwned + PartialEq + Send + Sync + 'static {
 
 /// The view of a kind of which Refit reads nothing.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-pub struct Existence {}
+pub struct NameOnly {}
 
-impl View for Existence {}
+impl View for NameOnly {}
 
 /// The view of a kind of which Refit reads everything but the managed fields.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Whole<K>(pub K);
+pub struct Full<K>(pub K);
 
-impl<K: Resource + DeserializeOwned + PartialEq + Send + Sync + 'static> View for Whole<K> {}
+impl<K: Resource + DeserializeOwned + PartialEq + Send + Sync + 'static> View for Full<K> {}
 
-impl<'de, K: Resource + Deserialize<'de>> Deserialize<'de> for Whole<K> {
+impl<'de, K: Resource + Deserialize<'de>> Deserialize<'de> for Full<K> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let mut object = K::deserialize(deserializer)?;
         object.meta_mut().managed_fields = None;
@@ -39,7 +39,7 @@ impl<'de, K: Resource + Deserialize<'de>> Deserialize<'de> for Whole<K> {
     }
 }
 
-impl<K> Deref for Whole<K> {
+impl<K> Deref for Full<K> {
     type Target = K;
 
     fn deref(&self) -> &K {
@@ -106,18 +106,18 @@ pub struct Identity {
 
 /// An object as a watch last showed it.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Seen<T> {
+pub struct Cached<T> {
     pub id: Identity,
     pub view: T,
 }
 
-impl<T> Seen<T> {
+impl<T> Cached<T> {
     pub fn name(&self) -> &str {
         &self.id.key.name
     }
 }
 
-impl<T> Deref for Seen<T> {
+impl<T> Deref for Cached<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -130,28 +130,28 @@ pub(super) type Labels = BTreeMap<String, String>;
 /// All objects of one kind, in order of namespace and name.
 #[derive(Debug)]
 pub struct Table<T> {
-    objects: BTreeMap<Key, Arc<Seen<T>>>,
+    objects: BTreeMap<Key, Arc<Cached<T>>>,
     /// Each in order of key.
-    groups: HashMap<String, Vec<Arc<Seen<T>>>>,
+    groups: HashMap<String, Vec<Arc<Cached<T>>>>,
     unreadable: BTreeMap<Key, String>,
     /// Of the unreadable objects.
     labels: BTreeMap<Key, Labels>,
 }
 
 impl<T: View> Table<T> {
-    pub fn get(&self, key: &Key) -> Option<&Seen<T>> {
+    pub fn get(&self, key: &Key) -> Option<&Cached<T>> {
         self.objects.get(key).map(Arc::as_ref)
     }
 
-    pub(super) fn share(&self, key: &Key) -> Option<Arc<Seen<T>>> {
+    pub(super) fn shared(&self, key: &Key) -> Option<Arc<Cached<T>>> {
         self.objects.get(key).cloned()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Seen<T>> {
+    pub fn iter(&self) -> impl Iterator<Item = &Cached<T>> {
         self.objects.values().map(Arc::as_ref)
     }
 
-    pub fn in_namespace<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a Seen<T>> {
+    pub fn in_namespace<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a Cached<T>> {
         self.named_like(namespace, "")
     }
 
@@ -160,7 +160,7 @@ impl<T: View> Table<T> {
         &'a self,
         namespace: &'a str,
         prefix: &'a str,
-    ) -> impl Iterator<Item = &'a Seen<T>> {
+    ) -> impl Iterator<Item = &'a Cached<T>> {
         let onwards = self.objects.range(Key::new(namespace, prefix)..);
         let alike =
             onwards.take_while(move |(key, _)| key.namespace == namespace && key.name.starts_with(prefix));
@@ -168,12 +168,12 @@ impl<T: View> Table<T> {
     }
 
     /// The objects of one namespace, or of all.
-    pub fn within<'a>(&'a self, namespace: Option<&'a str>) -> impl Iterator<Item = &'a Seen<T>> {
+    pub fn within<'a>(&'a self, namespace: Option<&'a str>) -> impl Iterator<Item = &'a Cached<T>> {
         let all = namespace.is_none().then(|| self.iter()).into_iter().flatten();
         all.chain(namespace.into_iter().flat_map(|namespace| self.in_namespace(namespace)))
     }
 
-    pub fn group<'a>(&'a self, group: &str) -> impl Iterator<Item = &'a Seen<T>> + use<'a, T> {
+    pub fn group<'a>(&'a self, group: &str) -> impl Iterator<Item = &'a Cached<T>> + use<'a, T> {
         self.groups.get(group).into_iter().flatten().map(Arc::as_ref)
     }
 
@@ -198,7 +198,7 @@ impl<T: View> Table<T> {
     }
 
     /// Returns the object that it replaces.
-    pub fn insert(&mut self, seen: impl Into<Arc<Seen<T>>>) -> Option<Arc<Seen<T>>> {
+    pub fn insert(&mut self, seen: impl Into<Arc<Cached<T>>>) -> Option<Arc<Cached<T>>> {
         let mut seen = seen.into();
         let key = seen.id.key.clone();
         if let Some(own) = Arc::get_mut(&mut seen)
@@ -216,13 +216,13 @@ impl<T: View> Table<T> {
         old
     }
 
-    pub fn insert_unreadable(&mut self, key: Key, reason: String) -> Option<Arc<Seen<T>>> {
+    pub fn insert_unreadable(&mut self, key: Key, reason: String) -> Option<Arc<Cached<T>>> {
         let old = self.remove(&key);
         self.unreadable.insert(key, reason);
         old
     }
 
-    pub fn remove(&mut self, key: &Key) -> Option<Arc<Seen<T>>> {
+    pub fn remove(&mut self, key: &Key) -> Option<Arc<Cached<T>>> {
         self.unreadable.remove(key);
         self.labels.remove(key);
         let old = self.objects.remove(key)?;
@@ -260,8 +260,8 @@ impl<T> Clone for Table<T> {
     }
 }
 
-impl<T: View> FromIterator<Seen<T>> for Table<T> {
-    fn from_iter<I: IntoIterator<Item = Seen<T>>>(objects: I) -> Self {
+impl<T: View> FromIterator<Cached<T>> for Table<T> {
+    fn from_iter<I: IntoIterator<Item = Cached<T>>>(objects: I) -> Self {
         let mut table = Self::default();
         for seen in objects {
             table.insert(seen);

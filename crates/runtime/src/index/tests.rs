@@ -137,7 +137,7 @@ async fn groups_follow_their_members() {
     fed.list([wire("a", 1, "n"), wire("b", 2, "n")]).await;
     fed.send([Ok(Event::Apply(wire("a", 3, "m")))]).await;
     let table = fed.index.snapshot().unwrap();
-    let members = |group| table.group(group).map(Seen::name).collect::<Vec<_>>();
+    let members = |group| table.group(group).map(Cached::name).collect::<Vec<_>>();
     assert_eq!((members("n"), members("m")), (vec!["b"], vec!["a"]));
 }
 
@@ -169,7 +169,7 @@ fn one_bad_object_fails_neither_a_list_nor_a_watch() {
     for item in serde_json::from_str::<ObjectList<Wire<Placed>>>(&list).unwrap() {
         item.store_in(&mut table);
     }
-    assert_eq!(table.iter().map(Seen::name).collect::<Vec<_>>(), ["good"]);
+    assert_eq!(table.iter().map(Cached::name).collect::<Vec<_>>(), ["good"]);
     assert!(table.unreadable()[&Key::unscoped("bad")].contains("expected a string"));
 
     let event = format!(r#"{{"type":"ADDED","object":{}}}"#, object("bad", 3, 7));

@@ -12,13 +12,13 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use super::table::Labels;
-use super::{Identity, Key, Seen, Table, View};
+use super::{Cached, Identity, Key, Table, View};
 
 pub(crate) struct Wire<T> {
     /// Only what kube's watcher reads.
     meta: ObjectMeta,
     pub key: Key,
-    pub decoded: Result<Arc<Seen<T>>, (String, Labels)>,
+    pub decoded: Result<Arc<Cached<T>>, (String, Labels)>,
 }
 
 #[derive(Default, Deserialize)]
@@ -57,7 +57,7 @@ impl<T: View> Wire<T> {
     }
 
     /// Returns the object that it replaces.
-    pub fn store_in(self, table: &mut Table<T>) -> Option<Arc<Seen<T>>> {
+    pub fn store_in(self, table: &mut Table<T>) -> Option<Arc<Cached<T>>> {
         match self.decoded {
             Ok(seen) => table.insert(seen),
             Err((reason, labels)) => {
@@ -79,7 +79,7 @@ impl<'de, T: View> Deserialize<'de> for Wire<T> {
         let meta = ObjectMeta { resource_version: Some(resource_version.clone()), ..ObjectMeta::default() };
         let id = Identity { key: key.clone(), uid, resource_version };
         let decoded = match serde_json::from_str(json.get()) {
-            Ok(view) => Ok(Arc::new(Seen { id, view })),
+            Ok(view) => Ok(Arc::new(Cached { id, view })),
             Err(error) => {
                 let labelled: Labelled = serde_json::from_str(json.get()).unwrap_or_default();
                 Err((brief(&cause(&error)), labelled.metadata.labels))

@@ -129,8 +129,9 @@ impl<K: Clone + Eq + std::hash::Hash + std::fmt::Display + Send + Sync + Unpin +
                     }
                     failing => {
                         let last_error = failing.and_then(|failing| failing.error.clone());
-                        let pass = executor.clone().pass(Arc::clone(&controller), key.clone(), last_error);
-                        running.insert(passes.spawn(pass).id(), key);
+                        let reconcile =
+                            executor.clone().reconcile(Arc::clone(&controller), key.clone(), last_error);
+                        running.insert(passes.spawn(reconcile).id(), key);
                     }
                 }
             }
@@ -153,7 +154,7 @@ impl<K: Clone + Eq + std::hash::Hash + std::fmt::Display + Send + Sync + Unpin +
                     });
                     let Some(key) = running.remove(&id) else { continue };
                     line.finish(&key);
-                    if let Some(next) = after_pass(&key, outcome, &mut failing, &*controller, &executor) {
+                    if let Some(next) = after_reconcile(&key, outcome, &mut failing, &*controller, &executor) {
                         waker.schedule(Work::One(key), next);
                     }
                 }
@@ -166,7 +167,7 @@ impl<K: Clone + Eq + std::hash::Hash + std::fmt::Display + Send + Sync + Unpin +
 }
 
 /// Keeps the key's record of failures, and returns when its next pass is due.
-fn after_pass<C: Controller>(
+fn after_reconcile<C: Controller>(
     key: &C::Key,
     outcome: Result<Option<Timestamp>, Error>,
     failing: &mut HashMap<C::Key, Failing>,

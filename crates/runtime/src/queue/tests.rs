@@ -3,7 +3,7 @@ use std::sync::Mutex;
 use k8s_openapi::api::core::v1::ObjectReference;
 
 use super::*;
-use crate::{Leadership, Metrics, Notice, Pass, Plan, Writer};
+use crate::{Event, Leadership, Metrics, Plan, Reconcile, Writer};
 
 /// Each key is its own script: `fail`, `panic`, `slow…` or anything else, which succeeds.
 #[derive(Clone, Default)]
@@ -24,8 +24,8 @@ impl Controller for Scripted {
         Vec::new()
     }
 
-    fn plan(&self, key: &String, pass: Pass<'_>) -> Plan<String> {
-        self.errors_seen.lock().unwrap().extend(pass.last_error.map(str::to_owned));
+    fn plan(&self, key: &String, reconcile: Reconcile<'_>) -> Plan<String> {
+        self.errors_seen.lock().unwrap().extend(reconcile.last_error.map(str::to_owned));
         vec![key.clone(), format!("after {key}")].into()
     }
 
@@ -42,7 +42,7 @@ impl Controller for Scripted {
         self.performed.lock().unwrap().push(("forget".into(), Instant::now()));
     }
 
-    fn notice(&self, _: &String) -> Option<Notice> {
+    fn event(&self, _: &String) -> Option<Event> {
         None
     }
 

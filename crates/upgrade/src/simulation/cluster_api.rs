@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use super::plot::Trigger;
 use super::promises::{self, Breach, Verdict};
 use super::run::Simulation;
-use crate::fixtures::{Deed, FLEET, NEW, v};
-use crate::hooks::update::{self, Verdict as Answer};
+use crate::fixtures::{FLEET, NEW, Planned, v};
+use crate::triggers::cluster_api::extension::update::{self, Verdict as Answer};
 
 enum Chore {
     Mark(String),
@@ -76,16 +76,16 @@ impl Simulation {
         if self.replicas[replica].is_current(&self.past) {
             self.hook_calls.insert(machine.to_owned(), self.world.revision);
         }
-        let sight = self.replicas[replica].sight.clone();
-        let Ok(state) = sight.state() else { return Ok(()) };
+        let caches = self.replicas[replica].caches.clone();
+        let Ok(state) = caches.state() else { return Ok(()) };
         match update::decide(&Key::new(FLEET, machine), &v(NEW), &state) {
             Answer::Start(create) => {
-                let Deed { text, writes } = (*create).into();
-                self.land(&sight, &format!("[hook on replica {replica}] {text}"), &writes[0])?;
+                let Planned { text, writes } = (*create).into();
+                self.land(&caches, &format!("[hook on replica {replica}] {text}"), &writes[0])?;
             }
             Answer::Done(message) => {
                 self.tell(format!("[hook on replica {replica}] done: {message}"));
-                promises::may_be_called_done(&sight, machine)?;
+                promises::may_be_called_done(&caches, machine)?;
                 let marks = json!({capi::UPDATE_IN_PROGRESS: null, capi::PENDING_HOOKS: null});
                 self.world.annotate("Machine", machine, &marks);
             }

@@ -181,7 +181,7 @@ impl Simulation {
         self.feed_standby(self.leader);
         for kind in self.kinds.clone() {
             let replica = &self.replicas[self.leader];
-            if replica.sight.objects.revision_of(kind) < self.world.revision_of(kind) && self.rng.bool() {
+            if replica.caches.objects.revision_of(kind) < self.world.revision_of(kind) && self.rng.bool() {
                 self.stall(self.leader, kind);
             }
         }
@@ -189,7 +189,7 @@ impl Simulation {
 
     /// A standby's indexes are moved only when they are about to be read.
     pub fn feed_standby(&mut self, replica: usize) {
-        let starting = !self.replicas[replica].sight.unknown.is_empty();
+        let starting = !self.replicas[replica].caches.unknown.is_empty();
         (0..=usize::from(starting)).for_each(|_| self.feed(replica));
     }
 

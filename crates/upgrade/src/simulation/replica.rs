@@ -6,7 +6,7 @@ use fastrand::Rng;
 use jiff::Timestamp;
 use refit_runtime::{Identity, Unknown};
 
-use crate::fixtures::{Memory, Shelves, Sight, Work, Write};
+use crate::fixtures::{Caches, Memory, Shelves, Work, Write};
 
 /// The kinds that are read from the cluster of the nodes.
 pub const OF_NODES: [&str; 7] = ["Node", "AgentPod", "Pod", "Budget", "Job", "CronJob", "Server"];
@@ -26,13 +26,13 @@ pub const OF_MACHINES: [&str; 11] = [
 ];
 
 pub struct Replica {
-    pub sight: Sight,
+    pub caches: Caches,
     pub watches: Vec<Watch>,
     pub memory: Memory,
     pub running_since: Timestamp,
     pub slots: Vec<Slot>,
     /// What the slots have been woken for.
-    heeded: Sight,
+    heeded: Caches,
 }
 
 pub struct Watch {
@@ -56,7 +56,7 @@ pub struct Slot {
 
 /// A pass between its plan and its end.
 pub struct Flight {
-    pub basis: Sight,
+    pub basis: Caches,
     pub writes: VecDeque<(String, Write)>,
     /// The writes that were answered. The key's next pass waits until the indexes show them.
     pub unseen: Vec<Unseen>,
@@ -72,10 +72,10 @@ pub enum Unseen {
 impl Replica {
     pub fn start(kinds: &[&'static str], now: Timestamp) -> Self {
         let unknown = kinds.iter().map(|&kind| (kind, Unknown::NotYet)).collect();
-        let sight = Sight { objects: Shelves::default(), unknown, ..Sight::default() };
+        let caches = Caches { objects: Shelves::default(), unknown, ..Caches::default() };
         Self {
-            heeded: sight.clone(),
-            sight,
+            heeded: caches.clone(),
+            caches,
             watches: kinds
                 .iter()
                 .map(|&kind| Watch { kind, at: 0, listed: false, stalled_until: 0 })
@@ -87,7 +87,7 @@ impl Replica {
     }
 
     pub fn lose_watch(&mut self, kind: &'static str) {
-        self.sight.unknown.insert(kind, Unknown::Failed(format!("cannot watch {kind}")));
+        self.caches.unknown.insert(kind, Unknown::Failed(format!("cannot watch {kind}")));
         self.watches.iter_mut().filter(|watch| watch.kind == kind).for_each(|watch| watch.listed = false);
     }
 
@@ -95,19 +95,19 @@ impl Replica {
     pub fn receive(&mut self, past: &[Shelves], rng: &mut Rng, open: impl Fn(&Watch) -> bool) {
         let present = past.len() - 1;
         for watch in &mut self.watches {
-            let unknown = !self.sight.unknown.is_empty() && self.sight.unknown.contains_key(watch.kind);
+            let unknown = !self.caches.unknown.is_empty() && self.caches.unknown.contains_key(watch.kind);
             if (watch.at == present && !unknown) || !open(watch) {
                 continue;
             }
             if !unknown {
                 watch.at = if rng.u8(..4) == 0 { rng.usize(watch.at..=present) } else { present };
             } else if watch.listed {
-                self.sight.unknown.remove(watch.kind);
+                self.caches.unknown.remove(watch.kind);
             } else {
                 (watch.at, watch.listed) = (present, true);
             }
-            if self.sight.objects.revision_of(watch.kind) != past[watch.at].revision_of(watch.kind) {
-                self.sight.objects.adopt(watch.kind, &past[watch.at]);
+            if self.caches.objects.revision_of(watch.kind) != past[watch.at].revision_of(watch.kind) {
+                self.caches.objects.adopt(watch.kind, &past[watch.at]);
             }
         }
     }
@@ -116,29 +116,29 @@ impl Replica {
     pub fn catch_up(&mut self, past: &[Shelves]) {
         for watch in &mut self.watches {
             (watch.at, watch.listed) = (past.len() - 1, false);
-            self.sight.objects.adopt(watch.kind, &past[watch.at]);
+            self.caches.objects.adopt(watch.kind, &past[watch.at]);
         }
     }
 
     pub fn is_current(&self, past: &[Shelves]) -> bool {
-        self.sight.unknown.is_empty() && self.watches.iter().all(|watch| watch.at == past.len() - 1)
+        self.caches.unknown.is_empty() && self.watches.iter().all(|watch| watch.at == past.len() - 1)
     }
 
     pub fn shows(&self, unseen: &Unseen) -> bool {
         let (Unseen::Revision(kind, _) | Unseen::Change(kind, _)) = unseen;
-        self.sight.unknown.contains_key(&**kind)
+        self.caches.unknown.contains_key(&**kind)
             || match unseen {
-                Unseen::Revision(_, revision) => self.sight.objects.revision_of(kind) >= *revision,
-                Unseen::Change(_, id) => !self.sight.objects.is_as_seen(kind, id),
+                Unseen::Revision(_, revision) => self.caches.objects.revision_of(kind) >= *revision,
+                Unseen::Change(_, id) => !self.caches.objects.is_as_seen(kind, id),
             }
     }
 
     /// Makes due each key that a change in the indexes could concern.
     pub fn wake(&mut self) {
-        let everything = self.sight.unknown != self.heeded.unknown;
-        let differences = self.sight.objects.differences_from(&self.heeded.objects);
+        let everything = self.caches.unknown != self.heeded.unknown;
+        let differences = self.caches.objects.differences_from(&self.heeded.objects);
         if everything || differences.iter().any(|it| !OF_NODES.contains(&it.kind)) {
-            let keys = self.sight.work();
+            let keys = self.caches.work();
             self.slots.retain(|slot| slot.flight.is_some() || keys.contains(&slot.work));
             for work in keys {
                 if self.slots.iter().all(|slot| slot.work != work) {
@@ -150,7 +150,7 @@ impl Replica {
             slot.due = everything || differences.iter().any(|it| concerns(&slot.work, it.kind, it.name));
         }
         if everything || !differences.is_empty() {
-            self.heeded = self.sight.clone();
+            self.heeded = self.caches.clone();
         }
     }
 }
@@ -160,7 +160,7 @@ fn concerns(work: &Work, kind: &str, name: &str) -> bool {
     match (work, kind) {
         (Work::Update(key), "NodeUpdate") => key.name == name,
         (Work::Update(_), _) => OF_NODES.contains(&kind) || kind == "Cluster",
-        (_, "AgentPod" | "Job") | (Work::Chain(_), "Pod" | "Budget") => false,
+        (_, "AgentPod" | "Job") | (Work::EksAnywhere(_), "Pod" | "Budget") => false,
         (Work::Rollout, _) => !OF_MACHINES.contains(&kind),
         _ => kind != "ClusterUpgrade",
     }

@@ -7,7 +7,7 @@ use super::promises::{Breach, Verdict};
 use super::replica::Unseen;
 use super::run::Simulation;
 use super::workloads;
-use crate::fixtures::{Sight, Verb, Work, Write};
+use crate::fixtures::{Caches, Verb, Work, Write};
 
 /// The API server gives up on a request after this long.
 const REQUEST_TIMEOUT: SignedDuration = SignedDuration::from_mins(1);
@@ -30,7 +30,7 @@ impl Fate {
 /// A request that nobody waits for any more.
 pub struct Stray {
     work: Work,
-    basis: Sight,
+    basis: Caches,
     text: String,
     write: Write,
     sent: Timestamp,
@@ -117,7 +117,7 @@ impl Simulation {
 
     /// A limit of the model, and of Refit: no precondition ties a write to a Node or a pod to its NodeUpdate,
     /// so such a write is not delayed beyond that update's end.
-    fn has_outlived(&self, work: &Work, basis: &Sight) -> bool {
+    fn has_outlived(&self, work: &Work, basis: &Caches) -> bool {
         let Work::Update(key) = work else { return false };
         let (then, now) =
             (basis.objects.get("NodeUpdate", &key.name), self.world.get("NodeUpdate", &key.name));
@@ -125,7 +125,7 @@ impl Simulation {
     }
 
     /// Returns whether the pass may go on.
-    pub fn land(&mut self, basis: &Sight, text: &str, write: &Write) -> Result<bool, Breach> {
+    pub fn land(&mut self, basis: &Caches, text: &str, write: &Write) -> Result<bool, Breach> {
         let memory = &mut self.replicas[self.leader].memory;
         let (accepted, remark) = match write {
             Write::Object { kind, name, verb } => match self.world.serve(kind, name, verb) {
@@ -181,7 +181,7 @@ impl Simulation {
 fn name_of(work: &Work) -> String {
     match work {
         Work::Update(key) => format!("[{}]", key.name),
-        Work::Machines(object) | Work::Chain(object) => format!("[{:?}]", object.kind),
+        Work::Machines(object) | Work::EksAnywhere(object) => format!("[{:?}]", object.kind),
         _ => "[rollout]".into(),
     }
 }

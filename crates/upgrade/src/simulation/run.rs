@@ -7,14 +7,14 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use fastrand::Rng;
 use jiff::SignedDuration;
 use refit_model::Outcome;
-use refit_runtime::Pass;
+use refit_runtime::Reconcile;
 
 use super::hosts::Hosts;
 use super::plot::{Plot, Trigger, one_in};
 use super::promises::{self, Breach, Checker, Verdict};
 use super::replica::{Flight, OF_MACHINES, OF_NODES, OF_UPGRADES, Replica};
 use super::requests::Stray;
-use crate::fixtures::{Shelves, Sight, World};
+use crate::fixtures::{Caches, Shelves, World};
 
 const STEP: SignedDuration = SignedDuration::from_millis(20);
 const STEPS_TO_REST: usize = 30_000;
@@ -169,10 +169,10 @@ impl Simulation {
     }
 
     fn plan(&mut self, slot: usize) {
-        let Replica { sight, memory, running_since, slots, .. } = &mut self.replicas[self.leader];
+        let Replica { caches, memory, running_since, slots, .. } = &mut self.replicas[self.leader];
         let slot = &mut slots[slot];
-        let pass = Pass { now: self.world.now, last_error: slot.last_error.as_deref() };
-        let plan = sight.plan(&slot.work, memory, *running_since, pass);
+        let reconcile = Reconcile { now: self.world.now, last_error: slot.last_error.as_deref() };
+        let plan = caches.plan(&slot.work, memory, *running_since, reconcile);
         (slot.due, slot.wake_at) = (false, plan.wake_at);
         if plan.effects.is_empty() {
             slot.due = slot.last_error.take().is_some();
@@ -181,9 +181,9 @@ impl Simulation {
         let writes = plan
             .effects
             .into_iter()
-            .flat_map(|deed| deed.writes.into_iter().map(move |write| (deed.text.clone(), write)));
+            .flat_map(|planned| planned.writes.into_iter().map(move |write| (planned.text.clone(), write)));
         slot.flight = Some(Flight {
-            basis: sight.clone(),
+            basis: caches.clone(),
             writes: writes.collect(),
             unseen: Vec::new(),
             overtaken: false,
@@ -208,7 +208,7 @@ impl Simulation {
     }
 
     /// Judges whatever has changed since the last time. `basis` is what Refit saw, if Refit did it.
-    pub fn check(&mut self, basis: Option<&Sight>) -> Verdict {
+    pub fn check(&mut self, basis: Option<&Caches>) -> Verdict {
         self.surroundings_rest = false;
         let before = self.past.last().unwrap();
         let differences = self.world.differences_from(before);

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use super::plot::{Trigger, one_in};
 use super::promises::Verdict;
 use super::run::Simulation;
-use crate::cluster::Node;
-use crate::eks_anywhere::names::{UNPAUSE, WORKERS_NEED_UPGRADE};
 use crate::fixtures::{NEW, OLD, control_plane_spec, node, v, with};
+use crate::observe::Node;
+use crate::triggers::eks_anywhere::names::{UNPAUSE, WORKERS_NEED_UPGRADE};
 
 /// A patch release after the first target.
 const NEWER: &str = "v1.34.4";

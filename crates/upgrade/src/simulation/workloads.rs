@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use super::plot::one_in;
 use super::run::Simulation;
-use crate::drain::{Answer, Eviction};
 use crate::fixtures::{OWN_NAMESPACE, World, budget, pod, with};
+use crate::observe::evictions::{Answer, Eviction};
 
 /// A replacement has the name of the pod that it replaces, as in a `StatefulSet`.
 const PODS: [&str; 3] = ["web-0", "web-1", "web-2"];

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use refit_azure::{Error as AzureError, ResourceId};
 use refit_model::{Delivery, Recent, Run, Scenario, Store, Watches, simulate};
-use refit_runtime::{Error, Identity, Key, Pass, Plan};
+use refit_runtime::{Error, Identity, Key, Plan, Reconcile};
 use serde_json::json;
 
 use self::azure::Azure;
@@ -82,7 +82,13 @@ impl Scenario for Simulation {
         vec!["a"]
     }
 
-    fn plan(&self, memory: &mut Memory, watches: &Watches, name: &&str, pass: Pass<'_>) -> Plan<Request> {
+    fn plan(
+        &self,
+        memory: &mut Memory,
+        watches: &Watches,
+        name: &&str,
+        reconcile: Reconcile<'_>,
+    ) -> Plan<Request> {
         let (Ok(claims), Ok(classes)) =
             (watches.table::<NodeClaim>(&self.store, CLAIM), watches.table(&self.store, CLASS))
         else {
@@ -96,8 +102,10 @@ impl Scenario for Simulation {
         }
         (memory.notes.created, memory.notes.written) = (claim.view.created, None);
         let (settings, inventory) = (&self.world.settings, Inventory { audit, notes: &memory.notes });
-        let Decision { effects, agenda, .. } =
-            plan(&Snapshot { settings, claim, classes: &classes, inventory, disagreement: false }, pass.now);
+        let Decision { effects, agenda, .. } = plan(
+            &Snapshot { settings, claim, classes: &classes, inventory, disagreement: false },
+            reconcile.now,
+        );
         memory.questions.extend(agenda.questions);
         let first_request = |effect| match effect {
             Effect::Annotate { claim, annotations } => Request::Annotate(claim, annotations, None),

@@ -10,8 +10,8 @@ fn every_field() -> Value {
 
 /// It comes to rest, with a status that can be stored and shown.
 fn assert_rests(world: &mut World) {
-    world.pass();
-    assert_eq!(world.pass(), []);
+    world.reconcile();
+    assert_eq!(world.reconcile(), []);
     let messages = world.class.status.conditions.iter().map(|condition| &condition.message);
     assert!(messages.chain(&world.findings).all(|text| odd::is_presentable(text)));
 }

@@ -1,7 +1,7 @@
 //! A class's planner and facts under seeded faults. The checks read only the class's JSON.
 
 use refit_model::{Delivery, Recent, Run, Scenario, Store, Watches, simulate};
-use refit_runtime::{Error, Pass, Plan};
+use refit_runtime::{Error, Plan, Reconcile};
 
 use super::*;
 
@@ -56,7 +56,13 @@ impl Scenario for Simulation {
         vec![NAME]
     }
 
-    fn plan(&self, memory: &mut Memory, watches: &Watches, name: &&str, pass: Pass<'_>) -> Plan<Effect> {
+    fn plan(
+        &self,
+        memory: &mut Memory,
+        watches: &Watches,
+        name: &&str,
+        reconcile: Reconcile<'_>,
+    ) -> Plan<Effect> {
         let (Ok(classes), Ok(claims)) =
             (watches.table(&self.store, CLASS), watches.table(&self.store, CLAIM))
         else {
@@ -65,7 +71,8 @@ impl Scenario for Simulation {
         let Some(class) = classes.get(&Key::unscoped(*name)) else { return Plan::default() };
         let around =
             Surroundings { settings: &self.world.settings, facts: &memory.facts, window: &Window::Always };
-        let (effects, agenda) = plan(&Snapshot { mode: Mode::Own, class, claims: &claims, around }, pass.now);
+        let (effects, agenda) =
+            plan(&Snapshot { mode: Mode::Own, class, claims: &claims, around }, reconcile.now);
         memory.questions = agenda.questions;
         Plan { effects, wake_at: agenda.wake_at }
     }

@@ -14,7 +14,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::Client;
 use kube::core::{ApiResource, GroupVersionKind};
 use refit_cluster_api::{Connections, kinds};
-use refit_runtime::{Index, Key, Metrics, Scope, Share, Unknown, Waker, describe};
+use refit_runtime::{Index, Key, Metrics, Scope, Shard, Unknown, Waker, describe};
 
 use self::on_demand::{OnDemand, Tasks};
 use self::triggers::Triggers;
@@ -33,7 +33,7 @@ const LONGEST_DISCOVERY_RETRY: Duration = Duration::from_secs(30);
 
 pub struct Observed {
     client: Client,
-    share: Share,
+    shard: Shard,
     managed: [Index<Managed>; 3],
     clusters: Index<Cluster>,
     pub machine_pools: Index<MachinePool>,
@@ -43,10 +43,10 @@ pub struct Observed {
 }
 
 impl Observed {
-    pub fn new(client: &Client, share: Share) -> Self {
+    pub fn new(client: &Client, shard: Shard) -> Self {
         Self {
             client: client.clone(),
-            share,
+            shard,
             managed: Role::ALL.map(|role| role.index(client)),
             clusters: kinds::CLUSTER.index(client, Scope::default()),
             machine_pools: kinds::MACHINE_POOL.index(client, Scope::default()),
@@ -83,7 +83,7 @@ impl Observed {
 
     fn snapshot(&self) -> Snapshot {
         Snapshot {
-            share: self.share.clone(),
+            shard: self.shard.clone(),
             managed: self.managed.each_ref().map(Index::snapshot),
             clusters: self.clusters.snapshot(),
             machine_pools: self.machine_pools.snapshot(),

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
-use refit_runtime::{Change, Index, Key, Seen, View, Waker};
+use refit_runtime::{Cached, Change, Index, Key, View, Waker};
 use tokio::sync::Notify;
 
 use super::Observed;
@@ -24,7 +24,7 @@ impl Triggers {
             this.follow(observed.managed(role), move |this, object| {
                 let key = &object.id.key;
                 this.waker.wake(Subject { role, key: key.clone() });
-                let same_cluster = |other: &Seen<Managed>| other.cluster() == object.cluster();
+                let same_cluster = |other: &Cached<Managed>| other.cluster() == object.cluster();
                 match role {
                     Role::Cluster => {}
                     Role::ControlPlane => this.wake(Role::Cluster, &key.namespace, same_cluster),
@@ -92,7 +92,7 @@ impl Triggers {
     fn follow<T: View>(
         self: &Arc<Self>,
         index: &Index<T>,
-        react: impl Fn(&Self, &Seen<T>) + Send + Sync + 'static,
+        react: impl Fn(&Self, &Cached<T>) + Send + Sync + 'static,
     ) {
         let this = Arc::clone(self);
         index.on_change(move |change| {
@@ -111,7 +111,7 @@ impl Triggers {
         }
     }
 
-    fn wake(&self, role: Role, namespace: &str, concerned: impl Fn(&Seen<Managed>) -> bool) {
+    fn wake(&self, role: Role, namespace: &str, concerned: impl Fn(&Cached<Managed>) -> bool) {
         let Some(Ok(objects)) = self.observed.upgrade().map(|it| it.managed(role).snapshot()) else { return };
         for object in objects.in_namespace(namespace).filter(|object| concerned(object)) {
             self.waker.wake(Subject { role, key: object.id.key.clone() });

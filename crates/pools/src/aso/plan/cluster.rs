@@ -1,6 +1,6 @@
 //! AzureASOManagedCluster: what the control plane stands on, and where it can be reached.
 
-use refit_runtime::Seen;
+use refit_runtime::Cached;
 use serde_json::json;
 
 use super::snapshot::{beside, find};
@@ -9,7 +9,7 @@ use crate::aso::kinds::Role;
 use crate::cluster::Cluster;
 
 /// Returns whether it is ready.
-pub fn run(draft: &mut Draft<'_>, cluster: &Seen<Cluster>) -> Result<bool, Halt> {
+pub fn run(draft: &mut Draft<'_>, cluster: &Cached<Cluster>) -> Result<bool, Halt> {
     let control_plane = beside(cluster, claim(draft, cluster, Role::ControlPlane)?);
     let Draft { snapshot, object, .. } = *draft;
     if !resources::reconcile(draft, object.manifests.as_ref().map_err(Clone::clone)?)? {

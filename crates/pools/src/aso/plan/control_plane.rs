@@ -1,6 +1,6 @@
 //! AzureASOManagedControlPlane: an AKS cluster with Cluster API's version and networks.
 
-use refit_runtime::Seen;
+use refit_runtime::Cached;
 use serde_json::{Value, json};
 
 use super::kubeconfig::{self, KUBECONFIG_KEY};
@@ -14,7 +14,7 @@ use crate::cluster::Cluster;
 const NOT_IN_PROFILES: [&str; 3] = ["azureName", "operatorSpec", "owner"];
 
 /// Returns whether it is ready.
-pub fn run(draft: &mut Draft<'_>, cluster: &Seen<Cluster>) -> Result<bool, Halt> {
+pub fn run(draft: &mut Draft<'_>, cluster: &Cached<Cluster>) -> Result<bool, Halt> {
     claim(draft, cluster, Role::Cluster)?;
     let (live, all_ready) = converge(draft, cluster).inspect_err(|_| keep_access(draft, cluster))?;
     let Some(live) = live else { return Ok(false) };
@@ -30,7 +30,7 @@ pub fn run(draft: &mut Draft<'_>, cluster: &Seen<Cluster>) -> Result<bool, Halt>
 }
 
 /// A bad edit must not let the token run out, which would lock Cluster API out of a running cluster.
-fn keep_access(draft: &mut Draft<'_>, cluster: &Seen<Cluster>) {
+fn keep_access(draft: &mut Draft<'_>, cluster: &Cached<Cluster>) {
     if let Some(live) = draft.snapshot.owned_managed_cluster(draft.object)
         && let Err(halt) = kubeconfig::keep(draft, cluster, live, false)
     {
@@ -41,8 +41,8 @@ fn keep_access(draft: &mut Draft<'_>, cluster: &Seen<Cluster>) {
 /// Returns the live ManagedCluster, and whether every resource is ready.
 fn converge<'a>(
     draft: &mut Draft<'a>,
-    cluster: &Seen<Cluster>,
-) -> Result<(Option<&'a Seen<Resource>>, bool), Halt> {
+    cluster: &Cached<Cluster>,
+) -> Result<(Option<&'a Cached<Resource>>, bool), Halt> {
     let mut manifests = draft.object.manifests.clone()?;
     let embedded = draft.object.aks_manifest(MANAGED_CLUSTER);
     let embedded = embedded.ok_or_else(|| format!("spec.resources has no {MANAGED_CLUSTER}; add one"))?;
@@ -62,8 +62,8 @@ fn converge<'a>(
 fn mutate(
     draft: &Draft<'_>,
     manifest: &mut Manifest,
-    cluster: &Seen<Cluster>,
-    live: Option<&Seen<Resource>>,
+    cluster: &Cached<Cluster>,
+    live: Option<&Cached<Resource>>,
 ) -> Result<(), Halt> {
     if let Some(version) = &draft.object.version {
         manifest.require(
@@ -113,7 +113,7 @@ fn mutate(
 }
 
 /// The cluster's pools in order of name, or none until Cluster API owns them all.
-fn profiles(draft: &Draft<'_>, cluster: &Seen<Cluster>) -> Result<Vec<Value>, Halt> {
+fn profiles(draft: &Draft<'_>, cluster: &Cached<Cluster>) -> Result<Vec<Value>, Halt> {
     let snapshot = draft.snapshot;
     let mut profiles = Vec::new();
     for member in table(snapshot.managed(Role::Pool))?.group(cluster.name()) {
@@ -123,7 +123,7 @@ fn profiles(draft: &Draft<'_>, cluster: &Seen<Cluster>) -> Result<Vec<Value>, Ha
         let Some(machine_pool) = snapshot.machine_pool_of(member)? else { return Ok(Vec::new()) };
         let in_pool = |problem| format!("in the pool {}, {problem}", member.name());
         let embedded = pool::agent_pool(member).map_err(in_pool)?;
-        let live = if snapshot.share.passes_filter(&member.meta.labels) {
+        let live = if snapshot.shard.passes_filter(&member.meta.labels) {
             snapshot.resource(&embedded.kind, &beside(member, &embedded.name))?
         } else {
             None

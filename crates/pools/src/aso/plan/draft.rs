@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::{SignedDuration, Timestamp};
 use refit_cluster_api::names::BLOCK_MOVE;
 use refit_protocol::{printable, shortened};
-use refit_runtime::{Pass, Plan, Seen, Unknown};
+use refit_runtime::{Cached, Plan, Reconcile, Unknown};
 use serde_json::{Value, json};
 
 use super::{Decision, Halt, Memory, Snapshot};
@@ -22,9 +22,9 @@ const PROBLEM_BYTES: usize = 1000;
 pub struct Draft<'a> {
     pub snapshot: &'a Snapshot,
     pub memory: &'a Memory,
-    pub pass: Pass<'a>,
+    pub reconcile: Reconcile<'a>,
     pub role: Role,
-    pub object: &'a Seen<Managed>,
+    pub object: &'a Cached<Managed>,
     /// Starts as it is stored.
     pub status: Status,
     /// Whether the status is about to change again, and so not worth a write.
@@ -41,14 +41,14 @@ impl<'a> Draft<'a> {
     pub fn new(
         snapshot: &'a Snapshot,
         memory: &'a Memory,
-        pass: Pass<'a>,
+        reconcile: Reconcile<'a>,
         role: Role,
-        object: &'a Seen<Managed>,
+        object: &'a Cached<Managed>,
     ) -> Self {
         Self {
             snapshot,
             memory,
-            pass,
+            reconcile,
             role,
             object,
             status: object.status.clone(),
@@ -122,7 +122,7 @@ impl<'a> Draft<'a> {
             return Decision { plan: Plan::default(), blind_since: self.memory.blind_since };
         }
         let is_blind = self.halts.iter().any(|halt| matches!(halt, Halt::Unknown(_)));
-        let blind_since = is_blind.then(|| self.memory.blind_since.unwrap_or(self.pass.now));
+        let blind_since = is_blind.then(|| self.memory.blind_since.unwrap_or(self.reconcile.now));
         self.report_problems(blind_since);
 
         // Each write needs the resource version that the last one made, so a pass has one. Cluster API
@@ -141,7 +141,7 @@ impl<'a> Draft<'a> {
 
     fn report_problems(&mut self, blind_since: Option<Timestamp>) {
         let patient_until =
-            blind_since.map(|since| since + BLIND_PATIENCE).filter(|end| *end > self.pass.now);
+            blind_since.map(|since| since + BLIND_PATIENCE).filter(|end| *end > self.reconcile.now);
         if let Some(end) = patient_until {
             self.wake_at(end);
         }
@@ -152,7 +152,7 @@ impl<'a> Draft<'a> {
         let mut problems: Vec<_> = said.collect();
         problems.dedup();
         if problems.is_empty() {
-            problems.extend(self.pass.last_error.map(str::to_owned));
+            problems.extend(self.reconcile.last_error.map(str::to_owned));
         }
         let problem = shortened(&printable(&problems.join("; ")), PROBLEM_BYTES);
         match self.object.problem() {

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use refit_azure::Secret;
 use refit_cluster_api::names::CLUSTER_NAME;
-use refit_runtime::{Key, Seen, Unknown};
+use refit_runtime::{Cached, Key, Unknown};
 use serde_json::{Value, json};
 
 use super::snapshot::beside;
@@ -20,7 +20,7 @@ pub fn secret_of(cluster: &Key) -> Key {
 }
 
 /// Every Secret that [`keep`] reads. Refit watches no other.
-pub fn secrets_read(managed_cluster: &Seen<Resource>, cluster: &Key) -> Vec<Key> {
+pub fn secrets_read(managed_cluster: &Cached<Resource>, cluster: &Key) -> Vec<Key> {
     let aks = &managed_cluster.aks;
     let source = aks.kubeconfig.as_ref().map(|(name, _)| name);
     let names = source.into_iter().chain(aks.needs_token.then_some(&aks.credential_secret));
@@ -30,8 +30,8 @@ pub fn secrets_read(managed_cluster: &Seen<Resource>, cluster: &Key) -> Vec<Key>
 /// Returns whether the Secret holds a kubeconfig. Until ASO `is_done`, it may not have written its own.
 pub fn keep(
     draft: &mut Draft<'_>,
-    cluster: &Seen<Cluster>,
-    managed_cluster: &Seen<Resource>,
+    cluster: &Cached<Cluster>,
+    managed_cluster: &Cached<Resource>,
     is_done: bool,
 ) -> Result<bool, Halt> {
     let (snapshot, aks, key) = (draft.snapshot, &managed_cluster.aks, secret_of(&cluster.id.key));
@@ -61,7 +61,7 @@ pub fn keep(
     let stored_text = stored.and_then(|stored| stored.data.get(KUBECONFIG_KEY));
     let sign_in = if aks.needs_token {
         let renew_at = stored.and_then(|stored| renewal(stored, text));
-        if let Some(renew_at) = renew_at.filter(|time| *time > draft.pass.now) {
+        if let Some(renew_at) = renew_at.filter(|time| *time > draft.reconcile.now) {
             draft.wake_at(renew_at);
             return Ok(true);
         }

@@ -15,7 +15,7 @@ mod tests;
 
 use jiff::Timestamp;
 use refit_cluster_api::Meta;
-use refit_runtime::{Pass, Plan, Seen};
+use refit_runtime::{Cached, Plan, Reconcile};
 
 use self::draft::Draft;
 pub use self::kubeconfig::{KUBECONFIG_KEY, with_token};
@@ -38,14 +38,14 @@ pub struct Decision {
 pub fn plan(
     snapshot: &Snapshot,
     memory: &Memory,
-    pass: Pass<'_>,
+    reconcile: Reconcile<'_>,
     role: Role,
-    object: &Seen<Managed>,
+    object: &Cached<Managed>,
 ) -> Decision {
     if !snapshot.is_ours(object) {
         return Decision::default();
     }
-    let mut draft = Draft::new(snapshot, memory, pass, role, object);
+    let mut draft = Draft::new(snapshot, memory, reconcile, role, object);
     if let Err(halt) = decide(&mut draft) {
         draft.halt(halt);
     }
@@ -90,7 +90,7 @@ fn decide(draft: &mut Draft<'_>) -> Result<(), Halt> {
 
 /// CAPZ acts on every object of a Cluster that it watches, so a cluster cannot be shared.
 fn admit(snapshot: &Snapshot, kind: &str, name: &str, meta: &Meta) -> Result<(), String> {
-    if snapshot.share.passes_filter(&meta.labels) {
+    if snapshot.shard.passes_filter(&meta.labels) {
         return Ok(());
     }
     Err(format!(
@@ -99,7 +99,7 @@ fn admit(snapshot: &Snapshot, kind: &str, name: &str, meta: &Meta) -> Result<(),
 }
 
 /// Needs neither owner nor Cluster, so that nothing missing can block it.
-fn delete(draft: &mut Draft<'_>, cluster: Option<&Seen<Cluster>>) -> Result<(), Halt> {
+fn delete(draft: &mut Draft<'_>, cluster: Option<&Cached<Cluster>>) -> Result<(), Halt> {
     if !draft.object.meta.has_finalizer(draft.role.finalizer()) {
         return Ok(());
     }
@@ -118,7 +118,7 @@ fn set_ready(draft: &mut Draft<'_>, ready: bool) {
 }
 
 /// Checks that the Cluster uses `sibling`, whose name it returns, and takes charge of the subject.
-fn claim<'a>(draft: &mut Draft<'_>, cluster: &'a Seen<Cluster>, sibling: Role) -> Result<&'a str, Halt> {
+fn claim<'a>(draft: &mut Draft<'_>, cluster: &'a Cached<Cluster>, sibling: Role) -> Result<&'a str, Halt> {
     let (field, reference) = match sibling {
         Role::Cluster => ("infrastructureRef", &cluster.infrastructure),
         _ => ("controlPlaneRef", &cluster.control_plane),

@@ -1,6 +1,6 @@
 //! AzureASOManagedMachinePool: an agent pool of the MachinePool's size and version, and its Nodes.
 
-use refit_runtime::{Seen, Unknown};
+use refit_runtime::{Cached, Unknown};
 use serde_json::json;
 
 use super::snapshot::{beside, table};
@@ -18,8 +18,8 @@ const AKS: &str = "aks";
 /// Cluster API reads the list only from a ready pool, so one stays ready through updates and bad edits.
 pub fn run(
     draft: &mut Draft<'_>,
-    cluster: &Seen<Cluster>,
-    machine_pool: &Seen<MachinePool>,
+    cluster: &Cached<Cluster>,
+    machine_pool: &Cached<MachinePool>,
 ) -> Result<bool, Halt> {
     claim(draft, cluster, Role::ControlPlane)?;
     let pool = draft.object;
@@ -66,8 +66,8 @@ pub fn agent_pool(pool: &Managed) -> Result<&Manifest, String> {
 /// The agent pool with what its MachinePool decides.
 pub fn mutated(
     embedded: &Manifest,
-    machine_pool: &Seen<MachinePool>,
-    live: Option<&Seen<Resource>>,
+    machine_pool: &Cached<MachinePool>,
+    live: Option<&Cached<Resource>>,
 ) -> Result<Manifest, String> {
     let (mut manifest, name) = (embedded.clone(), machine_pool.name());
     if let Some(version) = &machine_pool.version {
@@ -87,7 +87,7 @@ pub fn mutated(
 /// Who is to decide the pool's size in place of Cluster API.
 fn replicas_manager<'a>(
     embedded: &Manifest,
-    machine_pool: &'a Seen<MachinePool>,
+    machine_pool: &'a Cached<MachinePool>,
 ) -> Result<Option<&'a str>, String> {
     match (embedded.spec()["enableAutoScaling"] == true, machine_pool.replicas_manager()) {
         (true, None | Some(AKS)) => Ok(Some(AKS)),
@@ -101,7 +101,7 @@ fn replicas_manager<'a>(
     }
 }
 
-fn hand_over_replicas(draft: &mut Draft<'_>, embedded: &Manifest, machine_pool: &Seen<MachinePool>) {
+fn hand_over_replicas(draft: &mut Draft<'_>, embedded: &Manifest, machine_pool: &Cached<MachinePool>) {
     if let Ok(wanted) = replicas_manager(embedded, machine_pool)
         && wanted != machine_pool.replicas_manager()
     {
@@ -111,7 +111,7 @@ fn hand_over_replicas(draft: &mut Draft<'_>, embedded: &Manifest, machine_pool: 
 }
 
 /// Takes Azure's count and not the Nodes', because this becomes the pool's size when autoscaling ends.
-fn follow_autoscaler(draft: &mut Draft<'_>, machine_pool: &Seen<MachinePool>, live: &Seen<Resource>) {
+fn follow_autoscaler(draft: &mut Draft<'_>, machine_pool: &Cached<MachinePool>, live: &Cached<Resource>) {
     if let Some(replicas) = live.count.filter(|&count| machine_pool.replicas != Some(count))
         && machine_pool.replicas_manager().is_some()
         && live.readiness == Readiness::Ready
@@ -125,7 +125,7 @@ fn follow_autoscaler(draft: &mut Draft<'_>, machine_pool: &Seen<MachinePool>, li
 fn list_nodes(
     draft: &mut Draft<'_>,
     embedded: &Manifest,
-    live: Option<&Seen<Resource>>,
+    live: Option<&Cached<Resource>>,
 ) -> Result<bool, Halt> {
     let Draft { snapshot, object: pool, .. } = *draft;
     // ASO refuses a new owner, and under another cluster's name no Node would match.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use jiff::SignedDuration;
-use refit_runtime::{Seen, Unknown};
+use refit_runtime::{Cached, Unknown};
 use serde_json::{Value, json};
 
 use super::snapshot::{beside, table};
@@ -21,7 +21,7 @@ const FIRST_WORD: SignedDuration = SignedDuration::from_secs(3);
 /// How long a watch gets to show an object whose creation was not answered.
 const UNSEEN_FOR: SignedDuration = SignedDuration::from_mins(2);
 
-type Owned<'a> = Vec<(&'a AsoKind, &'a Seen<Resource>)>;
+type Owned<'a> = Vec<(&'a AsoKind, &'a Cached<Resource>)>;
 
 /// Applies what differs and prunes what is left over. Returns whether all is ready.
 pub fn reconcile(draft: &mut Draft<'_>, manifests: &[Manifest]) -> Result<bool, Halt> {
@@ -53,7 +53,7 @@ pub fn reconcile(draft: &mut Draft<'_>, manifests: &[Manifest]) -> Result<bool, 
             return !successors.any(is_served);
         }
         let shown_by =
-            draft.memory.failed_create(kind).map(|at| at + UNSEEN_FOR).filter(|by| *by > draft.pass.now);
+            draft.memory.failed_create(kind).map(|at| at + UNSEEN_FOR).filter(|by| *by > draft.reconcile.now);
         shown_by.inspect(|by| draft.wake_at(*by)).is_some() || !is_served(kind)
     });
     let kinds: BTreeSet<_> =
@@ -101,7 +101,7 @@ fn list_and_delete(draft: &mut Draft<'_>, unwanted: &Owned<'_>, may_delete: bool
 }
 
 /// The object that a manifest names, unless it belongs to someone else.
-pub fn live<'a>(draft: &Draft<'a>, manifest: &Manifest) -> Result<Option<&'a Seen<Resource>>, Halt> {
+pub fn live<'a>(draft: &Draft<'a>, manifest: &Manifest) -> Result<Option<&'a Cached<Resource>>, Halt> {
     let Manifest { kind, name, place, .. } = manifest;
     let live = match draft.snapshot.resource(kind, &beside(draft.object, name)) {
         Err(Halt::Unknown(Unknown::Absent(_))) => Err(Halt::Problem(format!(
@@ -125,7 +125,7 @@ pub fn live<'a>(draft: &Draft<'a>, manifest: &Manifest) -> Result<Option<&'a See
 }
 
 /// Returns the live object if it needs no apply.
-fn converge<'a>(draft: &mut Draft<'a>, manifest: &Manifest) -> Result<Option<&'a Seen<Resource>>, Halt> {
+fn converge<'a>(draft: &mut Draft<'a>, manifest: &Manifest) -> Result<Option<&'a Cached<Resource>>, Halt> {
     let mut body = manifest.body.clone();
     match &mut body["metadata"]["ownerReferences"] {
         Value::Array(others) => others.push(draft.owner_reference()),
@@ -153,7 +153,7 @@ pub fn apply(
     verb: Verb,
     kind: &AsoKind,
     name: &str,
-    live: Option<&Seen<Resource>>,
+    live: Option<&Cached<Resource>>,
     mut object: Value,
 ) -> Result<bool, Halt> {
     object["apiVersion"] = json!(kind.api_version());
@@ -169,7 +169,7 @@ pub fn apply(
     let apply = Apply { subject, verb, kind: kind.clone(), key: beside(draft.object, name), object };
     match draft.memory.answer_to(&apply) {
         Some(Answer::Accepted) => return Ok(true),
-        Some(Answer::Refused { cause, at }) if draft.pass.now < *at + REFUSAL_RETRY => {
+        Some(Answer::Refused { cause, at }) if draft.reconcile.now < *at + REFUSAL_RETRY => {
             draft.wake_at(*at + REFUSAL_RETRY);
             return Err(format!("cannot {apply}: {cause}").into());
         }
@@ -178,13 +178,13 @@ pub fn apply(
     draft.effects.push(Effect::Apply(apply));
     draft.status_may_wait = true;
     // No watch tells of an apply that changed nothing.
-    draft.wake_at(draft.pass.now);
+    draft.wake_at(draft.reconcile.now);
     Ok(false)
 }
 
-fn is_ready(draft: &mut Draft<'_>, kind: &AsoKind, live: &Seen<Resource>) -> bool {
+fn is_ready(draft: &mut Draft<'_>, kind: &AsoKind, live: &Cached<Resource>) -> bool {
     report_failure(draft, kind, live);
-    let is_new = |created| draft.pass.now.duration_since(created).abs() < FIRST_WORD;
+    let is_new = |created| draft.reconcile.now.duration_since(created).abs() < FIRST_WORD;
     if let Some(created) =
         live.created.filter(|&created| live.readiness == Readiness::Unseen && is_new(created))
         && draft.object.status.resources.is_empty()
@@ -195,7 +195,7 @@ fn is_ready(draft: &mut Draft<'_>, kind: &AsoKind, live: &Seen<Resource>) -> boo
     live.readiness == Readiness::Ready
 }
 
-fn report_failure(draft: &mut Draft<'_>, kind: &AsoKind, live: &Seen<Resource>) {
+fn report_failure(draft: &mut Draft<'_>, kind: &AsoKind, live: &Cached<Resource>) {
     if let Readiness::Failed(cause) = &live.readiness {
         draft.halt(format!("ASO has given up on the {} {}: {cause}", kind.name(), live.name()));
     }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use refit_cluster_api::names::CLUSTER_NAME;
-use refit_runtime::{Key, Seen, Share, Table, Unknown, View};
+use refit_runtime::{Cached, Key, Shard, Table, Unknown, View};
 
 use super::kubeconfig;
 use crate::aso::kinds::{AGENT_POOL, AsoKind, MANAGED_CLUSTER, Role};
@@ -13,7 +13,7 @@ use crate::machine_pool::MachinePool;
 use crate::{Known, filter};
 
 pub struct Snapshot {
-    pub share: Share,
+    pub shard: Shard,
     /// In the order of [`Role::ALL`].
     pub managed: [Known<Managed>; 3],
     pub clusters: Known<Cluster>,
@@ -57,35 +57,35 @@ impl Snapshot {
         self.resources.get(kind).unwrap_or(&Err(Unknown::NotYet))
     }
 
-    pub fn resource(&self, kind: &AsoKind, key: &Key) -> Result<Option<&Seen<Resource>>, Halt> {
+    pub fn resource(&self, kind: &AsoKind, key: &Key) -> Result<Option<&Cached<Resource>>, Halt> {
         find(self.resources(kind), key)
     }
 
-    pub fn secret(&self, key: &Key) -> Result<Option<&Seen<SecretView>>, Halt> {
+    pub fn secret(&self, key: &Key) -> Result<Option<&Cached<SecretView>>, Halt> {
         find(self.secrets.get(key).unwrap_or(&Err(Unknown::NotYet)), key)
     }
 
-    pub fn machine_pool_of(&self, object: &Seen<Managed>) -> Result<Option<&Seen<MachinePool>>, Halt> {
+    pub fn machine_pool_of(&self, object: &Cached<Managed>) -> Result<Option<&Cached<MachinePool>>, Halt> {
         let Some(owner) = object.meta.owner("MachinePool") else { return Ok(None) };
         find(&self.machine_pools, &beside(object, &owner.name))
     }
 
-    pub fn cluster_key_of(&self, object: &Seen<Managed>) -> Result<Option<Key>, Halt> {
+    pub fn cluster_key_of(&self, object: &Cached<Managed>) -> Result<Option<Key>, Halt> {
         let machine_pool = self.machine_pool_of(object)?;
         let name = machine_pool.map(|pool| pool.meta.label(CLUSTER_NAME).unwrap_or(&pool.cluster));
         Ok(name.or(object.cluster()).map(|name| beside(object, name)))
     }
 
     /// While its Cluster cannot be told, an object is no instance's that selects by labels.
-    pub fn is_ours(&self, object: &Seen<Managed>) -> bool {
+    pub fn is_ours(&self, object: &Cached<Managed>) -> bool {
         let cluster = || self.cluster_key_of(object)?.map_or(Ok(None), |key| find(&self.clusters, &key));
-        filter::admits(&self.share, &object.id.key.namespace, &object.meta)
-            && (self.share.selector.selects_all()
-                || cluster().is_ok_and(|it| filter::selects(&self.share, it)))
+        filter::admits(&self.shard, &object.id.key.namespace, &object.meta)
+            && (self.shard.selector.selects_all()
+                || cluster().is_ok_and(|it| filter::selects(&self.shard, it)))
     }
 
     /// Found by its owner, whatever `spec.resources` says by now.
-    pub fn owned_managed_cluster(&self, control_plane: &Seen<Managed>) -> Option<&Seen<Resource>> {
+    pub fn owned_managed_cluster(&self, control_plane: &Cached<Managed>) -> Option<&Cached<Resource>> {
         let kinds = control_plane.kinds().filter(|kind| kind.is_aks(MANAGED_CLUSTER));
         let tables = kinds.filter_map(|kind| self.resources(kind).as_ref().ok());
         let mut owned = tables.flat_map(|table| table.group(&control_plane.id.uid));
@@ -95,7 +95,7 @@ impl Snapshot {
     /// `None` while a standing watch is down, which is no reason to end the others.
     pub fn needs(&self) -> Option<Needs> {
         let mut needs = Needs::default();
-        if !self.share.selector.selects_all() {
+        if !self.shard.selector.selects_all() {
             self.clusters.as_ref().ok().and(self.machine_pools.as_ref().ok())?;
         }
         for role in Role::ALL {
@@ -124,7 +124,7 @@ impl Snapshot {
         Some(needs)
     }
 
-    fn secrets_of(&self, control_plane: &Seen<Managed>, cluster: Option<&Key>) -> Vec<Key> {
+    fn secrets_of(&self, control_plane: &Cached<Managed>, cluster: Option<&Key>) -> Vec<Key> {
         let manifest = control_plane.aks_manifest(MANAGED_CLUSTER);
         let live = manifest.and_then(|it| self.resource(&it.kind, &beside(control_plane, &it.name)).ok()?);
         let both = live.into_iter().chain(self.owned_managed_cluster(control_plane));
@@ -137,7 +137,7 @@ pub fn table<T>(known: &Known<T>) -> Result<&Table<T>, Halt> {
 }
 
 /// An object that cannot be read is not a missing one.
-pub fn find<'a, T: View>(known: &'a Known<T>, key: &Key) -> Result<Option<&'a Seen<T>>, Halt> {
+pub fn find<'a, T: View>(known: &'a Known<T>, key: &Key) -> Result<Option<&'a Cached<T>>, Halt> {
     let table = table(known)?;
     match table.unreadable().get(key) {
         Some(reason) => Err(format!("cannot read {key}: {reason}").into()),
@@ -146,6 +146,6 @@ pub fn find<'a, T: View>(known: &'a Known<T>, key: &Key) -> Result<Option<&'a Se
 }
 
 /// Every reference stays in its object's namespace.
-pub fn beside<T>(object: &Seen<T>, name: &str) -> Key {
+pub fn beside<T>(object: &Cached<T>, name: &str) -> Key {
     Key::new(&object.id.key.namespace, name)
 }

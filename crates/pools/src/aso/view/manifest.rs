@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use refit_runtime::Seen;
+use refit_runtime::Cached;
 use serde_json::{Map, Value, json};
 
 use super::{Resource, without_nulls};
@@ -91,7 +91,7 @@ impl Manifest {
     }
 
     /// The live object's, which cannot change. ASO's default is the object's name.
-    pub fn azure_name<'a>(&'a self, live: Option<&'a Seen<Resource>>) -> &'a str {
+    pub fn azure_name<'a>(&'a self, live: Option<&'a Cached<Resource>>) -> &'a str {
         let embedded = self.spec()["azureName"].as_str().filter(|name| !name.is_empty());
         live.and_then(|live| live.azure_name.as_deref()).or(embedded).unwrap_or(&self.name)
     }

@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use refit_azure::{Credential, Error, Secret, Variables};
-use refit_runtime::{Key, Seen};
+use refit_runtime::{Cached, Key};
 use serde::Deserialize;
 use tokio::io::AsyncReadExt;
 
@@ -40,7 +40,7 @@ struct CredentialsFile {
 
 impl Login {
     /// The Secret that holds the identity's proof, if its type has one.
-    pub fn secret_of(identity: &Seen<ClusterIdentity>) -> Option<Key> {
+    pub fn secret_of(identity: &Cached<ClusterIdentity>) -> Option<Key> {
         let has_one = match identity.spec.r#type.as_str() {
             "ServicePrincipal" | "ManualServicePrincipal" => true,
             "ServicePrincipalCertificate" => identity.spec.cert_path.is_empty(),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use refit_azure::model::{ProvisioningState, RoleGrant, ScaleSet, Sku, VirtualMachine};
 use refit_azure::{Method, Operation, ResourceId};
-use refit_runtime::{Seen, Unknown};
+use refit_runtime::{Cached, Unknown};
 
 use super::Target;
 use crate::scale_sets::halt::Halt;
@@ -137,7 +137,7 @@ impl Sight {
 
 impl Survey {
     /// A child's name outranks its provider ID, because only the name cannot be edited.
-    pub fn member_for(&self, child: &Seen<Child>) -> Option<&Member> {
+    pub fn member_for(&self, child: &Cached<Child>) -> Option<&Member> {
         let by_name = || self.members.get(child.name().strip_prefix(child.pool()?)?.strip_prefix('-')?);
         by_name().or_else(|| self.member(child.resource.as_ref()?))
     }
@@ -147,7 +147,7 @@ impl Survey {
     }
 
     /// `None` if it has a member, or if its VM has not been asked for yet.
-    pub fn missing_for(&self, child: &Seen<Child>) -> Option<Missing> {
+    pub fn missing_for(&self, child: &Cached<Child>) -> Option<Missing> {
         match (self.member_for(child), &child.resource) {
             (Some(_), _) => None,
             (None, Some(id)) => self.missing.get(id).copied(),

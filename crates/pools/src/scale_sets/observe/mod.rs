@@ -11,7 +11,7 @@ use futures::FutureExt;
 use k8s_openapi::api::core::v1;
 use kube::Client;
 use refit_cluster_api::{Connections, Machine, kinds};
-use refit_runtime::{Index, Key, Metrics, Scope, Share, Unknown, View, Waker};
+use refit_runtime::{Index, Key, Metrics, Scope, Shard, Unknown, View, Waker};
 
 use self::secrets::Secrets;
 use self::triggers::Triggers;
@@ -73,7 +73,7 @@ pub struct Observed {
     pub standing: Standing,
     pub secrets: Secrets,
     pub azure: ScaleSets,
-    share: Share,
+    shard: Shard,
     workloads: Arc<Connections<Workload<Node>>>,
     /// The workload cluster of each pool that reads one.
     clusters_of_pools: Mutex<BTreeMap<Key, Key>>,
@@ -89,7 +89,7 @@ impl Observed {
             standing: family.standing.clone(),
             secrets: Secrets::new(client, triggers.clone(), metrics.clone()),
             azure: ScaleSets::new(Arc::clone(&family.access)),
-            share: family.share.clone(),
+            shard: family.shard.clone(),
             workloads: Connections::new(client),
             clusters_of_pools: Mutex::default(),
             triggers,
@@ -100,7 +100,7 @@ impl Observed {
     pub fn snapshot(&self, pool: &Key) -> Snapshot {
         let cluster = locked(&self.clusters_of_pools).get(pool).cloned().ok_or(Unknown::NotYet);
         Snapshot {
-            share: self.share.clone(),
+            shard: self.shard.clone(),
             pools: self.standing.pools.snapshot(),
             children: self.standing.children.snapshot(),
             clusters: self.standing.clusters.snapshot(),

@@ -1,7 +1,7 @@
 //! Which pools and children a change concerns.
 
 use refit_azure::ResourceId;
-use refit_runtime::{Change, Index, Key, Seen, View, Waker};
+use refit_runtime::{Cached, Change, Index, Key, View, Waker};
 
 use super::Standing;
 use crate::nodes::Node;
@@ -74,7 +74,7 @@ impl Triggers {
         wake_within(&self.children, namespace);
     }
 
-    fn wake_with_pool(&self, child: &Seen<Child>) {
+    fn wake_with_pool(&self, child: &Cached<Child>) {
         self.children.1.wake(child.id.key.clone());
         if let Some(pool) = child.pool() {
             self.pools.1.wake(child.id.key.beside(pool));
@@ -85,7 +85,7 @@ impl Triggers {
         self.on(index, |this, object| this.wake_namespace(&object.id.key.namespace));
     }
 
-    fn on<T: View>(&self, index: &Index<T>, wake: fn(&Self, &Seen<T>)) {
+    fn on<T: View>(&self, index: &Index<T>, wake: fn(&Self, &Cached<T>)) {
         let this = self.clone();
         index.on_change(move |change: &Change<'_, T>| {
             if let Some(object) = change.object() {

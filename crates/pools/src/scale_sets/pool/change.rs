@@ -4,7 +4,7 @@ use refit_azure::model::{
     Identity, OsProfile, ProvisioningState, ScaleSet, ScaleSetSku, ScaleSetSpec, VmProfile,
 };
 use refit_azure::{Method, Secret, Tags, Throwaway, Write};
-use refit_runtime::Seen;
+use refit_runtime::Cached;
 use sha2::{Digest, Sha256};
 
 use super::rollout::Bounds;
@@ -36,7 +36,7 @@ impl<'a> Goal<'a> {
         draft: &Draft<'_>,
         spec: &'a PoolSpec,
         place: &'a Place<'a>,
-        machine_pool: &'a Seen<MachinePool>,
+        machine_pool: &'a Cached<MachinePool>,
         throwaway: &'a Throwaway,
     ) -> Result<Self, Halt> {
         let version = machine_pool.version.as_deref();

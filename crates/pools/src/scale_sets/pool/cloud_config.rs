@@ -1,7 +1,7 @@
 //! The Secret `<pool>-azure-json`, from which nodes configure Azure's cloud provider.
 
 use refit_azure::Secret;
-use refit_runtime::{Key, Seen};
+use refit_runtime::{Cached, Key};
 use serde_json::{Map, Value, json};
 
 use super::Draft;
@@ -15,7 +15,7 @@ use crate::scale_sets::view::{Pool, Site, decimal};
 /// All hold the same text.
 pub const CLOUD_CONFIG_KEYS: [&str; 3] = ["azure.json", "control-plane-azure.json", "worker-node-azure.json"];
 
-pub fn key(pool: &Seen<Pool>) -> Key {
+pub fn key(pool: &Cached<Pool>) -> Key {
     pool.id.key.beside(format!("{}-azure-json", pool.name()))
 }
 

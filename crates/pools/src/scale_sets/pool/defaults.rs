@@ -1,7 +1,7 @@
 //! The defaults of CAPZ's webhook. They are stored in the spec, because CAPZ counts on them when it takes a pool back.
 
 use refit_azure::Throwaway;
-use refit_runtime::Seen;
+use refit_runtime::Cached;
 use serde_json::{Value, json};
 
 use super::Draft;
@@ -63,7 +63,7 @@ pub fn fill(draft: &mut Draft<'_>, site: &Site, throwaway: &Throwaway) -> PoolSp
 }
 
 /// A system-assigned identity is a Contributor to the subscription, unless the pool says otherwise.
-pub fn role(pool: &Seen<Pool>, site: &Site) -> Option<Role> {
+pub fn role(pool: &Cached<Pool>, site: &Site) -> Option<Role> {
     let mut role = pool.spec.system_assigned_identity_role.clone().unwrap_or_default();
     let scope = format!("/subscriptions/{}/", site.subscription);
     let fill = |field: &mut String, default: &str| {

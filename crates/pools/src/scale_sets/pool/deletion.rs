@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 use refit_azure::model::ProvisioningState;
 use refit_azure::{Method, Write};
-use refit_runtime::Seen;
+use refit_runtime::Cached;
 
 use super::Draft;
 use crate::scale_sets::azure::state_of;
@@ -61,7 +61,7 @@ pub fn delete(draft: &mut Draft<'_>, owners: Owners<'_>) -> Result<(), Halt> {
 
 fn reachable_place<'a>(
     snapshot: &'a Snapshot,
-    pool: &Seen<Pool>,
+    pool: &Cached<Pool>,
     owners: Owners<'a>,
 ) -> Result<Option<Place<'a>>, Halt> {
     let Some(place) = snapshot.place(pool, owners)? else { return Ok(None) };

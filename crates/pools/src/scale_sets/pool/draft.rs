@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use refit_azure::{Operation, ResourceId, Write};
 use refit_cluster_api::Machine;
-use refit_runtime::{Pass, Plan, Seen};
+use refit_runtime::{Cached, Plan, Reconcile};
 use serde::de::DeserializeOwned;
 
 use crate::scale_sets::conditions::{Lapse, Severity};
@@ -18,7 +18,7 @@ const WRITE_FAILED: &str = "WriteFailed";
 
 pub struct Draft<'a> {
     pub snapshot: &'a Snapshot,
-    pub pool: &'a Seen<Pool>,
+    pub pool: &'a Cached<Pool>,
     pub now: Timestamp,
     /// Saved before any other effect, so that intent is stored first.
     pub edit: Edit,
@@ -31,16 +31,16 @@ pub struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(snapshot: &'a Snapshot, pool: &'a Seen<Pool>, pass: Pass<'_>) -> Self {
+    pub fn new(snapshot: &'a Snapshot, pool: &'a Cached<Pool>, reconcile: Reconcile<'_>) -> Self {
         Self {
             snapshot,
             pool,
-            now: pass.now,
+            now: reconcile.now,
             edit: Edit::of(&pool.id),
             status: pool.status.clone(),
             is_released: false,
             plan: Plan::default(),
-            lapses: pass
+            lapses: reconcile
                 .last_error
                 .map(|error| Severity::Warning.because(WRITE_FAILED, error))
                 .into_iter()
@@ -85,7 +85,7 @@ impl<'a> Draft<'a> {
         later.is_none()
     }
 
-    pub fn delete_machine(&mut self, machine: Option<&Seen<Machine>>, why: &'static str) {
+    pub fn delete_machine(&mut self, machine: Option<&Cached<Machine>>, why: &'static str) {
         if let Some(machine) = machine.filter(|machine| !machine.meta.is_deleting()) {
             self.push(Effect::DeleteMachine { pool: self.pool.id.clone(), machine: machine.id.clone(), why });
         }

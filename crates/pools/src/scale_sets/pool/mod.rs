@@ -18,7 +18,7 @@ mod validate;
 
 use refit_azure::Throwaway;
 use refit_cluster_api::names::BLOCK_MOVE;
-use refit_runtime::{Key, Pass, Plan};
+use refit_runtime::{Key, Plan, Reconcile};
 
 use self::change::Goal;
 pub use self::cloud_config::CLOUD_CONFIG_KEYS;
@@ -33,10 +33,10 @@ use super::names::{CHILD_KIND, INVALID_CONFIGURATION, POOL_FINALIZER};
 use super::ownership;
 use super::snapshot::{Owners, Snapshot};
 
-pub fn plan(snapshot: &Snapshot, key: &Key, pass: Pass<'_>, throwaway: &Throwaway) -> Plan<Effect> {
+pub fn plan(snapshot: &Snapshot, key: &Key, reconcile: Reconcile<'_>, throwaway: &Throwaway) -> Plan<Effect> {
     let Some(pool) = snapshot.pools.iter().find_map(|pools| pools.get(key)) else { return Plan::default() };
     let Ok(Some(owners)) = snapshot.owners_of_pool(pool) else { return Plan::default() };
-    let mut draft = Draft::new(snapshot, pool, pass);
+    let mut draft = Draft::new(snapshot, pool, reconcile);
     let outcome = if owners.paused {
         draft.edit.annotate(&pool.metadata, BLOCK_MOVE, None, "let clusterctl move it");
         return draft.into_plan();

@@ -46,9 +46,9 @@ pub fn build(goal: &Goal<'_>, size: &Sku, is_new: bool) -> Result<ScaleSetSpec, 
         security_profile: (template.security_profile.encryption_at_host)
             .map(|wanted| SecurityProfile { encryption_at_host: Some(wanted) }),
         scheduled_events_profile: template.terminate_notification_timeout.map(|minutes| {
-            let notice =
+            let event =
                 TerminateNotification { enable: true, not_before_timeout: Some(format!("PT{minutes}M")) };
-            ScheduledEventsProfile { terminate_notification_profile: Some(notice) }
+            ScheduledEventsProfile { terminate_notification_profile: Some(event) }
         }),
         priority: template.spot.as_ref().map(|_| "Spot".to_owned()),
         eviction_policy: template.spot.as_ref().and_then(|spot| spot.eviction_policy.clone()),

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use refit_azure::ResourceId;
-use refit_runtime::{Key, Seen};
+use refit_runtime::{Cached, Key};
 
 use super::{cloud_config, defaults, role};
 use crate::scale_sets::azure::{Login, Target, Wish};
@@ -27,7 +27,7 @@ impl Needs {
         (outcome != Some(Err(Halt::Unread))).then_some(needs)
     }
 
-    fn gather(&mut self, snapshot: &Snapshot, pool: &Seen<Pool>) -> Result<(), Halt> {
+    fn gather(&mut self, snapshot: &Snapshot, pool: &Cached<Pool>) -> Result<(), Halt> {
         let Some(owners) = snapshot.owners_of_pool(pool)?.filter(|owners| !owners.paused) else {
             return Ok(());
         };
@@ -46,7 +46,7 @@ impl Needs {
     }
 }
 
-fn wish(snapshot: &Snapshot, pool: &Seen<Pool>, place: &Place<'_>, login: Login) -> Result<Wish, Halt> {
+fn wish(snapshot: &Snapshot, pool: &Cached<Pool>, place: &Place<'_>, login: Login) -> Result<Wish, Halt> {
     let children = snapshot.children_of(&pool.id.key)?;
     let published = pool.spec.provider_ids.iter().filter_map(|id| ResourceId::from_provider_id(id).ok());
     let deletions =

@@ -3,7 +3,7 @@
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use refit_cluster_api::names::CLUSTER_NAME;
-use refit_runtime::Seen;
+use refit_runtime::Cached;
 use serde_json::json;
 
 use super::Draft;
@@ -16,7 +16,7 @@ use crate::scale_sets::names::{
 };
 use crate::scale_sets::snapshot::Place;
 
-pub fn create(draft: &mut Draft<'_>, place: &Place<'_>, machine_pool: &Seen<MachinePool>, member: &Member) {
+pub fn create(draft: &mut Draft<'_>, place: &Place<'_>, machine_pool: &Cached<MachinePool>, member: &Member) {
     let (pool, cluster) = (draft.pool, place.cluster.name());
     let key = pool.id.key.beside(format!("{}-{}", pool.name(), slug(&member.id)));
     if draft

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use refit_azure::ResourceId;
 use refit_azure::model::{ProvisioningState, ScaleSet};
 use refit_cluster_api::Machine;
-use refit_runtime::Seen;
+use refit_runtime::Cached;
 use sha2::{Digest, Sha256};
 
 use super::change::Goal;
@@ -26,15 +26,15 @@ pub struct Roster<'a> {
     pub survey: &'a Survey,
     pub seats: Vec<Seat<'a>>,
     /// The children that no member answers to.
-    unseated: Vec<(&'a Seen<Child>, Option<&'a Seen<Machine>>)>,
+    unseated: Vec<(&'a Cached<Child>, Option<&'a Cached<Machine>>)>,
     pub knows_nodes: bool,
 }
 
 pub struct Seat<'a> {
     pub member: &'a Member,
-    child: Option<&'a Seen<Child>>,
-    machine: Option<&'a Seen<Machine>>,
-    node: Option<&'a Seen<Node>>,
+    child: Option<&'a Cached<Child>>,
+    machine: Option<&'a Cached<Machine>>,
+    node: Option<&'a Cached<Node>>,
 }
 
 impl Seat<'_> {
@@ -135,7 +135,7 @@ impl<'a> Roster<'a> {
     }
 
     /// Gives each member a child, and takes away the children of those that Azure has lost.
-    pub fn mirror(&self, draft: &mut Draft<'_>, place: &Place<'_>, machine_pool: &Seen<MachinePool>) {
+    pub fn mirror(&self, draft: &mut Draft<'_>, place: &Place<'_>, machine_pool: &Cached<MachinePool>) {
         for seat in &self.seats {
             if let Some(((_, error), child)) = draft.snapshot.azure.failure(&seat.member.id).zip(seat.child) {
                 let message = format!("cannot delete the VM of {}: {error}", child.name());

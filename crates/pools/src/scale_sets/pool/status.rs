@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use refit_azure::model::ProvisioningState;
-use refit_runtime::Seen;
+use refit_runtime::Cached;
 
 use super::roster::Roster;
 use super::{Draft, rollout};
@@ -14,7 +14,7 @@ use crate::scale_sets::effect::Effect;
 use crate::scale_sets::image::Image;
 use crate::scale_sets::names::{DESIRED_REPLICAS, MODEL_UPDATED, SCALE_SET_RUNNING};
 
-pub fn report(draft: &mut Draft<'_>, roster: &Roster<'_>, machine_pool: &Seen<MachinePool>) {
+pub fn report(draft: &mut Draft<'_>, roster: &Roster<'_>, machine_pool: &Cached<MachinePool>) {
     let Some(set) = &roster.survey.set else {
         draft.status.ready = Some(false);
         return;

@@ -64,10 +64,10 @@ fn a_pool_that_was_always_refused_can_be_deleted_and_one_with_a_scale_set_waits(
 #[test]
 fn the_filter_needs_the_pool_its_machine_pool_and_its_cluster() {
     let mut world = World::running(1);
-    world.distort = |snapshot| snapshot.share = WatchFilter(Some("refit".into())).into();
+    world.distort = |snapshot| snapshot.shard = WatchFilter(Some("refit".into())).into();
     world.mark_deleted("Child", "p-0");
     for (kind, name) in [("Pool", "p"), ("MachinePool", "p"), ("Cluster", "c")] {
-        assert_eq!((world.pass(), needs(&world)), (Vec::new(), Needs::default()));
+        assert_eq!((world.reconcile(), needs(&world)), (Vec::new(), Needs::default()));
         world.edit(kind, name, json!({"metadata": {"labels": {WATCH_FILTER: "refit"}}}));
     }
     assert!(world.write().is_some());
@@ -77,10 +77,10 @@ fn the_filter_needs_the_pool_its_machine_pool_and_its_cluster() {
 fn a_namespace_and_a_selector_leave_other_clusters_alone() {
     let mut world = World::running(1);
     world.mark_deleted("Child", "p-0");
-    world.distort = |snapshot| snapshot.share.namespace = Some("elsewhere".into());
-    assert_eq!((world.pass(), needs(&world)), (Vec::new(), Needs::default()));
-    world.distort = |snapshot| snapshot.share.selector = [("tier", "edge")].into_iter().collect();
-    assert_eq!((world.pass(), needs(&world)), (Vec::new(), Needs::default()));
+    world.distort = |snapshot| snapshot.shard.namespace = Some("elsewhere".into());
+    assert_eq!((world.reconcile(), needs(&world)), (Vec::new(), Needs::default()));
+    world.distort = |snapshot| snapshot.shard.selector = [("tier", "edge")].into_iter().collect();
+    assert_eq!((world.reconcile(), needs(&world)), (Vec::new(), Needs::default()));
     world.edit("Cluster", "c", json!({"metadata": {"labels": {"tier": "edge"}}}));
     assert!(world.write().is_some());
 }
@@ -140,7 +140,7 @@ fn the_cloud_config_follows_the_cluster_unless_it_is_the_users() {
         "backOffs": {"cloudProviderBackoffExponent": "2"},
     });
     world.edit("AzureCluster", "c", json!({"spec": {"cloudProviderConfigOverrides": overrides}}));
-    assert!(!format!("{:?}", world.pass()).contains("hunter2"));
+    assert!(!format!("{:?}", world.reconcile()).contains("hunter2"));
     let config = cloud_config(&world);
     assert_eq!(config["aadClientSecret"], "hunter2");
     assert_eq!(
@@ -148,10 +148,10 @@ fn the_cloud_config_follows_the_cluster_unless_it_is_the_users() {
         [&json!(1.2), &json!(2)]
     );
     assert_eq!(config["diskRateLimit"], json!({"cloudProviderRateLimitQPS": 1.2}));
-    assert_eq!(world.pass(), []);
+    assert_eq!(world.reconcile(), []);
 
     world.edit("Secret", "p-azure-json", json!({"metadata": {"labels": null}, "data": {"azure.json": ""}}));
-    assert_eq!(world.pass(), []);
+    assert_eq!(world.reconcile(), []);
 }
 
 #[test]

@@ -28,7 +28,7 @@ fn spec() -> Value {
 
 /// Two passes delete nothing, and what they report can be stored and shown.
 fn assert_harmless(world: &mut World) {
-    for effect in [world.pass(), world.pass()].concat() {
+    for effect in [world.reconcile(), world.reconcile()].concat() {
         let deletes_vm = matches!(&effect, Effect::Send { write, .. } if write.method() == Method::Delete);
         assert!(
             !deletes_vm && !matches!(effect, Effect::DeleteMachine { .. } | Effect::DeleteChild(_)),

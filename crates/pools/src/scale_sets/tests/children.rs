@@ -39,7 +39,7 @@ fn readiness_follows_the_node_and_ends_with_it() {
 fn an_unreachable_cluster_changes_no_report() {
     let mut world = World::running(1);
     world.distort = |snapshot| snapshot.nodes = Err(Unknown::Failed("no route".into()));
-    assert!(!world.pass().iter().any(|effect| matches!(effect, Effect::SaveChild(_))));
+    assert!(!world.reconcile().iter().any(|effect| matches!(effect, Effect::SaveChild(_))));
     assert_eq!((world.complaint(), &world.pool()["status"]["replicas"]), ("no route", &json!(1)));
 }
 
@@ -122,7 +122,7 @@ fn bootstrap_and_failure_are_reported() {
     }
     world.set_state(0, "Failed");
     let warns = |effect: &Effect| matches!(effect, Effect::SaveChild(edit) if edit.warning.as_ref().is_some_and(|it| it.0 == "FailedVMState"));
-    assert!(world.pass().iter().any(warns));
+    assert!(world.reconcile().iter().any(warns));
     assert_eq!(status(&world)["failureReason"], "UpdateError");
     assert!(world.get("Machine", "p-0")["metadata"]["deletionTimestamp"].is_string());
 }
@@ -159,7 +159,7 @@ fn a_deletion_is_stored_retried_and_finished() {
     assert_eq!(world.step(), [""; 0]);
     assert_eq!(status(&world)["longRunningOperationStates"][0]["serviceName"], "scalesetvms");
     world.attempts.clear();
-    assert_eq!(world.pass(), [], "after a restart, the stored operation stands");
+    assert_eq!(world.reconcile(), [], "after a restart, the stored operation stands");
 
     world.record(vm(0), Method::Delete, DELETES, Outcome::Failed("locked".into())).operation =
         Some(operation);
@@ -202,7 +202,7 @@ fn an_orphan_is_released_but_not_while_pools_are_unknown() {
     let mut world = World::running(1);
     world.remove("Pool", "p");
     world.distort = |snapshot| snapshot.pools = Err(Unknown::NotYet);
-    assert_eq!(world.pass(), []);
+    assert_eq!(world.reconcile(), []);
     world.distort = |_| {};
     world.step();
     assert_eq!(world.get("Child", "p-0")["metadata"]["finalizers"], json!([]));

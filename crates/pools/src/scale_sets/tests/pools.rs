@@ -127,7 +127,7 @@ fn a_pause_stops_everything_and_lets_the_pool_move() {
     world.mark_deleted("Child", "p-0");
     assert_eq!(world.step(), [""; 0]);
     assert_eq!(
-        (world.pass(), &world.pool()["metadata"]["annotations"][BLOCK_MOVE]),
+        (world.reconcile(), &world.pool()["metadata"]["annotations"][BLOCK_MOVE]),
         (Vec::new(), &Value::Null)
     );
 }
@@ -184,7 +184,7 @@ fn deletion_finishes_without_a_cluster_and_says_what_may_remain() {
     let mut world = World::running(0);
     world.remove("Cluster", "c");
     world.mark_deleted("Pool", "p");
-    let effects = world.pass();
+    let effects = world.reconcile();
     let [Effect::SavePool(edit)] = &effects[..] else { panic!("{effects:?}") };
     assert_eq!(
         (&edit.patch["metadata"]["finalizers"], &*edit.warning.as_ref().unwrap().0),

@@ -234,7 +234,7 @@ fn a_failed_allocation_is_explained_and_tried_again() {
     world.record(SET.parse().unwrap(), Method::Patch, "", Outcome::Failed("AllocationFailed".into()));
     assert_eq!(world.step(), [""; 0]);
     world.attempts.clear();
-    assert_eq!(world.pass(), [], "a restart keeps the explanation");
+    assert_eq!(world.reconcile(), [], "a restart keeps the explanation");
     assert_eq!(world.complaint(), "scalesets failed to update. err: AllocationFailed");
 
     scale(&mut world, 3);

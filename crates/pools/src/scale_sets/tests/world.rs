@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use refit_azure::model::Sku;
 use refit_azure::{Method, ResourceId, Secret, Throwaway, Write};
 use refit_model::{Store, Watches};
-use refit_runtime::{Key, Pass, Plan, Share, Unknown};
+use refit_runtime::{Key, Plan, Reconcile, Shard, Unknown};
 use serde_json::{Value, from_value, json};
 
 use crate::scale_sets::azure::{Attempt, Member, Missing, Outcome, Sight, Survey, slug};
@@ -196,7 +196,7 @@ impl World {
         let store = &self.store;
         let secret = |name| (Key::new("ns", name), watches.table(store, "Secret"));
         Snapshot {
-            share: Share::default(),
+            shard: Shard::default(),
             pools: watches.table(store, "Pool"),
             children: watches.table(store, "Child"),
             clusters: watches.table(store, "Cluster"),
@@ -222,13 +222,18 @@ impl World {
     }
 
     pub fn plan(&self) -> Plan<Effect> {
-        pool::plan(&self.snapshot(), &Key::new("ns", "p"), Pass { now: NOW, last_error: None }, &throwaway())
+        pool::plan(
+            &self.snapshot(),
+            &Key::new("ns", "p"),
+            Reconcile { now: NOW, last_error: None },
+            &throwaway(),
+        )
     }
 
     /// One pass for the pool and one for each child. Kubernetes takes its writes, and Azure's are only returned.
     /// Returns every effect but the saving of pools and children, as the log would have it.
     pub fn step(&mut self) -> Vec<String> {
-        let effects = self.pass();
+        let effects = self.reconcile();
         let told = effects.iter().filter(|it| !matches!(it, Effect::SavePool(_) | Effect::SaveChild(_)));
         told.map(
             |effect| if let Effect::Send { why, .. } = effect { why.clone() } else { effect.to_string() },
@@ -238,12 +243,12 @@ impl World {
 
     /// The write to Azure in one step.
     pub fn write(&mut self) -> Option<Write> {
-        self.pass()
+        self.reconcile()
             .into_iter()
             .find_map(|effect| if let Effect::Send { write, .. } = effect { Some(write) } else { None })
     }
 
-    pub fn pass(&mut self) -> Vec<Effect> {
+    pub fn reconcile(&mut self) -> Vec<Effect> {
         let (mut effects, snapshot) = (self.plan().effects, self.snapshot());
         for child in snapshot.children.iter().flat_map(|children| children.iter()) {
             effects.extend(child::plan(&snapshot, &child.id.key, NOW).effects);
@@ -286,7 +291,7 @@ impl World {
     pub fn run(&mut self) -> (usize, usize) {
         let (mut most, mut fewest) = (0, usize::MAX);
         for _ in 0..200 {
-            let effects = self.pass();
+            let effects = self.reconcile();
             let staying = self.vms.keys().filter(|n| {
                 self.get("Machine", &format!("p-{n}"))["metadata"]["deletionTimestamp"].is_null()
             });
@@ -307,7 +312,7 @@ impl World {
                 }
             }
         }
-        panic!("it never rests: {:?}", self.pass())
+        panic!("it never rests: {:?}", self.reconcile())
     }
 
     pub fn serve(&mut self, write: &Write) {

@@ -12,10 +12,10 @@ use kube::api::{DynamicObject, Patch, PatchParams};
 use refit_api::conditions::Health;
 use refit_api::{ClusterUpgradeSpec, NodeUpdate, names};
 use refit_cluster_api::{self as capi, Machine, MachineDeployment, kinds};
-use refit_runtime::{FIELD_MANAGER, Index, Key, Scope, Seen, Table, View, describe};
-use refit_upgrade::cluster::{Cluster, ServerVersion};
-use refit_upgrade::eks_anywhere::{self, names as chain};
-use refit_upgrade::preview::Preview;
+use refit_runtime::{Cached, FIELD_MANAGER, Index, Key, Scope, Table, View, describe};
+use refit_upgrade::observe::{Cluster, ServerVersion};
+use refit_upgrade::plan::preview::Preview;
+use refit_upgrade::triggers::eks_anywhere::{self, names as chain};
 use serde_json::json;
 
 use self::policy::Policy;
@@ -28,9 +28,9 @@ use crate::{install, show};
 
 struct Deployment {
     index: Index<MachineDeployment>,
-    seen: Seen<MachineDeployment>,
+    seen: Cached<MachineDeployment>,
     /// Oldest first.
-    machines: Vec<Seen<Machine>>,
+    machines: Vec<Cached<Machine>>,
     policy: Policy,
 }
 

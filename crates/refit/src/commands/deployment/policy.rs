@@ -6,7 +6,7 @@ use kube::{Api, ResourceExt};
 use refit_api::{UpgradePolicy, UpgradePolicySpec, names};
 use refit_cluster_api::MachineDeployment;
 use refit_protocol::Version;
-use refit_runtime::{Key, Scope, Seen};
+use refit_runtime::{Cached, Key, Scope};
 use refit_upgrade::choose_policy;
 
 use crate::args::Goal;
@@ -27,7 +27,7 @@ pub struct Policy {
 impl Policy {
     pub async fn choose(
         connection: &Connection,
-        deployment: &Seen<MachineDeployment>,
+        deployment: &Cached<MachineDeployment>,
         goal: &Goal,
     ) -> Result<Self> {
         let version = goal.spec().version;
@@ -44,7 +44,7 @@ impl Policy {
             .map_err(anyhow::Error::msg)?;
         let standing = base.map(|policy| policy.spec.clone()).unwrap_or_default();
         let mut spec = standing.clone();
-        goal.overrule(&mut spec.max_unavailable, &mut spec.pacing, &mut spec.procedure);
+        goal.apply_flags(&mut spec.max_unavailable, &mut spec.pacing, &mut spec.procedure);
         let has_flags = spec != standing;
         let spec = UpgradePolicySpec {
             cluster_name: Some(deployment.cluster.clone()),

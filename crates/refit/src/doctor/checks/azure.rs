@@ -1,6 +1,6 @@
 //! Whether Refit can sign in to Azure.
 
-use refit_runtime::{Key, Seen};
+use refit_runtime::{Cached, Key};
 use refit_upgrade::words::count;
 
 use super::{Verdict, or_ok};
@@ -53,7 +53,7 @@ pub fn karpenter(facts: &Facts) -> Verdict<'_> {
 }
 
 /// The Secret that holds an AzureClusterIdentity's proof, if its type has one.
-pub fn secret_of(identity: &Seen<Object>) -> Option<Key> {
+pub fn secret_of(identity: &Cached<Object>) -> Option<Key> {
     let text = |path| identity.spec.pointer(path)?.as_str().filter(|text| !text.is_empty());
     let has_one = text("/type")?.contains("ServicePrincipal") && text("/certPath").is_none();
     let namespace = text("/clientSecret/namespace").unwrap_or(&identity.id.key.namespace);

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};
-use refit_runtime::Seen;
+use refit_runtime::Cached;
 use refit_upgrade::words::some_of;
 use serde::Deserialize;
 use serde_json::Value;
@@ -58,7 +58,7 @@ pub fn rollouts(facts: &Facts) -> Verdict<'_> {
     }
     let (deployments, planes) = (facts.machine_deployments.get()?, facts.control_planes.get()?);
     let mut findings = Vec::new();
-    let mut warn = |objects: &[Seen<Object>], holds: &dyn Fn(&Object) -> bool, message: &str, fix: &str| {
+    let mut warn = |objects: &[Cached<Object>], holds: &dyn Fn(&Object) -> bool, message: &str, fix: &str| {
         let names = some_of(objects.iter().filter(|it| holds(it)).map(|it| it.id.key.to_string()));
         findings.extend((!names.is_empty()).then(|| Finding::warning(format!("{message}: {names}"), fix)));
     };
@@ -107,7 +107,7 @@ pub fn extension(facts: &Facts) -> Verdict<'_> {
         return Ok(Vec::new());
     }
     let (all, mut findings) = (facts.extensions.get()?, Vec::new());
-    let is_own = |config: &Seen<Object>| leads_to_refit(config.name(), &config.spec, &facts.namespace);
+    let is_own = |config: &Cached<Object>| leads_to_refit(config.name(), &config.spec, &facts.namespace);
     let own: Vec<_> = all.iter().filter(|config| is_own(config)).collect();
     let updaters: Vec<_> = all.iter().filter(|config| is_own(config) || updates_machines(config)).collect();
     if updaters.is_empty() {
@@ -155,7 +155,7 @@ pub fn extension(facts: &Facts) -> Verdict<'_> {
 }
 
 /// `Discovered` is not withdrawn when an extension goes away, so its Service is looked at too.
-fn unreachable(config: &Seen<Object>, served: &[String]) -> Option<Finding> {
+fn unreachable(config: &Cached<Object>, served: &[String]) -> Option<Finding> {
     let mut conditions = config.status["conditions"].as_array().into_iter().flatten();
     let service = config.spec["clientConfig"]["service"]["name"].as_str();
     let cause = match conditions.find(|condition| condition["type"] == "Discovered") {

@@ -4,7 +4,7 @@ mod azure;
 mod cluster_api;
 mod crds;
 mod installation;
-mod shares;
+mod shards;
 mod upstream;
 
 #[cfg(test)]
@@ -29,7 +29,7 @@ const CHECKS: &[(&str, Check)] = &[
     ("other-crds", crds::foreign),
     ("pod-security", installation::pod_security),
     ("agent-image", installation::agent_image),
-    ("shares", shares::shares),
+    ("shares", shards::shards),
     ("feature-gates", cluster_api::gates),
     ("rollouts", cluster_api::rollouts),
     ("extension", cluster_api::extension),

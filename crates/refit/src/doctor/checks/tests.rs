@@ -1,5 +1,5 @@
 use refit_api::SCHEMA_REVISION;
-use refit_runtime::{Identity, Key, Seen, Share};
+use refit_runtime::{Cached, Identity, Key, Shard};
 use serde_json::{Value, json};
 
 use super::*;
@@ -7,7 +7,7 @@ use crate::args::Controllers::{self, AsoPools, ClusterApi, EksAnywhere, Karpente
 use crate::doctor::Level;
 use crate::doctor::facts::{AzureTrial, Definition, ImageTraces, Object, Read};
 use crate::doctor::manager::Manager;
-use crate::leases::{Charge, Leader};
+use crate::leases::{Leader, LeaseScope};
 
 /// With every CRD that they need.
 fn facts(controllers: &[Controllers]) -> Facts {
@@ -26,9 +26,9 @@ fn read<T>(value: T) -> Read<T> {
     Read(Ok(value))
 }
 
-fn object(key: &str, value: Value) -> Seen<Object> {
+fn object(key: &str, value: Value) -> Cached<Object> {
     let (namespace, name) = key.split_once('/').unwrap_or(("", key));
-    Seen {
+    Cached {
         id: Identity { key: Key::new(namespace, name), ..Identity::default() },
         view: serde_json::from_value(value).unwrap(),
     }
@@ -259,12 +259,13 @@ fn an_operator_needs_its_own_credential_and_an_identity_its_parts() {
 #[test]
 fn a_cluster_needs_exactly_one_instance() {
     let leader = |namespace: &str, trigger: Controllers, watched: Option<&str>| {
-        let charge = Charge::new(trigger, Share { namespace: watched.map(String::from), ..Share::default() });
+        let scope =
+            LeaseScope::new(trigger, Shard { namespace: watched.map(String::from), ..Shard::default() });
         Leader {
             namespace: namespace.into(),
-            lease: charge.lease(),
+            lease: scope.lease(),
             holder: format!("operator({})/a", trigger.name()),
-            charge,
+            scope,
         }
     };
     let with = |leaders: &[Leader]| Facts {

@@ -88,10 +88,10 @@ impl Timeline {
         let mut lines = vec![format!("  {:names$}  SHARE  MEDIAN  LONGEST", "STEP")];
         for (phase, times) in &phases {
             let (median, (longest, node)) = (times[(times.len() - 1) / 2].0, times[times.len() - 1]);
-            let share = (200 * times.iter().map(|it| it.0).sum::<i64>() + all) / (2 * all);
+            let shard = (200 * times.iter().map(|it| it.0).sum::<i64>() + all) / (2 * all);
             let swatch = paint(Some(Step { phase: *phase, from: 0, to: 0 }), 1, in_colour);
             let (name, median, longest) = (format!("{phase:?}"), span(median), span(longest));
-            let row = format!("{swatch} {name:names$}  {share:>4}%  {median:>6}  {longest:>7}");
+            let row = format!("{swatch} {name:names$}  {shard:>4}%  {median:>6}  {longest:>7}");
             let place = format!(" on {}", printable(node));
             let fits = console::measure_text_width(&row) + place.len() <= width;
             lines.push(if fits { row + &place } else { row });

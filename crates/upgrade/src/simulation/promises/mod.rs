@@ -16,7 +16,7 @@ pub use objects::has_ended;
 use objects::{kubelet, text, uid};
 pub use rest::{all_is_explained, goal_is_reached};
 
-use crate::fixtures::{Difference, Shelves, Sight};
+use crate::fixtures::{Caches, Difference, Shelves};
 
 pub struct Breach {
     promise: u8,
@@ -53,7 +53,7 @@ pub struct Checker {
 struct Scene<'a> {
     now: &'a Shelves,
     /// What its pass saw.
-    basis: &'a Sight,
+    basis: &'a Caches,
 }
 
 impl Checker {
@@ -67,7 +67,7 @@ impl Checker {
         differences: &[Difference<'_>],
         now: &Shelves,
         changing: &[(&str, &str)],
-        basis: Option<&Sight>,
+        basis: Option<&Caches>,
     ) -> Verdict {
         for difference in differences {
             if difference.kind == "Node" {
@@ -87,7 +87,7 @@ impl Checker {
 }
 
 /// Cluster API takes the answer as leave to start on the next machine.
-pub fn may_be_called_done(basis: &Sight, machine: &str) -> Verdict {
+pub fn may_be_called_done(basis: &Caches, machine: &str) -> Verdict {
     let machine = basis.objects.get("Machine", machine);
     let node = basis.objects.get("Node", text(&machine["status"]["nodeRef"]["name"]));
     keep(3, objects::is_ready(node) && machine["spec"]["version"] == kubelet(node), || {

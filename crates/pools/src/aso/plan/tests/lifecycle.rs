@@ -49,7 +49,7 @@ fn the_cluster_must_use_the_sibling_kinds() {
 #[test]
 fn the_watch_filter_takes_whole_clusters_only() {
     let mut world = World::with_nodes();
-    world.share = WatchFilter(Some("refit".into())).into();
+    world.shard = WatchFilter(Some("refit".into())).into();
     let label = |value: &str| json!({"metadata": {"labels": {WATCH_FILTER: value}}});
     world.set(POOL, "p", &label("capz"));
     assert_eq!(world.settle(Role::Pool), NOTHING);
@@ -68,13 +68,13 @@ fn the_watch_filter_takes_whole_clusters_only() {
 #[test]
 fn a_namespace_and_a_selector_leave_other_clusters_without_a_word() {
     let mut world = World::with_nodes();
-    world.share.selector = [("tier", "edge")].into_iter().collect();
+    world.shard.selector = [("tier", "edge")].into_iter().collect();
     assert_eq!(world.settle(Role::Pool), NOTHING);
 
     world.set("Cluster", "c", &json!({"metadata": {"labels": {"tier": "edge"}}}));
-    world.share.namespace = Some("elsewhere".into());
+    world.shard.namespace = Some("elsewhere".into());
     assert_eq!(world.settle(Role::Pool), NOTHING);
-    world.share.namespace = None;
+    world.shard.namespace = None;
     assert!(world.settle(Role::Pool).contains(&"create ManagedClustersAgentPool p".into()));
 }
 

@@ -4,7 +4,7 @@ mod checker;
 
 use jiff::Timestamp;
 use refit_model::{Delivery, Fate, Recent, Run, Scenario, Store, Watches, simulate};
-use refit_runtime::{Error, Key, Pass, Plan};
+use refit_runtime::{Error, Key, Plan, Reconcile};
 
 use self::checker::Fact;
 use super::world::*;
@@ -55,14 +55,20 @@ impl Scenario for Simulation {
         vec!["p"]
     }
 
-    fn plan(&self, memory: &mut Memory, watches: &Watches, name: &&str, pass: Pass<'_>) -> Plan<Effect> {
+    fn plan(
+        &self,
+        memory: &mut Memory,
+        watches: &Watches,
+        name: &&str,
+        reconcile: Reconcile<'_>,
+    ) -> Plan<Effect> {
         let snapshot = self.world.snapshot(watches);
         let Some(pool) = snapshot.managed(Role::Pool).iter().find_map(|all| all.get(&Key::new("ns", *name)))
         else {
             *memory = Memory::default();
             return Plan::default();
         };
-        let decision = plan(&snapshot, memory, pass, Role::Pool, pool);
+        let decision = plan(&snapshot, memory, reconcile, Role::Pool, pool);
         memory.blind_since = decision.blind_since;
         decision.plan
     }

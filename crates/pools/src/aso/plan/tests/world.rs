@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::ByteString;
 use refit_model::{Store, Watches};
-use refit_runtime::{Key, Pass, Plan, Share, Unknown, View};
+use refit_runtime::{Key, Plan, Reconcile, Shard, Unknown, View};
 pub use serde_json::{Value, json};
 
 use crate::Known;
@@ -26,7 +26,7 @@ pub struct World {
     pub store: Store,
     /// By kind, or by the version of one of ASO's.
     pub unknown: BTreeMap<&'static str, Unknown>,
-    pub share: Share,
+    pub shard: Shard,
     pub memory: Memory,
     pub last_error: Option<&'static str>,
 }
@@ -58,7 +58,7 @@ impl World {
         let mut world = Self {
             store: Store::new("ns", Timestamp::UNIX_EPOCH),
             unknown: BTreeMap::new(),
-            share: Share::default(),
+            shard: Shard::default(),
             memory: Memory::default(),
             last_error: None,
         };
@@ -171,7 +171,7 @@ impl World {
     /// Holds what the planner says it needs, and no more.
     pub fn snapshot(&self, watches: &Watches) -> Snapshot {
         let mut snapshot = Snapshot {
-            share: self.share.clone(),
+            shard: self.shard.clone(),
             managed: Role::ALL.map(|role| self.known(watches, role.kind())),
             clusters: self.known(watches, "Cluster"),
             machine_pools: self.known(watches, "MachinePool"),
@@ -196,7 +196,7 @@ impl World {
         let decision = plan(
             &snapshot,
             &self.memory,
-            Pass { now: self.store.now, last_error: self.last_error },
+            Reconcile { now: self.store.now, last_error: self.last_error },
             role,
             object,
         );

@@ -8,7 +8,7 @@ mod reads;
 use std::fmt;
 
 use refit_model::{Delivery, Fate, Recent, Run, Scenario, Store, Watches, simulate};
-use refit_runtime::{Error, Key, Pass, Plan};
+use refit_runtime::{Error, Key, Plan, Reconcile};
 use serde_json::{Value, json};
 
 use self::azure::Azure;
@@ -74,7 +74,7 @@ impl Scenario for Simulation {
         follower: &mut Self::Memory,
         watches: &Watches,
         name: &String,
-        pass: Pass<'_>,
+        reconcile: Reconcile<'_>,
     ) -> Plan<Request> {
         let (mut snapshot, key) = (self.world.snapshot_through(watches), Key::new("ns", name));
         if let Some(needs) = (name == "p").then(|| pool::Needs::of(&snapshot, &key)).flatten() {
@@ -82,8 +82,8 @@ impl Scenario for Simulation {
         }
         snapshot.azure = follower.as_ref().map(|it| it.ledger.sight.clone()).unwrap_or_default();
         let Plan { effects, wake_at } = match name.as_str() {
-            "p" => pool::plan(&snapshot, &key, pass, &throwaway()),
-            _ => child::plan(&snapshot, &key, pass.now),
+            "p" => pool::plan(&snapshot, &key, reconcile, &throwaway()),
+            _ => child::plan(&snapshot, &key, reconcile.now),
         };
         Plan { effects: effects.into_iter().map(Request).collect(), wake_at }
     }

@@ -1,0 +1,102 @@
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::ResourceExt;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{ClusterUpgrade, NodeUpdate, Procedure, names};
+
+/// One attempt at startedVersion on one selection of nodes. Canaries, promotion, consents and a rollback
+/// belong to it. A new version, selector or `refit.dev/run` annotation begins the next.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Run {
+    /// What its NodeUpdates have as spec.run, and what `refit.dev/promoted` takes.
+    pub id: String,
+    /// How many runs this ClusterUpgrade has begun.
+    pub number: u32,
+    /// The selector that it began with.
+    pub node_selector: LabelSelector,
+    /// The annotation `refit.dev/run` that it began with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request: Option<String>,
+    /// The annotation `refit.dev/promoted` that was given for the run before, and so does not count.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub earlier_promotion: Option<String>,
+    /// True once it has succeeded. From then on a command's drain.force and drain.deleteEmptyDirData do
+    /// not reach nodes that join.
+    pub succeeded: bool,
+}
+
+impl ClusterUpgrade {
+    /// The last run that began. Schema revision 2 stored only its version, which is then its ID.
+    pub fn run(&self) -> Option<Run> {
+        let status = self.status.as_ref()?;
+        let version = status.started_version.as_ref()?;
+        Some(status.run.clone().unwrap_or_else(|| Run {
+            id: version.to_string(),
+            node_selector: self.spec.node_selector.clone(),
+            succeeded: status.phase == crate::RolloutPhase::Succeeded,
+            ..Run::default()
+        }))
+    }
+
+    /// Whether the last run is for what the object asks now.
+    pub fn has_begun(&self) -> bool {
+        let version = self.status.as_ref().and_then(|status| status.started_version.as_ref());
+        version == Some(&self.spec.version)
+            && self.run().is_some_and(|run| {
+                run.node_selector == self.spec.node_selector && run.request.as_ref() == self.request()
+            })
+    }
+
+    /// The run for what the object asks now, whether it has begun or not.
+    pub fn requested_run(&self) -> Run {
+        let promotion = self.annotations().get(names::PROMOTED);
+        let last = self.run();
+        if let Some(mut run) = last.clone().filter(|_| self.has_begun()) {
+            run.earlier_promotion.take_if(|earlier| Some(&*earlier) != promotion);
+            return run;
+        }
+        let number = last.map_or(1, |run| run.number.saturating_add(1));
+        let version = self.status.as_ref().and_then(|status| status.started_version.as_ref());
+        Run {
+            id: format!("{:.8}-{number}", self.metadata.uid.as_deref().unwrap_or_default()),
+            number,
+            node_selector: self.spec.node_selector.clone(),
+            request: self.request().cloned(),
+            earlier_promotion: promotion.filter(|it| it.parse().ok().as_ref() == version).cloned(),
+            succeeded: false,
+        }
+    }
+
+    /// Whether `update` belongs to the last run that began, which is all that a rollback undoes.
+    pub fn last_run_has(&self, update: &NodeUpdate) -> bool {
+        self.owns(update) && self.run().is_some_and(|run| run.id == update.run())
+    }
+
+    /// Whether a person has accepted the canaries of the requested run.
+    pub fn is_promoted(&self) -> bool {
+        let run = self.requested_run();
+        let names_version = names::version_in(self, names::PROMOTED).as_ref() == Some(&self.spec.version);
+        self.annotations().get(names::PROMOTED) == Some(&run.id)
+            || (names_version && run.earlier_promotion.is_none())
+    }
+
+    /// For a node that starts now. A manifest's consents are a standing policy; a command's end with its run.
+    pub fn procedure(&self) -> Procedure {
+        let mut procedure = self.spec.procedure.clone();
+        let run = self.requested_run();
+        // Schema revision 2 knew a command's object only by its name.
+        let is_commands =
+            run.request.is_some() || (run.number == 0 && self.name_any() == names::COMMANDS_UPGRADE);
+        if is_commands && run.succeeded {
+            procedure.drain.force = false;
+            procedure.drain.delete_empty_dir_data = false;
+        }
+        procedure
+    }
+
+    fn request(&self) -> Option<&String> {
+        self.annotations().get(names::RUN)
+    }
+}

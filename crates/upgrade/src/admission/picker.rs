@@ -1,0 +1,352 @@
+//! Picks workers one by one, by what runs on them.
+
+use std::collections::VecDeque;
+
+use jiff::Timestamp;
+use kube::core::{Selector, SelectorExt};
+use refit_api::{DrainPolicy, Pacing};
+use refit_runtime::Cached;
+
+use super::Holdup;
+use super::budgets::{Exhausted, Need, NodeBudgets};
+use super::pdb_load::{EvictionsByPdb, PdbLoad};
+use super::scheduler_model::{Mark, SchedulerModel};
+use super::spread::{Spread, Zone};
+use crate::observe::{ClusterState, Node, Pod};
+use crate::plan::drain::{Coverage, Drain};
+
+/// How many workers each pick compares. Without a bound, planning would grow with the square of the nodes.
+const LOOKAHEAD: usize = 100;
+
+/// A worker that wants a place.
+#[derive(Clone, Copy)]
+pub struct Candidate<'a> {
+    pub node: &'a Cached<Node>,
+    /// `None` if it will not be drained.
+    pub drain: Option<&'a DrainPolicy>,
+    /// It goes before the others, whatever runs on it.
+    pub urgent: bool,
+    /// Its long jobs have not had all their time yet.
+    pub spares_jobs: bool,
+}
+
+pub struct Pick<'a> {
+    pub node: &'a Cached<Node>,
+    pub drain: Option<Drain<'a>>,
+    /// How many times in a row its drain waits for pods to be replaced.
+    pub rounds: usize,
+    /// A pod of its that fits on no node that remains.
+    pub unschedulable: Option<&'a Cached<Pod>>,
+    pub long_job: Option<&'a Cached<Pod>>,
+}
+
+#[derive(Clone, Copy)]
+enum Obstacle<'a> {
+    Exhausted(Exhausted),
+    /// Another zone is under way, or a canary, or another node with an operator's budget.
+    TakesTurns,
+    LongJob(&'a Cached<Pod>),
+}
+
+struct Entry<'a> {
+    candidate: Candidate<'a>,
+    need: Need,
+    zone: Zone,
+    /// Worked out when the worker first comes near the front.
+    load: Option<Load<'a>>,
+    /// Its pods have failed to fit once, so they are not tried again for every pick.
+    failed_fit: bool,
+}
+
+#[derive(Default)]
+struct Load<'a> {
+    drain: Option<Drain<'a>>,
+    evictions: EvictionsByPdb,
+    pods: usize,
+    long_job: Option<&'a Cached<Pod>>,
+    operator_managed: bool,
+}
+
+pub struct NodePicker<'a> {
+    pacing: &'a Pacing,
+    cluster: &'a ClusterState,
+    long_jobs: Option<Selector>,
+    now: Timestamp,
+    /// Workers are named by their place here, so that moving one is cheap.
+    entries: Vec<Entry<'a>>,
+    waiting: VecDeque<usize>,
+    /// Places only get scarcer within a wave, so these need no second look until the next.
+    passed_over: Vec<(usize, Obstacle<'a>)>,
+    places: NodeBudgets<'a>,
+    coverage: Coverage<'a>,
+    pdb_load: PdbLoad,
+    spread: Spread<'a>,
+    /// Made only if some pod has to move.
+    room: Option<SchedulerModel<'a>>,
+    /// What the workers that are down now hold.
+    draining: Vec<EvictionsByPdb>,
+    /// Of the first worker that went down.
+    zone: Option<Zone>,
+    operator_busy: bool,
+    must_serve: bool,
+}
+
+impl<'a> NodePicker<'a> {
+    /// Between workers that are otherwise equal, the order of `line` decides.
+    pub(super) fn new(
+        pacing: &'a Pacing,
+        cluster: &'a ClusterState,
+        places: NodeBudgets<'a>,
+        line: impl IntoIterator<Item = Candidate<'a>>,
+        now: Timestamp,
+    ) -> Self {
+        let mut spread = Spread::default();
+        let entries = line.into_iter().map(|candidate| Entry {
+            candidate,
+            need: places.need_of(candidate.node),
+            zone: spread.zone_of(candidate.node),
+            load: None,
+            failed_fit: false,
+        });
+        let mut entries: Vec<_> = entries.collect();
+        entries.sort_by_cached_key(|Entry { candidate: Candidate { node, urgent, .. }, .. }| {
+            (!urgent, !node.is_down(), pacing.one_zone_at_a_time.then(|| node.zone()))
+        });
+        Self {
+            pacing,
+            cluster,
+            long_jobs: pacing.long_jobs.selector.clone().and_then(|selector| selector.try_into().ok()),
+            now,
+            waiting: (0..entries.len()).collect(),
+            entries,
+            passed_over: Vec::new(),
+            places,
+            coverage: Coverage::default(),
+            pdb_load: PdbLoad::default(),
+            spread,
+            room: None,
+            draining: Vec::new(),
+            zone: None,
+            operator_busy: false,
+            must_serve: false,
+        }
+    }
+
+    /// For a plan, which starts from a cluster in which Refit has no node down.
+    pub fn at_rest(
+        pacing: &'a Pacing,
+        cluster: &'a ClusterState,
+        (budget, workers): (usize, &[&'a Cached<Node>]),
+        line: impl IntoIterator<Item = Candidate<'a>>,
+        now: Timestamp,
+    ) -> Self {
+        let places =
+            NodeBudgets::new(pacing, budget, workers, 0, |node| node.ready && node.cordoned_by.is_some());
+        let mut picker = Self::new(pacing, cluster, places, line, now);
+        picker.next_wave();
+        picker
+    }
+
+    /// Counts a worker that is down already, whose places are taken.
+    pub(super) fn add_busy(&mut self, node: &'a Cached<Node>, drain: Option<&'a DrainPolicy>, managed: bool) {
+        let load = self.load_of(node, drain);
+        self.operator_busy |= managed;
+        vacate(&mut self.room, self.cluster, node, &load);
+        self.go_down(node, load, None);
+    }
+
+    /// All the workers that have a place, or only so many `canaries`.
+    pub fn wave(&mut self, canaries: Option<usize>) -> Vec<Pick<'a>> {
+        // A soak proves little of a worker that gets no pods.
+        self.must_serve = canaries.is_some() && self.entries.iter().any(|it| !it.candidate.node.is_down());
+        std::iter::from_fn(|| self.pick()).take(canaries.unwrap_or(usize::MAX)).collect()
+    }
+
+    /// The best worker that has a place, which it then takes.
+    fn pick(&mut self) -> Option<Pick<'a>> {
+        let mut front = self.front();
+        let cost = |Entry { load, zone, .. }: &Entry<'_>| {
+            let load = load.as_ref()?;
+            let delay = self.pdb_load.delay_of(&load.evictions);
+            // Light nodes go first, so that their pods fit on emptied ones and need not move twice.
+            Some((delay.rounds, self.spread.down_in(*zone), load.pods, delay.queueing))
+        };
+        let rank = |&number: &usize| (self.entries[number].failed_fit, cost(&self.entries[number]), number);
+        let mut ranked: Vec<_> = front.iter().map(rank).collect();
+        let (best, unschedulable) = loop {
+            let (place, &(failed_fit, _, number)) =
+                ranked.iter().enumerate().min_by_key(|(_, rank)| **rank)?;
+            let before = self.room.as_ref().map(SchedulerModel::mark).unwrap_or_default();
+            let unschedulable = self.move_pods_of(number);
+            if unschedulable.is_none() || failed_fit || front.len() == 1 {
+                break (number, unschedulable);
+            }
+            self.room.iter_mut().for_each(|room| room.go_back(before));
+            self.entries[number].failed_fit = true;
+            ranked[place].0 = true;
+        };
+        front.retain(|&number| number != best);
+        front.into_iter().rev().for_each(|number| self.waiting.push_front(number));
+        self.places.take(&self.entries[best].need);
+        Some(self.start(best, unschedulable))
+    }
+
+    /// Moves on to when all the workers picked so far are back.
+    pub fn next_wave(&mut self) {
+        self.places.release_all();
+        self.spread.release_all();
+        self.draining.drain(..).for_each(|evictions| self.pdb_load.dequeue(&evictions));
+        self.room.iter_mut().for_each(|room| room.go_back(Mark::default()));
+        (self.zone, self.operator_busy) = (None, false);
+        if !self.passed_over.is_empty() {
+            self.passed_over.drain(..).rev().for_each(|(number, _)| self.waiting.push_front(number));
+            self.waiting.make_contiguous().sort_unstable();
+        }
+    }
+
+    /// Moves on to when long jobs have had their time. Returns whether any worker waited for that.
+    pub fn outwait_jobs(&mut self) -> bool {
+        self.entries.iter_mut().for_each(|entry| entry.candidate.spares_jobs = false);
+        self.awaited_jobs().next().is_some()
+    }
+
+    /// Any worker that is left, although it has no place.
+    pub fn pick_regardless(&mut self) -> Option<Pick<'a>> {
+        self.next_wave();
+        let number = self.waiting.pop_front()?;
+        self.weigh(number);
+        let unschedulable = self.move_pods_of(number);
+        Some(self.start(number, unschedulable))
+    }
+
+    /// The workers that only a long job keeps from starting.
+    pub(super) fn awaited_jobs(&self) -> impl Iterator<Item = (&'a Cached<Node>, &'a Cached<Pod>)> {
+        self.passed_over.iter().filter_map(|&(number, obstacle)| match obstacle {
+            Obstacle::LongJob(pod) => Some((self.entries[number].candidate.node, pod)),
+            _ => None,
+        })
+    }
+
+    /// A place is free, and no other worker is left to take it.
+    pub(super) fn only_jobs_remain(&self) -> bool {
+        self.places.has_any()
+            && self.waiting.is_empty()
+            && self.awaited_jobs().count() == self.passed_over.len()
+    }
+
+    /// A worker that will have no place even when every update has ended.
+    pub fn stuck(&self) -> Option<(&'a Cached<Node>, Holdup)> {
+        self.passed_over.iter().find_map(|&(number, obstacle)| match obstacle {
+            Obstacle::Exhausted(full) => {
+                Some((self.entries[number].candidate.node, self.places.holdup(full)?))
+            }
+            _ => None,
+        })
+    }
+
+    /// Takes the next workers that could start out of the line.
+    fn front(&mut self) -> Vec<usize> {
+        let (mut front, mut zone) = (Vec::new(), self.zone);
+        while self.places.has_any()
+            && front.len() < LOOKAHEAD
+            && let Some(number) = self.waiting.pop_front()
+        {
+            let Candidate { node, urgent, drain, .. } = self.entries[number].candidate;
+            if let Some(obstacle) = self.obstacle(number, zone) {
+                self.passed_over.push((number, obstacle));
+                // Those behind it are up too, and so need no less.
+                if matches!(obstacle, Obstacle::Exhausted(Exhausted::Overall)) && !urgent {
+                    break;
+                }
+                continue;
+            }
+            front.push(number);
+            zone = Some(self.entries[number].zone);
+            // No other could do better. One that a user has cordoned costs the budget nothing more.
+            if front.len() == 1 && (urgent || node.is_down() || drain.is_none()) {
+                break;
+            }
+        }
+        front
+    }
+
+    fn obstacle(&mut self, number: usize, zone: Option<Zone>) -> Option<Obstacle<'a>> {
+        let entry = &self.entries[number];
+        let Candidate { node, spares_jobs, .. } = entry.candidate;
+        if let Some(full) = self.places.lack(&entry.need) {
+            return Some(Obstacle::Exhausted(full));
+        }
+        let other_zone = self.pacing.one_zone_at_a_time && zone.is_some_and(|zone| zone != entry.zone);
+        if other_zone || (self.must_serve && node.is_down()) {
+            return Some(Obstacle::TakesTurns);
+        }
+        self.weigh(number);
+        let load = self.entries[number].load.as_ref()?;
+        match load.long_job {
+            Some(pod) if spares_jobs => Some(Obstacle::LongJob(pod)),
+            _ => (load.operator_managed && self.operator_busy).then_some(Obstacle::TakesTurns),
+        }
+    }
+
+    fn weigh(&mut self, number: usize) {
+        if let Entry { candidate: Candidate { node, drain, .. }, load: None, .. } = self.entries[number] {
+            self.entries[number].load = Some(self.load_of(node, drain));
+        }
+    }
+
+    fn load_of(&mut self, node: &Cached<Node>, policy: Option<&'a DrainPolicy>) -> Load<'a> {
+        let (Some(policy), Ok(workloads)) = (policy, &self.cluster.workloads) else { return Load::default() };
+        let drain = Drain::among_many(node.name(), workloads, policy, None, &mut self.coverage);
+        let is_long = |pod: &&Cached<Pod>| {
+            pod.asks_not_to_be_disrupted(self.now) || self.long_jobs.iter().any(|it| it.matches(&pod.labels))
+        };
+        let long_job = drain.running().find(is_long);
+        let operator_managed = drain.is_operator_managed();
+        Load {
+            evictions: self.pdb_load.evictions_of(&drain),
+            pods: drain.pods_left(),
+            long_job,
+            operator_managed,
+            drain: Some(drain),
+        }
+    }
+
+    fn move_pods_of(&mut self, number: usize) -> Option<&'a Cached<Pod>> {
+        let Entry { candidate, load, .. } = &self.entries[number];
+        vacate(&mut self.room, self.cluster, candidate.node, load.as_ref()?)
+    }
+
+    fn start(&mut self, number: usize, unschedulable: Option<&'a Cached<Pod>>) -> Pick<'a> {
+        let load = self.entries[number].load.take().unwrap_or_default();
+        self.go_down(self.entries[number].candidate.node, load, unschedulable)
+    }
+
+    fn go_down(
+        &mut self,
+        node: &'a Cached<Node>,
+        load: Load<'a>,
+        unschedulable: Option<&'a Cached<Pod>>,
+    ) -> Pick<'a> {
+        let Load { drain, evictions, pods, long_job, operator_managed } = load;
+        let rounds = self.pdb_load.delay_of(&evictions).rounds.max(pods.min(1));
+        let zone = self.spread.zone_of(node);
+        self.spread.take(zone);
+        self.pdb_load.enqueue(&evictions);
+        self.draining.push(evictions);
+        self.zone = self.zone.or(Some(zone));
+        self.operator_busy |= operator_managed;
+        Pick { node, drain, rounds, unschedulable, long_job }
+    }
+}
+
+/// Moves a worker's pods in the model, and returns one that fits nowhere.
+fn vacate<'a>(
+    room: &mut Option<SchedulerModel<'a>>,
+    cluster: &'a ClusterState,
+    node: &Cached<Node>,
+    load: &Load<'a>,
+) -> Option<&'a Cached<Pod>> {
+    let (drain, workloads) = (load.drain.as_ref()?, cluster.workloads.as_ref().ok()?);
+    room.get_or_insert_with(|| SchedulerModel::new(&cluster.nodes, &workloads.pods))
+        .vacate(node.name(), drain.replaced())
+}

@@ -1,0 +1,263 @@
+//! What Refit observes of a cluster whose nodes it upgrades.
+
+mod agent_pod;
+pub mod components;
+mod condition;
+pub(crate) mod evictions;
+mod hook_job;
+pub(crate) mod kubeadm_config;
+pub mod namespace;
+mod node;
+mod pdb;
+mod placement;
+mod pod;
+pub(crate) mod prometheus;
+pub mod removed_apis;
+mod replicas;
+mod resources;
+mod server_version;
+mod state;
+pub(crate) mod targets;
+pub mod unfit;
+mod writes;
+
+#[cfg(test)]
+mod fuzz;
+
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use futures::future::BoxFuture;
+use k8s_openapi::api::{apps, batch, core, policy};
+use kube::Client;
+use refit_api::names;
+use refit_cluster_api::Observer;
+use refit_protocol::Version;
+use refit_runtime::{Index, Metrics, NameOnly, Scope, Unknown, describe};
+use tokio::sync::watch;
+
+pub use agent_pod::{AgentPod, AgentState};
+use components::{Component, JoinCache};
+use condition::Condition;
+pub(crate) use hook_job::missing_hook;
+pub use hook_job::{HookJob, HookRun};
+pub use node::Node;
+pub use pdb::Pdb;
+pub use placement::{NeighbourRule, NodeRules, Placement, Taint};
+pub use pod::{Controller, Owner, Pod, PodState};
+pub use replicas::{Replicas, Replicated};
+pub use resources::Resources;
+pub use server_version::ServerVersion;
+pub(crate) use state::Busy;
+pub use state::{ClusterState, Workloads};
+
+use evictions::Evictions;
+
+/// The indexes of one cluster.
+pub struct Cluster {
+    /// Without what [`components::join`] adds, which [`Self::state`] has.
+    pub nodes: Index<Node>,
+    components: Index<Component>,
+    joined: JoinCache,
+    pub agents: Index<AgentPod>,
+    pub pods: Index<Pod>,
+    pub budgets: Index<Pdb>,
+    pub daemon_sets: Index<NameOnly>,
+    pub replica_sets: Index<Replicated>,
+    pub stateful_sets: Index<Replicated>,
+    pub hooks: Index<HookJob>,
+    pub hook_templates: Index<NameOnly>,
+    pub(crate) evictions: Evictions,
+    agent_namespace: String,
+    server_version: ServerVersion,
+    removed_apis: watch::Sender<removed_apis::Requested>,
+    wants_removed_apis: watch::Sender<bool>,
+    wants_agents: watch::Sender<bool>,
+    wants_workloads: watch::Sender<bool>,
+    wants_hooks: watch::Sender<bool>,
+    /// Whether NodeUpdates want the workloads, and whether a rollback does.
+    workloads_for: Mutex<[bool; 2]>,
+}
+
+/// The watches that NodeUpdates need, besides those of the Nodes and the control plane's pods.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a switch of its own")]
+pub(crate) struct Wants {
+    pub agents: bool,
+    pub workloads: bool,
+    pub hooks: bool,
+    pub removed_apis: bool,
+}
+
+impl Cluster {
+    pub fn new(client: &Client, agent_namespace: &str) -> Self {
+        let cluster = Self {
+            nodes: Index::of::<core::v1::Node>(client, Scope::default()),
+            components: Index::of::<core::v1::Pod>(client, Component::scope()),
+            joined: JoinCache::default(),
+            agents: Index::of::<core::v1::Pod>(
+                client,
+                Scope::namespace(agent_namespace).labelled(names::AGENT_FOR),
+            ),
+            pods: Index::of::<core::v1::Pod>(client, Scope::default()),
+            budgets: Index::of::<policy::v1::PodDisruptionBudget>(client, Scope::default()),
+            daemon_sets: Index::of::<apps::v1::DaemonSet>(client, Scope::default()),
+            replica_sets: Index::of::<apps::v1::ReplicaSet>(client, Scope::default()),
+            stateful_sets: Index::of::<apps::v1::StatefulSet>(client, Scope::default()),
+            hooks: Index::of::<batch::v1::Job>(
+                client,
+                Scope::namespace(agent_namespace).labelled(names::AGENT_FOR),
+            ),
+            hook_templates: Index::of::<batch::v1::CronJob>(client, Scope::namespace(agent_namespace)),
+            evictions: Evictions::default(),
+            agent_namespace: agent_namespace.to_owned(),
+            server_version: ServerVersion::default(),
+            removed_apis: watch::Sender::new(Err(Unknown::NotYet)),
+            wants_removed_apis: watch::Sender::new(false),
+            wants_agents: watch::Sender::new(false),
+            wants_workloads: watch::Sender::new(false),
+            wants_hooks: watch::Sender::new(false),
+            workloads_for: Mutex::default(),
+        };
+        // A new API server breaks the watch, or comes with a change to its Node.
+        let server_version = cluster.server_version.clone();
+        cluster.nodes.on_change(move |change| {
+            if change.object().is_none_or(|node| node.is_control_plane()) {
+                server_version.invalidate();
+            }
+        });
+        let server_version = cluster.server_version.clone();
+        cluster.components.on_change(move |_| server_version.invalidate());
+        cluster
+    }
+
+    pub fn state(&self) -> Result<ClusterState, Unknown> {
+        Ok(ClusterState {
+            nodes: self.joined.join(&self.nodes.snapshot()?, &self.components.snapshot()?),
+            removed_apis: self.removed_apis.borrow().clone(),
+            agents: self.agents.snapshot(),
+            server: self.server_version.get()?,
+            workloads: self.workloads(),
+            replicas: self.replicas(),
+            hooks: self.hooks.snapshot(),
+            hook_templates: self.hook_templates.snapshot(),
+        })
+    }
+
+    fn replicas(&self) -> Result<Replicas, Unknown> {
+        Ok(Replicas {
+            replica_sets: self.replica_sets.snapshot()?,
+            stateful_sets: self.stateful_sets.snapshot()?,
+        })
+    }
+
+    fn workloads(&self) -> Result<Workloads, Unknown> {
+        Ok(Workloads {
+            pods: self.pods.snapshot()?,
+            budgets: self.budgets.snapshot()?,
+            daemon_sets: self.daemon_sets.snapshot()?,
+            agent_namespace: self.agent_namespace.clone(),
+        })
+    }
+
+    /// Reads what a plan needs once, without a watch.
+    pub async fn read(&self, server: Version) -> Result<ClusterState, kube::Error> {
+        let (nodes, components, pods, budgets, daemon_sets) = tokio::try_join!(
+            self.nodes.list(),
+            self.components.list(),
+            self.pods.list(),
+            self.budgets.list(),
+            self.daemon_sets.list()
+        )?;
+        // Only such a budget makes a plan ask how many pods are wanted.
+        let in_doubt = budgets.iter().any(|budget| budget.never_allows);
+        let replicas = if in_doubt { self.read_replicas().await } else { Err(Unknown::NotYet) };
+        let workloads = Workloads {
+            pods: pods.into(),
+            budgets: budgets.into(),
+            daemon_sets: daemon_sets.into(),
+            agent_namespace: self.agent_namespace.clone(),
+        };
+        Ok(ClusterState {
+            server,
+            nodes: components::join(&nodes.into(), &components),
+            removed_apis: Err(Unknown::NotYet),
+            agents: Err(Unknown::NotYet),
+            workloads: Ok(workloads),
+            replicas,
+            hooks: Err(Unknown::NotYet),
+            hook_templates: Err(Unknown::NotYet),
+        })
+    }
+
+    /// A plan is still of use to someone who may not list these.
+    async fn read_replicas(&self) -> Result<Replicas, Unknown> {
+        let (replica_sets, stateful_sets) =
+            tokio::try_join!(self.replica_sets.list(), self.stateful_sets.list())
+                .map_err(|error| Unknown::Failed(describe(&error)))?;
+        Ok(Replicas { replica_sets: replica_sets.into(), stateful_sets: stateful_sets.into() })
+    }
+
+    /// Pods outnumber everything else, so they are watched only while an update needs them.
+    pub(crate) fn want(&self, Wants { agents, workloads, hooks, removed_apis }: Wants) {
+        switch(&self.wants_removed_apis, removed_apis);
+        switch(&self.wants_agents, agents);
+        switch(&self.wants_hooks, hooks);
+        self.want_workloads(|[for_updates, _]| *for_updates = workloads);
+    }
+
+    pub(crate) fn want_for_rollback(&self, wanted: bool) {
+        self.want_workloads(|[_, for_rollback]| *for_rollback = wanted);
+    }
+
+    fn want_workloads(&self, change: impl FnOnce(&mut [bool; 2])) {
+        let mut reasons = self.workloads_for.lock().unwrap_or_else(PoisonError::into_inner);
+        change(&mut reasons);
+        switch(&self.wants_workloads, reasons.contains(&true));
+    }
+
+    /// For a change in the API server's version, in what it was asked for, or in the control plane's pods.
+    pub(crate) fn on_server_change(&self, listener: impl Fn() + Send + Sync + 'static) {
+        let listener = Arc::new(listener);
+        let on_component = Arc::clone(&listener);
+        self.components.on_change(move |_| on_component());
+        self.server_version.on_change(move || listener());
+    }
+
+    /// After a failed write: if the server is gone, passes learn so before its watches time out.
+    pub(crate) fn invalidate(&self) {
+        self.server_version.invalidate();
+    }
+}
+
+/// Turns a watch on or off, and wakes it only for a change.
+pub(crate) fn switch(wanted: &watch::Sender<bool>, now: bool) {
+    wanted.send_if_modified(|was| std::mem::replace(was, now) != now);
+}
+
+impl Observer for Cluster {
+    fn watch(self: Arc<Self>, metrics: Metrics) -> BoxFuture<'static, Infallible> {
+        Box::pin(async move {
+            let wanted = || self.wants_workloads.subscribe();
+            let publish = |read: removed_apis::Requested| {
+                if self.removed_apis.send_replace(read.clone()) != read {
+                    self.server_version.tell();
+                }
+            };
+            tokio::select! {
+                never = removed_apis::follow(self.nodes.client(), &self.wants_removed_apis, publish) => never,
+                never = self.components.clone().watch(metrics.clone()) => never,
+                never = self.server_version.follow(self.nodes.client()) => never,
+                never = self.nodes.clone().watch(metrics.clone()) => never,
+                never = self.agents.clone().watch_while(self.wants_agents.subscribe(), metrics.clone()) => never,
+                never = self.pods.clone().watch_while(wanted(), metrics.clone()) => never,
+                never = self.budgets.clone().watch_while(wanted(), metrics.clone()) => never,
+                never = self.replica_sets.clone().watch_while(wanted(), metrics.clone()) => never,
+                never = self.stateful_sets.clone().watch_while(wanted(), metrics.clone()) => never,
+                never = self.hooks.clone().watch_while(self.wants_hooks.subscribe(), metrics.clone()) => never,
+                never = self.hook_templates.clone().watch_while(self.wants_hooks.subscribe(), metrics.clone()) => never,
+                never = self.daemon_sets.clone().watch_while(wanted(), metrics.clone()) => never,
+            }
+        })
+    }
+}

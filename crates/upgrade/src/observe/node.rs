@@ -1,0 +1,174 @@
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use refit_api::names;
+use refit_protocol::{InvalidVersion, Version, printable, shortened};
+use refit_runtime::{Cached, Table, View};
+use serde::Deserialize;
+
+use super::{Condition, Resources, Taint};
+use crate::observe::unfit::{Description, Unfit};
+
+const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
+const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+/// Cluster API puts it on the Node of each Machine.
+const MACHINE_ANNOTATION: &str = "cluster.x-k8s.io/machine";
+
+/// In bytes: as long as an object's name.
+const LONGEST_WORD: usize = 253;
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(from = "Wire")]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
+pub struct Node {
+    pub labels: BTreeMap<String, String>,
+    /// The kubelet's own word.
+    pub version: Result<Version, InvalidVersion>,
+    /// Whether it has an API server's static pod, where no label says so.
+    pub(super) runs_api_server: bool,
+    /// The version of its oldest control-plane component, if the kubelet is ahead of it.
+    pub lagging_components: Option<Version>,
+    /// Whether kubeadm has begun on it and may not have finished, which no version would show.
+    pub is_unfinished: bool,
+    /// Such as `containerd://1.7.27`.
+    pub runtime: String,
+    pub operating_system: String,
+    /// Why no trigger can upgrade it.
+    pub unfit: Option<Unfit>,
+    /// The name of its Machine, if Cluster API owns it.
+    pub machine: Option<String>,
+    pub ready: bool,
+    /// When `ready` last changed.
+    pub ready_changed: Option<Timestamp>,
+    pub cordoned: bool,
+    /// The UID of the NodeUpdate that set the cordon.
+    pub cordoned_by: Option<String>,
+    pub boot_id: String,
+    pub architecture: String,
+    pub allocatable: Resources,
+    pub taints: Vec<Taint>,
+}
+
+impl View for Node {
+    fn group(&self) -> Option<&str> {
+        self.is_control_plane().then_some(CONTROL_PLANE_LABEL)
+    }
+}
+
+impl Node {
+    pub fn control_planes(nodes: &Table<Self>) -> impl Iterator<Item = &Cached<Self>> {
+        nodes.group(CONTROL_PLANE_LABEL)
+    }
+
+    pub fn is_control_plane(&self) -> bool {
+        self.runs_api_server || self.labels.contains_key(CONTROL_PLANE_LABEL)
+    }
+
+    /// Empty if it has none.
+    pub fn zone(&self) -> &str {
+        self.labels.get(ZONE_LABEL).map_or("", String::as_str)
+    }
+
+    pub fn is_down(&self) -> bool {
+        self.cordoned || !self.ready
+    }
+
+    pub fn is_cordoned_by_user(&self) -> bool {
+        self.cordoned && self.cordoned_by.is_none()
+    }
+
+    pub fn runs(&self, version: &Version) -> bool {
+        self.lagging_components.is_none() && !self.is_unfinished && self.has_kubelet(version)
+    }
+
+    pub fn has_kubelet(&self, version: &Version) -> bool {
+        self.version.as_ref().is_ok_and(|own| own.is_same_release(version))
+    }
+
+    /// Of its kubelet and any control plane's static pods.
+    pub fn oldest_version(&self) -> Option<&Version> {
+        self.lagging_components.as_ref().or(self.version.as_ref().ok())
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Wire {
+    metadata: Metadata,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Metadata {
+    labels: BTreeMap<String, String>,
+    annotations: BTreeMap<String, String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    unschedulable: bool,
+    taints: Vec<Taint>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    conditions: Vec<Condition>,
+    node_info: Info,
+    allocatable: Resources,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Info {
+    kubelet_version: String,
+    container_runtime_version: String,
+    operating_system: String,
+    os_image: String,
+    architecture: String,
+    #[serde(rename = "bootID")]
+    boot_id: String,
+}
+
+impl From<Wire> for Node {
+    fn from(Wire { mut metadata, spec, status }: Wire) -> Self {
+        let ready = Condition::ready(&status.conditions);
+        Self {
+            unfit: Unfit::of(Description {
+                labels: &metadata.labels,
+                operating_system: &status.node_info.operating_system,
+                os_image: &status.node_info.os_image,
+                kubelet_version: &status.node_info.kubelet_version,
+            }),
+            machine: metadata.annotations.get(MACHINE_ANNOTATION).map(|name| tidy(name)),
+            labels: metadata.labels,
+            version: status.node_info.kubelet_version.parse(),
+            runs_api_server: false,
+            lagging_components: None,
+            is_unfinished: metadata.annotations.contains_key(names::KUBEADM_UNFINISHED),
+            runtime: tidy(&status.node_info.container_runtime_version),
+            operating_system: tidy(&status.node_info.operating_system),
+            ready: ready.is_some_and(Condition::is_true),
+            ready_changed: ready.and_then(|ready| ready.last_transition_time),
+            cordoned: spec.unschedulable,
+            boot_id: tidy(&status.node_info.boot_id),
+            architecture: architecture(&status.node_info.architecture),
+            allocatable: status.allocatable,
+            taints: spec.taints,
+            cordoned_by: metadata.annotations.remove(names::CORDONED_BY),
+        }
+    }
+}
+
+/// A Node may say anything at any length, and these words reach statuses and terminals.
+fn tidy(text: &str) -> String {
+    printable(&shortened(text, LONGEST_WORD))
+}
+
+/// It becomes part of a URL.
+fn architecture(text: &str) -> String {
+    tidy(text).replace(|c: char| !c.is_ascii_alphanumeric(), "_")
+}

@@ -1,0 +1,53 @@
+//! The writes to a cluster that take more than one request.
+
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Pod, ServiceAccount};
+use kube::Api;
+use kube::api::{Patch, PatchParams, PostParams};
+use refit_runtime::{Error, Index, NameOnly, Scope, Writer};
+use serde_json::json;
+
+use super::Cluster;
+use super::kubeadm_config::{KEY, NAME, NAMESPACE, with_etcd_tag};
+use super::namespace::{default_account, privileged};
+
+impl Cluster {
+    /// Makes the agents' namespace if the cluster lacks it. One that exists keeps its labels.
+    pub(crate) async fn start_agent(&self, pod: &Pod, writer: &Writer) -> Result<(), Error> {
+        let (client, namespace) = (self.nodes.client(), &self.agent_namespace);
+        let Err(failure) = writer.create(&self.agents, namespace, pod).await else { return Ok(()) };
+        if !matches!(Api::<Namespace>::all(client.clone()).get_metadata_opt(namespace).await, Ok(None)) {
+            return Err(failure);
+        }
+        for (index, within, object) in [
+            (Index::<NameOnly>::of::<Namespace>(client, Scope::default()), "", json!(privileged(namespace))),
+            (Index::of::<ServiceAccount>(client, Scope::default()), namespace, json!(default_account())),
+        ] {
+            let request =
+                index.requests(within).create(&PostParams::default(), object.to_string().into_bytes());
+            match writer.send(&index, "create", request).await?.map_err(Error::from) {
+                Ok(_) | Err(Error::Outdated(_)) => {}
+                Err(cause) => {
+                    return Err(Error::Failed(format!("cannot make the namespace {namespace}: {cause}")));
+                }
+            }
+        }
+        writer.create(&self.agents, namespace, pod).await
+    }
+
+    /// kubeadm takes etcd's version from the cluster's own configuration.
+    pub(crate) async fn set_etcd_tag(&self, tag: &str, writer: &Writer) -> Result<(), Error> {
+        let client = self.nodes.client();
+        let map = Api::<ConfigMap>::namespaced(client.clone(), NAMESPACE).get(NAME).await?;
+        let text = map.data.as_ref().and_then(|data| data.get(KEY));
+        let Some(text) = with_etcd_tag(text.map_or("", String::as_str), tag).map_err(Error::Failed)? else {
+            return Ok(());
+        };
+        let patch = Patch::Merge(json!({
+            "metadata": {"resourceVersion": map.metadata.resource_version},
+            "data": {KEY: text},
+        }));
+        let index = Index::<NameOnly>::of::<ConfigMap>(client, Scope::default());
+        let request = index.requests(NAMESPACE).patch(NAME, &PatchParams::default(), &patch);
+        writer.send(&index, "patch", request).await?.map(drop).map_err(Error::from)
+    }
+}

@@ -1,0 +1,11 @@
+//! What an upgrade means for a cluster: the goal, the route to it, and each node's drain.
+
+pub mod addons;
+pub mod downloads;
+pub mod preview;
+pub mod rollback;
+
+pub(crate) mod drain;
+pub(crate) mod goal;
+pub(crate) mod route;
+pub(crate) mod skew;

@@ -1,0 +1,3 @@
+//! Cluster API's in-place update hooks.
+
+pub mod extension;

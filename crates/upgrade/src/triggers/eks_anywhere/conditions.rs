@@ -1,0 +1,118 @@
+//! A NodeUpdate's phases as a NodeUpgrade's conditions.
+
+use jiff::Timestamp;
+use refit_api::NodePhase;
+use refit_api::conditions::{self, Health};
+use refit_protocol::{printable, shortened};
+
+use super::views::{Condition, NodeUpgrade};
+use crate::CachedUpdate;
+use crate::triggers::management::order;
+
+/// In order. containerd and the CNI plugins change together with the kubelet, and a skipped step counts as passed.
+const STEPS: [&str; 7] = [
+    "UpgraderPodCreated",
+    "BinariesCopied",
+    "ContainerdUpgraded",
+    "CNIPluginsUpgraded",
+    "KubeadmUpgraded",
+    "KubeletUpgraded",
+    "PostUpgradeCleanupCompleted",
+];
+
+/// The schema allows 256 and 10,240 characters.
+const REASON_LENGTH: usize = 200;
+const MESSAGE_LENGTH: usize = 4000;
+
+pub struct Progress {
+    /// How many of the steps have passed.
+    passed: usize,
+    /// Of the next step.
+    severity: &'static str,
+    sentence: String,
+}
+
+impl Progress {
+    pub fn complete() -> Self {
+        Self { passed: STEPS.len(), severity: "", sentence: String::new() }
+    }
+
+    pub fn of(update: &CachedUpdate) -> Self {
+        let severity = match update.phase().health() {
+            _ if update.status.is_none() => "Warning",
+            Health::Stalled => "Error",
+            _ => "Info",
+        };
+        Self { passed: steps_passed(update), severity, sentence: order::progress_of(update) }
+    }
+
+    pub fn waiting(update: Option<&CachedUpdate>, sentence: &str) -> Self {
+        Self { passed: update.map_or(0, steps_passed), severity: "Info", sentence: sentence.into() }
+    }
+
+    pub fn held_up(update: Option<&CachedUpdate>, problem: String) -> Self {
+        let severity = if refit_api::names::is_wait(&problem) { "Warning" } else { "Error" };
+        Self { passed: update.map_or(0, steps_passed), severity, sentence: problem }
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.passed == STEPS.len()
+    }
+
+    /// `Ready` comes first, and repeats the first step that has not passed.
+    pub fn conditions(&self, previous: &[Condition], now: Timestamp) -> Vec<Condition> {
+        let condition = |name: &str, place: usize| {
+            let (status, severity, sentence) = match place.cmp(&self.passed) {
+                _ if self.is_complete() => ("True", "", ""),
+                std::cmp::Ordering::Less => ("True", "", ""),
+                std::cmp::Ordering::Equal => ("False", self.severity, &*self.sentence),
+                std::cmp::Ordering::Greater => ("False", "Info", "waiting for an earlier step"),
+            };
+            let unchanged = previous.iter().find(|old| old.r#type == name && old.status == status);
+            let (sentence, since) =
+                (printable(sentence), unchanged.and_then(|old| old.last_transition_time.clone()));
+            let reason = shortened(&sentence, REASON_LENGTH);
+            Condition {
+                r#type: name.into(),
+                status: status.into(),
+                severity: severity.into(),
+                message: if reason == sentence {
+                    String::new()
+                } else {
+                    shortened(&sentence, MESSAGE_LENGTH)
+                },
+                reason,
+                last_transition_time: since.or_else(|| Some(conditions::time(now))),
+            }
+        };
+        let steps = STEPS.iter().enumerate().map(|(place, name)| condition(name, place));
+        [condition("Ready", self.passed)].into_iter().chain(steps).collect()
+    }
+}
+
+impl NodeUpgrade {
+    /// What its `Ready` condition gives as an error.
+    pub fn refusal(&self) -> Option<String> {
+        let ready = self.status.conditions.first().filter(|ready| ready.severity == "Error")?;
+        Some(if ready.message.is_empty() { &ready.reason } else { &ready.message }.clone())
+    }
+}
+
+/// Never all: the last step passes when the node is released and its Machine written.
+fn steps_passed(update: &CachedUpdate) -> usize {
+    let passed = |phase| match phase {
+        NodePhase::Staging => 1,
+        NodePhase::Staged | NodePhase::ControlPlane => 4,
+        NodePhase::Draining | NodePhase::Applying => 4 + usize::from(update.is_control_plane()),
+        NodePhase::Restoring => 5,
+        NodePhase::Verifying | NodePhase::Succeeded => 6,
+        _ => 0,
+    };
+    update
+        .status
+        .iter()
+        .flat_map(|status| &status.history)
+        .map(|entry| passed(entry.phase))
+        .max()
+        .unwrap_or(0)
+}

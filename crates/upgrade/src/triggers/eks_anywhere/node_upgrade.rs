@@ -1,0 +1,250 @@
+//! A NodeUpgrade: one NodeUpdate, told in EKS Anywhere's terms.
+
+use refit_api::{ControlPlaneChanges, NodePhase, Trigger};
+use refit_cluster_api::Machine;
+use refit_protocol::{Source, Version};
+use refit_runtime::{Cached, Key, Reconcile};
+use serde_json::json;
+
+use super::conditions::Progress;
+use super::names::{self, NODE_UPGRADE_FINALIZER, Role};
+use super::target::{Stop, Target, decode, encode};
+use super::views::{GroupUpgrade, NodeUpgrade, NodeUpgradeStatus};
+use super::{EksAnywhereState, health_checks, parent, write_back};
+use crate::CachedUpdate;
+use crate::triggers::management::State;
+use crate::triggers::management::effect::{Effect, Kind};
+use crate::triggers::management::order::{self, DesiredUpdate};
+
+pub fn plan(key: &Key, state: &State, chain: &EksAnywhereState, reconcile: Reconcile<'_>) -> Vec<Effect> {
+    let Some(upgrade) = chain.node_upgrades.get(key) else { return Vec::new() };
+    if upgrade.meta.is_deleting() {
+        return wind_down(upgrade, state, chain);
+    }
+    if upgrade.is_completed() || is_paused(upgrade, state, chain) {
+        return Vec::new();
+    }
+    if let Some(hold) = Kind::NodeUpgrade.hold(&upgrade.id, &upgrade.meta, NODE_UPGRADE_FINALIZER, true) {
+        return vec![hold];
+    }
+    let (mut effects, progress) = match advance(upgrade, state, chain) {
+        Ok(advance) => advance,
+        Err(Stop::Silent) => return Vec::new(),
+        Err(Stop::Problem(problem)) => (Vec::new(), Progress::held_up(update_of(upgrade, state), problem)),
+    };
+    let status = NodeUpgradeStatus {
+        completed: progress.is_complete(),
+        observed_generation: upgrade.meta.generation,
+        conditions: progress.conditions(&upgrade.status.conditions, reconcile.now),
+    };
+    effects
+        .extend((status != upgrade.status).then(|| Kind::NodeUpgrade.set_status(&upgrade.id, json!(status))));
+    effects
+}
+
+/// Whether a NodeUpdate's NodeUpgrade, and all above it, still want it to start.
+pub fn asks_for(state: &State, update: &CachedUpdate) -> bool {
+    let Ok(chain) = &state.chain else { return false };
+    let mut owners = update.metadata.owner_references.iter().flatten();
+    let upgrade = owners.find_map(|owner| {
+        chain
+            .node_upgrades
+            .get(&update.id.key.beside(&owner.name))
+            .filter(|upgrade| upgrade.id.uid == owner.uid)
+    });
+    let Some(upgrade) = upgrade.filter(|it| !it.meta.is_deleting() && !is_paused(it, state, chain)) else {
+        return false;
+    };
+    let version = &upgrade.spec.kubernetes_version;
+    let parent_agrees = |(role, parent): (Role, &Cached<GroupUpgrade>)| {
+        let Some(group) = chain.group(role, &parent.id.key.beside(&parent.group.name)) else { return false };
+        let machines = Vec::from_iter(machine_of(upgrade, state));
+        let group_agrees = group.asks()
+            && encode(group.spec) == parent.data
+            && health_checks::covering(chain, &group.id.key.namespace, &machines)
+                .all(|check| check.meta.is_paused());
+        !parent.meta.is_deleting()
+            && parent.kubernetes_version == *version
+            && (group_agrees || !parent.meta.is_owned_by(&group.id.uid))
+    };
+    version.parse().as_ref() == Ok(&update.spec.version)
+        && parent_of(upgrade, chain).is_none_or(parent_agrees)
+}
+
+/// Whether a Machine's NodeUpgrade is going to make a NodeUpdate, as after a retry.
+pub fn is_about_to_ask(state: &State, machine: &Cached<Machine>) -> bool {
+    let Ok(chain) = &state.chain else { return false };
+    let upgrade = chain.node_upgrades.get(&machine.id.key.beside(names::node_upgrade(machine.name())));
+    let is_live = |it: &Cached<NodeUpgrade>| {
+        !(it.is_completed() || it.meta.is_deleting() || is_paused(it, state, chain))
+    };
+    let is_free = state.update_of(machine).is_none() && state.unreadable_update_of(machine).is_none();
+    is_free && !machine.meta.is_deleting() && upgrade.is_some_and(is_live)
+}
+
+/// Its own NodeUpdate, which outlives the Machine.
+pub fn update_of<'a>(upgrade: &'a Cached<NodeUpgrade>, state: &'a State) -> Option<&'a CachedUpdate> {
+    state.updates.in_namespace(&upgrade.id.key.namespace).find(|update| update.is_owned_by(&upgrade.id.uid))
+}
+
+fn machine_of<'a>(upgrade: &Cached<NodeUpgrade>, state: &'a State) -> Option<&'a Cached<Machine>> {
+    state.machines.get(&upgrade.spec.machine.from(&upgrade.id.key).ok()?)
+}
+
+fn parent_of<'a>(
+    upgrade: &Cached<NodeUpgrade>,
+    chain: &'a EksAnywhereState,
+) -> Option<(Role, &'a Cached<GroupUpgrade>)> {
+    Role::ALL.into_iter().find_map(|role| {
+        let owner = upgrade.meta.owner(&format!("{:?}", role.parent_kind()))?;
+        Some((role, chain.parents(role).get(&upgrade.id.key.beside(&owner.name))?))
+    })
+}
+
+fn is_paused(upgrade: &Cached<NodeUpgrade>, state: &State, chain: &EksAnywhereState) -> bool {
+    upgrade.meta.is_paused()
+        || machine_of(upgrade, state).is_some_and(|machine| state.is_paused(machine))
+        || parent_of(upgrade, chain)
+            .is_some_and(|(role, parent)| parent::is_paused(role, parent, state, chain))
+}
+
+fn advance(
+    upgrade: &Cached<NodeUpgrade>,
+    state: &State,
+    chain: &EksAnywhereState,
+) -> Result<(Vec<Effect>, Progress), Stop> {
+    let key = upgrade.spec.machine.from(&upgrade.id.key)?;
+    let version: Version = upgrade.spec.kubernetes_version.parse().map_err(|error| format!("{error}"))?;
+    let machine = state.machines.get(&key).filter(|machine| !machine.meta.is_deleting());
+    let Some(machine) = machine else {
+        let unread = state.machines.unreadable().contains_key(&key);
+        let own = update_of(upgrade, state).filter(|it| it.metadata.deletion_timestamp.is_none() && !unread);
+        let progress = Progress::held_up(None, format!("the Machine {} does not exist", key.name));
+        return Ok((Vec::from_iter(own.map(|update| Kind::NodeUpdate.delete(&update.id))), progress));
+    };
+    let cluster = state.workload_of(machine)?;
+    let mut order = DesiredUpdate::new(state, &cluster, machine, &version, Trigger::EksAnywhere)?;
+    if let Some(source) = image_source(upgrade, chain)? {
+        order.spec.procedure.source = source;
+    }
+    if order.node.is_control_plane() {
+        order.spec.control_plane = control_plane_changes(upgrade, machine, chain)?;
+    }
+
+    if let Some(problem) = state.unreadable_update_of(machine) {
+        return Err(problem.into());
+    }
+    let Some(update) = state.update_of(machine) else {
+        return Ok((
+            vec![order.place((Kind::NodeUpgrade, &upgrade.id))],
+            Progress::waiting(None, "starting"),
+        ));
+    };
+    let ended = update.is_released() && update.phase() == NodePhase::Succeeded;
+    if order.displaces(update) {
+        Ok((vec![Kind::NodeUpdate.delete(&update.id)], Progress::waiting(None, "starting")))
+    } else if ended && order.node.ready && order.node.runs(&version) {
+        Ok((Vec::from_iter(record_version(upgrade, machine)), Progress::complete()))
+    } else if ended {
+        Ok((Vec::new(), Progress::waiting(Some(update), "waiting for the node to be Ready")))
+    } else if update.is_owned_by(&upgrade.id.uid) {
+        Ok((Vec::new(), Progress::of(update)))
+    } else {
+        Ok((
+            Vec::new(),
+            Progress::waiting(
+                None,
+                &format!("waiting for another NodeUpdate: {}", order::progress_of(update)),
+            ),
+        ))
+    }
+}
+
+/// Ends the NodeUpdate, records what it achieved, and lets go. A Machine or Cluster that is gone holds nothing up.
+fn wind_down(upgrade: &Cached<NodeUpgrade>, state: &State, chain: &EksAnywhereState) -> Vec<Effect> {
+    if let Some(update) = update_of(upgrade, state) {
+        return Vec::from_iter(call_off(update));
+    }
+    let mut effects = match record_arrival(upgrade, state, chain) {
+        Err(Stop::Silent) => return Vec::new(),
+        recorded => recorded.unwrap_or_default(),
+    };
+    effects.extend(Kind::NodeUpgrade.hold(&upgrade.id, &upgrade.meta, NODE_UPGRADE_FINALIZER, false));
+    effects
+}
+
+/// Deleting a NodeUpdate uncordons its node. So a host that is being changed finishes first, and one that
+/// needs repair keeps its NodeUpdate, which then goes with its Machine.
+fn call_off(update: &CachedUpdate) -> Option<Effect> {
+    if update.metadata.deletion_timestamp.is_some() || update.is_past_cancellation() {
+        None
+    } else if update.needs_repair() {
+        Some(Kind::NodeUpdate.patch(&update.id, "disown", json!({"metadata": {"ownerReferences": null}})))
+    } else {
+        Some(Kind::NodeUpdate.delete(&update.id))
+    }
+}
+
+/// A host that was being changed has finished, and its Machine must say so.
+fn record_arrival(
+    upgrade: &Cached<NodeUpgrade>,
+    state: &State,
+    chain: &EksAnywhereState,
+) -> Result<Vec<Effect>, Stop> {
+    let machine = machine_of(upgrade, state).filter(|machine| !state.is_paused(machine));
+    let Some((machine, version)) = machine.zip(upgrade.spec.kubernetes_version.parse().ok()) else {
+        return Ok(Vec::new());
+    };
+    let cluster = state.workload_of(machine)?;
+    if order::node_of(&cluster, machine).is_none_or(|node| !node.runs(&version)) {
+        return Ok(Vec::new());
+    }
+    // Later on, nothing would show that this node got its etcd tag and its kube-vip.
+    if let Some((role @ Role::ControlPlane, parent)) = parent_of(upgrade, chain)
+        && parent.kubernetes_version == upgrade.spec.kubernetes_version
+        && let Some(group) = chain.group(role, &parent.id.key.beside(&parent.group.name))
+        && let Ok(target) = Target::of_parent(group, parent, state)
+        && target.is_behind(machine)
+    {
+        match target.check(&[machine], chain).and_then(|()| write_back::machine(&target, machine, chain)) {
+            Err(Stop::Problem(_)) => {}
+            recorded => return recorded,
+        }
+    }
+    let is_behind = order::version_of(machine).is_some_and(|recorded| recorded.is_older_than(&version));
+    Ok(Vec::from_iter(record_version(upgrade, machine).filter(|_| is_behind)))
+}
+
+fn record_version(upgrade: &NodeUpgrade, machine: &Cached<Machine>) -> Option<Effect> {
+    let version = &upgrade.spec.kubernetes_version;
+    let patch = json!({"spec": {"version": version}});
+    (order::version_of(machine) != version.parse().ok())
+        .then(|| Kind::Machine.patch(&machine.id, "record the version of", patch))
+}
+
+fn image_source(upgrade: &Cached<NodeUpgrade>, chain: &EksAnywhereState) -> Result<Option<Source>, String> {
+    let version = &upgrade.spec.kubernetes_version;
+    let images = chain.images.get(&upgrade.id.key.beside(names::IMAGES));
+    let source = images
+        .and_then(|images| images.data.get(version))
+        .map(|image| format!("image:{}", image.trim()).parse());
+    source
+        .transpose()
+        .map_err(|_| format!("the ConfigMap {} has no valid image reference for {version}", names::IMAGES))
+}
+
+fn control_plane_changes(
+    upgrade: &Cached<NodeUpgrade>,
+    machine: &Cached<Machine>,
+    chain: &EksAnywhereState,
+) -> Result<Option<ControlPlaneChanges>, Stop> {
+    let saved = parent_of(upgrade, chain).and_then(|(_, parent)| decode(&parent.data));
+    let changes = ControlPlaneChanges {
+        etcd_image_tag: upgrade.spec.etcd_version.clone().filter(|tag| !tag.is_empty()),
+        kube_vip_manifest: saved
+            .map(|spec| write_back::new_kube_vip(&spec, machine, chain))
+            .transpose()?
+            .flatten(),
+    };
+    Ok(Some(changes).filter(|changes| *changes != ControlPlaneChanges::default()))
+}
