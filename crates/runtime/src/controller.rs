@@ -11,7 +11,7 @@ pub trait Controller: Send + Sync + 'static {
     /// Labels this controller's metrics and logs.
     const NAME: &'static str;
 
-    /// A unit of work. Passes for one key never overlap, so a budget's owner makes a safe key.
+    /// A unit of work. Reconciles for one key never overlap, so a budget's owner makes a safe key.
     type Key: Clone + Eq + Hash + Display + Send + Sync + Unpin + 'static;
 
     /// Displays as an order, such as "cordon w1".
@@ -44,7 +44,7 @@ pub trait Controller: Send + Sync + 'static {
 #[derive(Clone, Copy, Debug)]
 pub struct Reconcile<'a> {
     pub now: Timestamp,
-    /// Why this key's passes keep failing, so that a status can say so. A single failure is not told.
+    /// Why this key's reconciles keep failing, so that a status can say so. A single failure is not told.
     pub last_error: Option<&'a str>,
 }
 

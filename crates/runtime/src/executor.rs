@@ -7,11 +7,12 @@ use kube::Client;
 use tokio::time::Instant;
 use tracing::Instrument;
 
+use crate::clock::{self, Epoch};
 use crate::events::Events;
 use crate::{Controller, Error, Event, Leadership, Metrics, Reconcile, Writer};
 
 /// A key of a large cluster may be woken all the time, and must leave the thread to the others.
-/// So its passes are this many times as far apart as its planning takes.
+/// So its reconciles are this many times as far apart as its planning takes.
 const PLANNING_SHARE: u32 = 20;
 const BRIEF_PLANNING: Duration = Duration::from_millis(1);
 const LONGEST_REST: Duration = Duration::from_secs(1);
@@ -23,7 +24,7 @@ pub struct Executor {
     metrics: Metrics,
     events: Events,
     dry_run: bool,
-    /// In a dry run, the last plan of each controller and key. Nothing changes, so most passes repeat it.
+    /// In a dry run, the last plan of each controller and key. Nothing changes, so most reconciles repeat it.
     rehearsed: Arc<Mutex<HashMap<String, Vec<String>>>>,
 }
 
@@ -67,16 +68,17 @@ impl Executor {
         last_error: Option<String>,
     ) -> Result<Option<Timestamp>, Error> {
         let started = Instant::now();
-        let span = tracing::info_span!("pass", controller = C::NAME, %key);
+        let epoch = Epoch::current();
+        let span = tracing::info_span!("reconcile", controller = C::NAME, %key);
         let plan = span.in_scope(|| {
-            controller.plan(&key, Reconcile { now: Timestamp::now(), last_error: last_error.as_deref() })
+            controller.plan(&key, Reconcile { now: clock::now(), last_error: last_error.as_deref() })
         });
         let planning = started.elapsed();
         let outcome = if self.dry_run {
             span.in_scope(|| self.rehearse(format!("{} {key}", C::NAME), &plan.effects));
             Ok(())
         } else {
-            self.perform(&*controller, &plan.effects).instrument(span).await
+            self.perform(&*controller, &plan.effects, epoch).instrument(span).await
         };
         self.metrics.reconcile_ended(C::NAME, outcome.as_ref().err(), started.elapsed());
         if planning > BRIEF_PLANNING {
@@ -98,8 +100,13 @@ impl Executor {
         }
     }
 
-    async fn perform<C: Controller>(&self, controller: &C, effects: &[C::Effect]) -> Result<(), Error> {
-        let writer = Writer::new(self.leadership.clone(), self.metrics.clone());
+    async fn perform<C: Controller>(
+        &self,
+        controller: &C,
+        effects: &[C::Effect],
+        epoch: Epoch,
+    ) -> Result<(), Error> {
+        let writer = Writer::new(self.leadership.within(epoch), self.metrics.clone());
         let performed = async {
             for effect in effects {
                 controller.perform(effect, &writer).await.map_err(|error| error.during(effect))?;
@@ -111,7 +118,7 @@ impl Executor {
             Ok(())
         }
         .await;
-        // The next pass for this key must not plan on a table that lacks these writes.
+        // The next reconcile for this key must not plan on a table that lacks these writes.
         performed.and(writer.settle().await)
     }
 

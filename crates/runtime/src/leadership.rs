@@ -3,7 +3,8 @@
 //! A leader may write until a deadline on its own monotonic clock, two thirds
 //! of the Lease's duration after it last *asked* to renew. A rival waits the
 //! whole duration on its own clock. So no two clocks are ever compared, and a
-//! leader that is cut off has stopped before another starts.
+//! leader that is cut off has stopped before another starts. A suspend, which
+//! stops that clock, ends the term at once.
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
@@ -18,32 +19,68 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
+use crate::clock::{self, Epoch};
 use crate::{Error, Metrics, describe};
 
 const LEASE_SECONDS: u16 = 15;
 
 /// Tells whether this replica may write.
 #[derive(Clone, Debug)]
-pub struct Leadership(Option<watch::Receiver<Option<Instant>>>);
+pub struct Leadership {
+    /// `None` without a rival.
+    term: Option<watch::Receiver<Option<Term>>>,
+    /// When the plan that is being performed was made.
+    planned_in: Option<Epoch>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Term {
+    end: Instant,
+    /// A suspend stops the monotonic clock, so `end` holds only within this.
+    epoch: Epoch,
+}
+
+impl Term {
+    pub fn until(end: Instant) -> Self {
+        Self { end, epoch: Epoch::current() }
+    }
+
+    fn is_over(self) -> bool {
+        Instant::now() >= self.end || self.epoch.is_over()
+    }
+}
 
 impl Leadership {
     /// For a replica that has no rival.
     pub fn unopposed() -> Self {
-        Self(None)
+        Self { term: None, planned_in: None }
     }
 
-    pub(crate) fn channel() -> (watch::Sender<Option<Instant>>, Self) {
+    pub(crate) fn channel() -> (watch::Sender<Option<Term>>, Self) {
         let (term, receiver) = watch::channel(None);
-        (term, Self(Some(receiver)))
+        (term, Self { term: Some(receiver), planned_in: None })
+    }
+
+    /// Ends with `epoch`, so that no later term carries out a plan from before a suspend.
+    pub(crate) fn within(&self, epoch: Epoch) -> Self {
+        Self { planned_in: Some(epoch), ..self.clone() }
     }
 
     pub fn is_held(&self) -> bool {
-        self.0.as_ref().is_none_or(|term| term.borrow().is_some_and(|end| Instant::now() < end))
+        self.current_term().is_some()
+    }
+
+    fn current_term(&self) -> Option<Term> {
+        let term = match &self.term {
+            Some(term) => (*term.borrow())?,
+            None => Term::until(Instant::now() + Duration::from_secs(LEASE_SECONDS.into())),
+        };
+        (!term.is_over() && self.planned_in.is_none_or(|epoch| epoch == term.epoch)).then_some(term)
     }
 
     /// Returns after the next renewal or loss.
     pub async fn changed(&mut self) {
-        if let Some(term) = &mut self.0
+        if let Some(term) = &mut self.term
             && term.changed().await.is_ok()
         {
             return;
@@ -53,12 +90,13 @@ impl Leadership {
 
     /// Starts `write` only as the leader, and abandons it when the term runs out.
     pub async fn during_term<T>(&self, write: impl Future<Output = T>) -> Result<T, Error> {
-        let Some(term) = &self.0 else { return Ok(write.await) };
-        let end_of_term = || term.borrow().filter(|&end| Instant::now() < end);
         let mut write = std::pin::pin!(write);
-        while let Some(end) = end_of_term() {
-            if let Ok(written) = tokio::time::timeout_at(end, &mut write).await {
-                return Ok(written);
+        while let Some(term) = self.current_term() {
+            tokio::select! {
+                biased;
+                () = term.epoch.over() => {}
+                () = tokio::time::sleep_until(term.end) => {}
+                written = &mut write => return Ok(written),
             }
         }
         Err(Error::NotLeader)
@@ -72,7 +110,7 @@ pub struct Election {
     identity: String,
     seconds: u16,
     annotations: BTreeMap<String, String>,
-    term: watch::Sender<Option<Instant>>,
+    term: watch::Sender<Option<Term>>,
     leadership: Leadership,
     /// The Lease as last read or written, and when it was first seen that way.
     last: Option<(Lease, Instant)>,
@@ -112,12 +150,12 @@ impl Election {
         let duration = Duration::from_secs(self.seconds.into());
         let (mut leading, mut last_failure) = (false, None);
         while !shutdown.is_cancelled() {
-            let asked = Instant::now();
+            let next = Term::until(Instant::now() + duration * 2 / 3);
             // Another replica may have led since a term ran out, so the queues must see it end.
-            self.term.send_if_modified(|term| term.take_if(|end| *end <= asked).is_some());
+            self.term.send_if_modified(|term| term.take_if(|term| term.is_over()).is_some());
             let failure = match timeout(duration / 3, self.bid()).await {
                 Ok(Ok(won)) => {
-                    self.term.send_replace(won.then(|| asked + duration * 2 / 3));
+                    self.term.send_replace(won.then_some(next));
                     None
                 }
                 Ok(Err(error)) => Some(describe(&error)),
@@ -183,7 +221,7 @@ impl Election {
     }
 
     fn claim(&self, lease: &mut Lease) {
-        let now = MicroTime(Timestamp::now());
+        let now = MicroTime(clock::now());
         let renewing = holder(lease) == Some(&self.identity);
         lease.metadata.name = Some(self.name.clone());
         lease.metadata.annotations.get_or_insert_default().extend(self.annotations.clone());
@@ -210,7 +248,7 @@ impl Election {
     }
 }
 
-/// Who seems to hold a Lease. This compares two machines' clocks, so it may inform but never exclude.
+/// Who seems to hold a Lease at [`clock::now`]. Its holder's time may differ, so this informs but never excludes.
 pub fn live_holder(lease: &Lease, now: Timestamp) -> Option<&str> {
     let renewed = lease.spec.as_ref()?.renew_time.as_ref()?.0;
     holder(lease).filter(|_| {
@@ -239,13 +277,13 @@ mod tests {
         let write = || leadership.during_term(tokio::time::sleep(2 * SECOND));
         assert_eq!(write().await, Err(Error::NotLeader));
 
-        term.send_replace(Some(Instant::now() + SECOND));
+        term.send_replace(Some(Term::until(Instant::now() + SECOND)));
         assert_eq!(write().await, Err(Error::NotLeader));
 
-        term.send_replace(Some(Instant::now() + SECOND));
+        term.send_replace(Some(Term::until(Instant::now() + SECOND)));
         let renew = async {
             tokio::time::sleep(SECOND / 2).await;
-            term.send_replace(Some(Instant::now() + 10 * SECOND));
+            term.send_replace(Some(Term::until(Instant::now() + 10 * SECOND)));
         };
         assert_eq!(tokio::join!(write(), renew).0, Ok(()));
     }

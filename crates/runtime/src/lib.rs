@@ -5,6 +5,7 @@
 //! 3. **Apply.** The [`Executor`] performs the plan's effects through a [`Writer`].
 
 pub mod client;
+pub mod clock;
 pub mod probes;
 
 mod apply;

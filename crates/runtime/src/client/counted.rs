@@ -1,4 +1,4 @@
-//! Counts a client's requests, and the time for which its rate limit holds them back.
+//! Counts a client's requests and the time for which its rate limit holds them back, and sets the clock by their answers.
 
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -10,6 +10,7 @@ use tower::Service;
 
 use super::Peer;
 use crate::Metrics;
+use crate::clock::Sent;
 
 pub struct Counted<S> {
     inner: S,
@@ -48,9 +49,14 @@ where
 
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let (metrics, peer, verb) = (self.metrics.clone(), self.peer, verb(&request));
-        let (sent, response) = (Instant::now(), self.inner.call(request));
+        let to_home = matches!(peer, Peer::Home).then(Sent::now);
+        let sent = Instant::now();
+        let response = self.inner.call(request);
         Box::pin(async move {
             let response = response.await;
+            if let (Some(sent), Ok(response)) = (to_home, &response) {
+                sent.answered(response.headers());
+            }
             let status = response.as_ref().ok().map(|response| response.status().as_u16());
             metrics.request_ended(peer, verb, status, sent.elapsed());
             response

@@ -29,10 +29,10 @@ const BURST: Duration = Duration::from_millis(100);
 /// In bytes. Each request's path is added to it.
 const LONGEST_SERVER: usize = 2048;
 
-/// Which API server a client talks to, as far as metrics tell them apart.
+/// Which API server a client talks to.
 #[derive(Clone, Copy, Debug)]
 pub enum Peer {
-    /// The one that holds Refit's objects.
+    /// The one that holds Refit's objects, and whose time counts.
     Home,
     Workload,
 }

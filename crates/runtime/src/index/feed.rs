@@ -16,6 +16,7 @@ use tokio::time::{Instant, timeout};
 use super::wire::Wire;
 use super::{Change, Index, Table, Unknown, View, revision};
 use crate::client::WATCH_SECONDS;
+use crate::clock::Epoch;
 use crate::{Metrics, describe, task};
 
 /// A page is held whole, so its size sets peak memory.
@@ -36,6 +37,9 @@ const LINGER: Duration = Duration::from_secs(15);
 
 /// A watch that lasted this long was healthy, and the backoff starts over.
 const HEALTHY_AFTER: Duration = Duration::from_secs(10);
+
+/// A list that follows an expired watch within this long leaves [`Index::fresh_since`] as it is.
+const QUICK_RELIST: Duration = Duration::from_secs(10);
 
 impl<T: View> Index<T> {
     /// Lists once, for a caller that needs no watch.
@@ -120,11 +124,28 @@ impl<T: View> Index<T> {
             .without_max_times();
         let (mut delays, mut failing_since) = (backoff.build(), Instant::now());
         let mut outage = None;
+        let mut expired = None;
+        let mut epoch = Epoch::current();
         loop {
             let opened = Instant::now();
-            let error = self.consume(open()).await;
+            let error = tokio::select! {
+                biased;
+                () = epoch.over() => {
+                    epoch = Epoch::current();
+                    (delays, failing_since, expired) = (backoff.build(), Instant::now(), None);
+                    self.go_stale(Unknown::NotYet);
+                    continue;
+                }
+                error = self.consume(open(), epoch, expired.take()) => error,
+            };
             if self.snapshot().is_ok() && opened.elapsed() >= HEALTHY_AFTER {
                 (delays, failing_since) = (backoff.build(), Instant::now());
+            }
+            if self.snapshot().is_ok() && is_expiry(&error) {
+                expired = Some(Instant::now());
+                self.go_stale(Unknown::NotYet);
+                tokio::time::sleep(delays.next().unwrap_or(OUTAGE_RETRY).min(OUTAGE_RETRY)).await;
+                continue;
             }
             let (mut reason, mut longest) = explain(&error, &self.resource().plural);
             if longest == OUTAGE_RETRY {
@@ -146,7 +167,13 @@ impl<T: View> Index<T> {
         }
     }
 
-    async fn consume(&self, events: impl Stream<Item = watcher::Result<Event<Wire<T>>>>) -> watcher::Error {
+    /// `expired`: when the watch before this one did, if that is how it ended.
+    async fn consume(
+        &self,
+        events: impl Stream<Item = watcher::Result<Event<Wire<T>>>>,
+        epoch: Epoch,
+        expired: Option<Instant>,
+    ) -> watcher::Error {
         let mut events = pin!(events);
         let mut listing = Table::default();
         let mut listed_revision = 0;
@@ -161,6 +188,10 @@ impl<T: View> Index<T> {
                     self.0.state.send_modify(|state| {
                         state.table = Ok(Arc::new(std::mem::take(&mut listing)));
                         state.revision = listed_revision;
+                        state.epoch = epoch;
+                        if expired.is_none_or(|expired| expired.elapsed() > QUICK_RELIST) {
+                            state.fresh_since = Instant::now();
+                        }
                     });
                     self.tell(&Change::Everything);
                 }
@@ -220,6 +251,16 @@ impl<T: View> Drop for Unwatched<'_, T> {
 
 fn revision_of<T>(object: &Wire<T>) -> u64 {
     object.resource_version().map_or(0, |version| revision(&version))
+}
+
+/// The server keeps only recent history, so it ends a quiet watch with 410 Gone now and then.
+fn is_expiry(error: &watcher::Error) -> bool {
+    match error {
+        watcher::Error::WatchError(status) | watcher::Error::WatchStartFailed(kube::Error::Api(status)) => {
+            status.code == 410
+        }
+        _ => false,
+    }
 }
 
 /// What readers are told, and the longest wait that suits it.

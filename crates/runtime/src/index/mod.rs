@@ -11,14 +11,18 @@ mod tests;
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::core::{ApiResource, DynamicObject};
 use kube::{Client, Resource};
 use tokio::sync::{Semaphore, SemaphorePermit, watch};
+use tokio::time::Instant;
 
 pub use table::{Cached, Full, Identity, Key, NameOnly, Table, View};
 use versions::Versions;
 pub(crate) use wire::Header;
+
+use crate::clock::{self, Epoch};
 
 /// Each write under way has a connection of its own, which costs a handshake and buffers.
 const WRITES_AT_ONCE: usize = 8;
@@ -48,7 +52,7 @@ impl Scope {
 /// Why something cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unknown {
-    /// Usual at every start, and not worth a word in any status.
+    /// Usual at every start and after an expired watch or a suspend, and not worth a word in any status.
     #[error("the first list has not arrived yet")]
     NotYet,
     /// The cluster does not serve the kind, whose plural this is.
@@ -98,6 +102,9 @@ struct State<T> {
     table: Result<Arc<Table<T>>, Unknown>,
     /// The newest resource version that the table reflects.
     revision: u64,
+    /// When the table was listed. Its watch may have died unnoticed in any gap since.
+    epoch: Epoch,
+    fresh_since: Instant,
 }
 
 impl<T: View> Index<T> {
@@ -122,7 +129,12 @@ impl<T: View> Index<T> {
     }
 
     fn with_versions(client: &Client, versions: Versions, scope: Scope) -> Self {
-        let state = watch::Sender::new(State { table: Err(Unknown::NotYet), revision: 0 });
+        let state = watch::Sender::new(State {
+            table: Err(Unknown::NotYet),
+            revision: 0,
+            epoch: Epoch::default(),
+            fresh_since: Instant::now(),
+        });
         Self(Arc::new(Shared {
             client: client.clone(),
             versions,
@@ -137,7 +149,18 @@ impl<T: View> Index<T> {
     ///
     /// This is cheap, but the next event copies a table that is still held, so do not keep it.
     pub fn snapshot(&self) -> Result<Arc<Table<T>>, Unknown> {
-        self.0.state.borrow().table.clone()
+        let state = self.0.state.borrow();
+        if state.table.is_ok() && state.epoch.is_over() { Err(Unknown::NotYet) } else { state.table.clone() }
+    }
+
+    /// The server's time since which the table has been current without a break; the present while it is unknown.
+    ///
+    /// A quick list after an expired watch is no break.
+    pub fn fresh_since(&self) -> Timestamp {
+        if self.snapshot().is_err() {
+            return clock::now();
+        }
+        clock::at(self.0.state.borrow().fresh_since.into_std())
     }
 
     pub fn on_change(&self, listener: impl Fn(&Change<'_, T>) + Send + Sync + 'static) {

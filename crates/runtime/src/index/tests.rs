@@ -45,12 +45,13 @@ struct Fed {
     index: Index<Placed>,
     events: mpsc::UnboundedSender<watcher::Result<Event<Wire<Placed>>>>,
     heard: Arc<Mutex<Vec<Option<Vec<String>>>>>,
+    metrics: Metrics,
 }
 
 impl Fed {
     fn new() -> Self {
         let (events, receiver) = mpsc::unbounded();
-        let fed = Self { index: unconnected(), events, heard: Arc::default() };
+        let fed = Self { index: unconnected(), events, heard: Arc::default(), metrics: Metrics::default() };
         let (index, heard) = (fed.index.clone(), Arc::clone(&fed.heard));
         fed.index.on_change(move |_| {
             let names =
@@ -58,11 +59,12 @@ impl Fed {
             heard.lock().unwrap().push(names.ok());
         });
         let (index, receiver) = (fed.index.clone(), Mutex::new(receiver));
+        let metrics = fed.metrics.clone();
         tokio::spawn(async move {
             let open = || {
                 stream::poll_fn(|cx| futures::StreamExt::poll_next_unpin(&mut *receiver.lock().unwrap(), cx))
             };
-            index.follow(open, &Metrics::default()).await
+            index.follow(open, &metrics).await
         });
         fed
     }
@@ -103,6 +105,30 @@ async fn a_relist_is_announced_after_the_swap_and_drops_what_went_in_the_gap() {
     fed.send([Err(api_error(410))]).await;
     fed.list([wire("b", 2, "n")]).await;
     assert_eq!(fed.heard(), json!([["a", "b"], null, ["b"]]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_expired_watch_is_no_alarm_and_no_break_if_the_list_follows_quickly() {
+    let expiry =
+        || Err(watcher::Error::WatchError(Status::failure("too old", "Expired").with_code(410).boxed()));
+    let fed = Fed::new();
+    let fresh_since = || fed.index.0.state.borrow().fresh_since;
+    fed.list([]).await;
+    let first = fresh_since();
+    fed.send([expiry(), Ok(Event::Init), Ok(Event::InitDone)]).await;
+    assert!(fed.index.snapshot().is_ok());
+    assert_eq!(fresh_since(), first);
+
+    fed.send([expiry()]).await;
+    assert_eq!(fed.index.snapshot().unwrap_err(), Unknown::NotYet);
+    fed.list([]).await;
+    let second = fresh_since();
+    assert!(second > first);
+    assert!(!fed.metrics.render().contains("Pod"));
+
+    fed.send([Err(api_error(500)), Ok(Event::Init), Ok(Event::InitDone)]).await;
+    assert!(fresh_since() > second);
+    assert!(fed.metrics.render().contains("Pod"));
 }
 
 #[tokio::test(start_paused = true)]

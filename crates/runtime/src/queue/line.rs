@@ -1,7 +1,7 @@
 use std::collections::{HashSet, VecDeque};
 use std::hash::Hash;
 
-/// The keys that are due, first come first served, and those that are in a pass.
+/// The keys that are due, first come first served, and those that are in a reconcile.
 pub struct Line<K> {
     order: VecDeque<K>,
     waiting: HashSet<K>,
@@ -20,7 +20,7 @@ impl<K: Clone + Eq + Hash> Line<K> {
         }
     }
 
-    /// The first key that is not in a pass already. It counts as running until [`Self::finish`].
+    /// The first key that is not in a reconcile already. It counts as running until [`Self::finish`].
     pub fn start_next(&mut self) -> Option<K> {
         let key = self.order.remove(self.order.iter().position(|key| !self.running.contains(key))?)?;
         self.waiting.remove(&key);

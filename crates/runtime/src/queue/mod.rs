@@ -1,4 +1,4 @@
-//! Decides when each key of a controller gets a pass.
+//! Decides when each key of a controller gets a reconcile.
 
 mod line;
 
@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::line::Line;
 pub(crate) use self::line::Load;
+use crate::clock::{self, Epoch};
 use crate::{Controller, Error, Executor};
 
 const CONCURRENCY: usize = 16;
@@ -26,7 +27,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(30);
 /// Losing a race now and then is normal, and worth no mention.
 const QUIET_CONFLICTS: u32 = 5;
 
-/// How long passes under way get to finish at shutdown. Cutting one short is safe.
+/// How long reconciles under way get to finish at shutdown. Cutting one short is safe.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -35,7 +36,7 @@ enum Work<K> {
     All,
 }
 
-/// Asks for passes. Requests for a key that is already waiting are merged.
+/// Asks for reconciles. Requests for a key that is already waiting are merged.
 #[derive(Clone, Debug)]
 pub struct Waker<K>(mpsc::UnboundedSender<ScheduleRequest<Work<K>>>);
 
@@ -60,7 +61,7 @@ pub struct Queue<K> {
     requests: mpsc::UnboundedReceiver<ScheduleRequest<Work<K>>>,
 }
 
-/// A key whose last pass failed. No event cuts its wait short.
+/// A key whose last reconcile failed. No event cuts its wait short.
 struct Failing {
     attempts: u32,
     not_before: Instant,
@@ -75,7 +76,7 @@ impl<K> Default for Queue<K> {
 }
 
 impl<K: Clone + Eq + std::hash::Hash + std::fmt::Display + Send + Sync + Unpin + 'static> Queue<K> {
-    /// How many keys may be in a pass at once.
+    /// How many keys may be in a reconcile at once.
     pub fn concurrency(self, concurrency: usize) -> Self {
         Self { concurrency, ..self }
     }
@@ -84,7 +85,7 @@ impl<K: Clone + Eq + std::hash::Hash + std::fmt::Display + Send + Sync + Unpin +
         self.waker.clone()
     }
 
-    /// Runs passes while this replica leads, until `shutdown`.
+    /// Runs reconciles while this replica leads, until `shutdown`.
     pub async fn run<C: Controller<Key = K>>(
         self,
         controller: C,
@@ -105,16 +106,20 @@ impl<K: Clone + Eq + std::hash::Hash + std::fmt::Display + Send + Sync + Unpin +
         let mut leadership = executor.leadership().clone();
         let mut due = pin!(scheduler(requests));
         let mut stopped = pin!(shutdown.cancelled());
-        let mut passes = JoinSet::new();
+        let mut reconciles = JoinSet::new();
         let mut running: HashMap<task::Id, K> = HashMap::new();
         let mut failing: HashMap<K, Failing> = HashMap::new();
         let (mut line, mut reported) = (Line::new(), Load::default());
         executor.metrics().load_changed(C::NAME, reported, reported);
         let mut leads = None;
+        let mut epoch = Epoch::current();
         waker.wake_all();
         loop {
             let is_held = leadership.is_held();
-            if (is_held || leads.is_some()) && leads.replace(is_held) == Some(!is_held) {
+            let has_changed = (is_held || leads.is_some()) && leads.replace(is_held) == Some(!is_held);
+            // After a suspend every wake-up is late.
+            if has_changed || epoch.is_over() {
+                epoch = Epoch::current();
                 controller.forget();
                 waker.wake_all();
             }
@@ -131,7 +136,7 @@ impl<K: Clone + Eq + std::hash::Hash + std::fmt::Display + Send + Sync + Unpin +
                         let last_error = failing.and_then(|failing| failing.error.clone());
                         let reconcile =
                             executor.clone().reconcile(Arc::clone(&controller), key.clone(), last_error);
-                        running.insert(passes.spawn(reconcile).id(), key);
+                        running.insert(reconciles.spawn(reconcile).id(), key);
                     }
                 }
             }
@@ -144,11 +149,12 @@ impl<K: Clone + Eq + std::hash::Hash + std::fmt::Display + Send + Sync + Unpin +
             tokio::select! {
                 () = &mut stopped => break,
                 () = leadership.changed() => {}
+                () = epoch.over() => {}
                 Some(work) = due.next() => match work {
                     Work::All => controller.keys().into_iter().for_each(|key| waker.wake(key)),
                     Work::One(key) => line.join(key),
                 },
-                Some(joined) = passes.join_next_with_id() => {
+                Some(joined) = reconciles.join_next_with_id() => {
                     let (id, outcome) = joined.unwrap_or_else(|panic| {
                         (panic.id(), Err(Error::Failed(format!("a bug in Refit: {panic}"))))
                     });
@@ -161,12 +167,13 @@ impl<K: Clone + Eq + std::hash::Hash + std::fmt::Display + Send + Sync + Unpin +
             }
         }
         let _ =
-            tokio::time::timeout(SHUTDOWN_GRACE, async { while passes.join_next().await.is_some() {} }).await;
-        passes.shutdown().await;
+            tokio::time::timeout(SHUTDOWN_GRACE, async { while reconciles.join_next().await.is_some() {} })
+                .await;
+        reconciles.shutdown().await;
     }
 }
 
-/// Keeps the key's record of failures, and returns when its next pass is due.
+/// Keeps the key's record of failures, and returns when its next reconcile is due.
 fn after_reconcile<C: Controller>(
     key: &C::Key,
     outcome: Result<Option<Timestamp>, Error>,
@@ -179,9 +186,7 @@ fn after_reconcile<C: Controller>(
     match outcome {
         // The status may still tell of the error that is now over.
         Ok(_) if before.as_ref().is_some_and(|before| before.error.is_some()) => Some(now),
-        Ok(wake_at) => {
-            now.checked_add(Timestamp::now().duration_until(wake_at?).try_into().unwrap_or_default())
-        }
+        Ok(wake_at) => now.checked_add(clock::now().duration_until(wake_at?).try_into().unwrap_or_default()),
         Err(Error::NotLeader) => Some(now),
         Err(error) => {
             let (attempts, earlier) = before.map_or((0, None), |before| (before.attempts, before.error));
