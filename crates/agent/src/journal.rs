@@ -113,21 +113,19 @@ impl Journal {
         const DAMAGED: &str = "it is damaged; check the node by hand, then remove the file";
         let Header { version } = serde_json::from_str(text).context(DAMAGED)?;
         ensure!(
-            (1..=VERSION).contains(&version),
-            "it has version {version} and this agent reads up to version {VERSION}; use the release that wrote it"
+            version == VERSION,
+            "it has version {version} and this agent reads version {VERSION}; use the release that wrote it"
         );
-        Ok(Self { version: VERSION, ..serde_json::from_str(text).context(DAMAGED)? })
+        serde_json::from_str(text).context(DAMAGED)
     }
 }
 
 #[cfg(test)]
 pub mod tests {
-    use serde_json::Value;
-
     use super::*;
 
-    /// As an agent of the first release leaves it in the middle of a swap.
-    const STORED: &str = r#"{"version": 1, "id": "a", "staged": {"kubelet": "00"},
+    /// In the middle of a swap.
+    const STORED: &str = r#"{"version": 2, "id": "a", "staged": {"kubelet": "00"},
         "answers": {"stage": {"outcome": "done", "message": "staged"}},
         "work": {"phase": "swap", "starts": 1, "manifestsChangedAt": null,
             "request": {"id": "a", "step": "apply", "node": "w1", "role": "worker", "from": "v1.33.4",
@@ -169,19 +167,6 @@ pub mod tests {
         assert_eq!(begun.unstarted_step(), None);
         let opened = Journal { work: Some(Work::new(&request("a", Step::Apply))), ..begun };
         assert_eq!(opened.unstarted_step(), Some(Step::Apply));
-    }
-
-    #[test]
-    fn a_journal_of_version_1_opens_whole() {
-        fn assert_holds(found: &Value, stored: &Value) {
-            match stored.as_object() {
-                Some(fields) => fields.iter().for_each(|(name, value)| assert_holds(&found[name], value)),
-                None => assert_eq!(found, stored),
-            }
-        }
-        let mut stored: Value = serde_json::from_str(STORED).unwrap();
-        stored["version"] = VERSION.into();
-        assert_holds(&serde_json::to_value(Journal::decode(STORED).unwrap()).unwrap(), &stored);
     }
 
     #[test]

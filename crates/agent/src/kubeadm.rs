@@ -2,10 +2,9 @@
 
 use std::net::Ipv4Addr;
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use refit_protocol::{Binary, Request, Role, Version, releases};
+use refit_protocol::{Binary, KUBEADM_TIMEOUT, Request, Role, Version, releases};
 use serde_json::Value;
 
 use crate::failure::Failure;
@@ -19,9 +18,6 @@ use crate::{addons, excerpt, log};
 
 /// kubeadm wants an address even for files that never name it. This one is for documentation.
 pub const NO_ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
-
-/// kubeadm gives each of four static pods five minutes and then rolls back, which must not be cut short.
-const TIMEOUT: Duration = Duration::from_mins(40);
 
 /// kubeadm gives its test Job 15 s, and a control plane needs about a minute to recover from a restart.
 const MOST_RUNS: usize = 5;
@@ -56,7 +52,7 @@ fn run(state: &State, request: &Request) -> Result<Vec<String>, Failure> {
     let output = outlasting_passing_faults(&EtcdCopies::on_host(), || {
         log(format_args!("kubeadm {}", arguments.join(" ")));
         let command = Command::new(&kubeadm).args(&arguments).envs(manifests::proxy_variables());
-        command.timeout(TIMEOUT).logged().output()
+        command.timeout(KUBEADM_TIMEOUT).logged().output()
     })?;
     if output.succeeded() {
         let warnings = excerpt::warnings_in_kubeadm(&output.stderr);

@@ -5,7 +5,9 @@ use std::io::Write;
 use std::os::fd::AsFd;
 
 use anyhow::{Context, Result};
-use refit_protocol::{IMAGE_SOURCE_PATH, Outcome, REPORT_PATH, REQUEST_VARIABLE, Report, Request, Source};
+use refit_protocol::{
+    IMAGE_SOURCE_PATH, Outcome, REPORT_PATH, REQUEST_VARIABLE, Report, Request, Source, Step,
+};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use crate::failure::Failure;
@@ -16,15 +18,23 @@ use crate::{log, step};
 pub fn run() -> Result<Outcome> {
     // Opened first: on the host, the container's paths are gone.
     let mut report_file = File::create(REPORT_PATH).with_context(|| format!("cannot open {REPORT_PATH}"))?;
-    let report = answer().unwrap_or_else(|error| Failure::from(error).report(Outcome::Untouched));
+    let text = std::env::var(REQUEST_VARIABLE).with_context(|| format!("cannot read {REQUEST_VARIABLE}"));
+    let report = match text {
+        Ok(text) => answer(&text).unwrap_or_else(|error| without_journal(&text, error)),
+        Err(error) => without_journal("", error),
+    };
     log(format_args!("{:?}: {}", report.outcome, report.message));
     report_file.write_all(report.encode().as_bytes()).context("cannot write the report")?;
     Ok(report.outcome)
 }
 
-fn answer() -> Result<Report> {
-    let text = std::env::var(REQUEST_VARIABLE).with_context(|| format!("cannot read {REQUEST_VARIABLE}"))?;
-    let request = Request::decode(&text).context("cannot read the request")?;
+/// This pod did nothing, but the host unit may be at work for an earlier one.
+fn without_journal(request: &str, error: anyhow::Error) -> Report {
+    Failure::from(error).report(Request::step_of(request).map_or(Outcome::Broken, Step::unknown_outcome))
+}
+
+fn answer(text: &str) -> Result<Report> {
+    let request = Request::decode(text).context("cannot read the request")?;
     log(format_args!("{}: {} from {} to {}", request.node, request.step, request.from, request.target));
     let image = match request.source {
         Source::Image(_) => Folder::open(IMAGE_SOURCE_PATH, request.source.to_string()).ok(),
@@ -47,4 +57,23 @@ fn enter_host() -> Result<()> {
         move_into_link_name_space(namespace.as_fd(), Some(kind)).context(path)?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pod_that_never_saw_the_journal_vouches_only_for_steps_that_change_nothing() {
+        for (request, expected) in [
+            (r#"{"protocol":99,"step":"check"}"#, Outcome::Untouched),
+            (r#"{"protocol":99,"step":"stage"}"#, Outcome::Untouched),
+            (r#"{"protocol":99,"step":"apply"}"#, Outcome::Broken),
+            (r#"{"protocol":3,"step":"control-plane"}"#, Outcome::Broken),
+            (r#"{"protocol":99,"step":"of-a-later-release"}"#, Outcome::Broken),
+            ("", Outcome::Broken),
+        ] {
+            assert_eq!(without_journal(request, answer(request).unwrap_err()).outcome, expected, "{request}");
+        }
+    }
 }

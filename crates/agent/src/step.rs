@@ -32,8 +32,7 @@ pub fn answer(state: &State, request: &Request, image: Option<&Folder>) -> Repor
 fn through_journal(state: &State, request: &Request, image: Option<&Folder>) -> Report {
     take_turn(state, request, image).unwrap_or_else(|error| {
         // Without the journal nobody knows how far an earlier pod's work came.
-        let outcome = if request.step == Step::Stage { Outcome::Untouched } else { Outcome::Broken };
-        Failure::from(error).report(outcome)
+        Failure::from(error).report(request.step.unknown_outcome())
     })
 }
 

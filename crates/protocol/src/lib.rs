@@ -32,7 +32,11 @@ pub use version::{InvalidVersion, Version};
 pub const PROTOCOL_VERSION: u32 = 3;
 
 /// Later versions only added to this one, and its pods outlive an upgrade of the operator.
-const OLDEST_READ_VERSION: u32 = 1;
+const OLDEST_READ_VERSION: u32 = 2;
+
+/// The agent's limit on one run of kubeadm, which gives each of four static pods five minutes and
+/// then rolls back. That must not be cut short.
+pub const KUBEADM_TIMEOUT: std::time::Duration = std::time::Duration::from_mins(40);
 
 /// The agent's place in its image.
 pub const AGENT_PATH: &str = "/usr/local/bin/refit-agent";

@@ -150,7 +150,7 @@ mod tests {
 
     #[test]
     fn a_host_cannot_send_terminal_escapes() {
-        let report = Report::decode(r#"{"protocol":1,"outcome":"broken","message":"a\u001b[2Jb"}"#).unwrap();
+        let report = Report::decode(r#"{"protocol":2,"outcome":"broken","message":"a\u001b[2Jb"}"#).unwrap();
         assert_eq!(report.message, "a [2Jb");
     }
 }

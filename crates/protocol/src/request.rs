@@ -3,7 +3,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DecodeError, HostOptions, Source, Version};
+use crate::{DecodeError, HostOptions, Outcome, Source, Version};
 
 /// One step of one node's update.
 ///
@@ -55,6 +55,15 @@ impl Request {
     pub fn decode(text: &str) -> Result<Self, DecodeError> {
         crate::decode(text)
     }
+
+    /// The step of a request that may be unreadable otherwise, such as one in another protocol version.
+    pub fn step_of(text: &str) -> Option<Step> {
+        #[derive(Deserialize)]
+        struct Header {
+            step: Step,
+        }
+        serde_json::from_str(text).ok().map(|Header { step }| step)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -74,6 +83,16 @@ pub enum Step {
     Reboot,
     /// Removes what the agent keeps on the host.
     Clean,
+}
+
+impl Step {
+    /// What counts when the host's journal cannot be asked how far this step came.
+    pub fn unknown_outcome(self) -> Outcome {
+        match self {
+            Self::Check | Self::Stage => Outcome::Untouched,
+            Self::ControlPlane | Self::Apply | Self::Restore | Self::Reboot | Self::Clean => Outcome::Broken,
+        }
+    }
 }
 
 impl fmt::Display for Step {
@@ -195,7 +214,7 @@ crate::serde_as_text!(Digest);
 mod tests {
     use super::*;
 
-    const STORED: &str = r#"{"protocol":1,"id":"u1","step":"control-plane","node":"cp","role":"first-control-plane",
+    const STORED: &str = r#"{"protocol":2,"id":"u1","step":"control-plane","node":"cp","role":"first-control-plane",
         "from":"v1.33.4","target":"v1.34.3","source":"file:///opt/$(HOME)/$$","kubeletTimeoutSeconds":120}"#;
 
     #[test]

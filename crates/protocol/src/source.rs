@@ -1,7 +1,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::{Binary, Version};
+use crate::Version;
 
 const OFFICIAL_MIRROR: &str = "https://dl.k8s.io/release";
 
@@ -37,11 +37,6 @@ pub enum InvalidSource {
 }
 
 impl Source {
-    /// The address of one binary under a mirror; its digest is at the same address plus `.sha256`.
-    pub fn download_url(mirror: &str, version: &Version, architecture: &str, binary: Binary) -> String {
-        format!("{}/{binary}", Self::binaries_url(mirror, version, architecture))
-    }
-
     /// The folder under a mirror that holds a release's binaries.
     pub fn binaries_url(mirror: &str, version: &Version, architecture: &str) -> String {
         format!("{mirror}/{version}/bin/linux/{architecture}")
@@ -138,6 +133,5 @@ mod tests {
         let (site, version) = (Source::default().to_string(), Version::new(1, 34, 3));
         let folder = Source::binaries_url(&site, &version, "arm64");
         assert_eq!(folder, "https://dl.k8s.io/release/v1.34.3/bin/linux/arm64");
-        assert_eq!(Source::download_url(&site, &version, "arm64", Binary::Kubelet), folder + "/kubelet");
     }
 }

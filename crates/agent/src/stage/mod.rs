@@ -130,10 +130,7 @@ fn source(
         )),
         Source::Folder(path) => Box::new(Folder::open(path, path.clone())?),
         Source::Image(_) => {
-            // An operator of protocol version 1 copies only the three binaries.
-            let mut places =
-                image.into_iter().flat_map(|image| ["kubernetes/usr/bin", "."].map(|it| image.folder(it)));
-            let found = places.find_map(Result::transpose);
+            let found = image.and_then(|image| image.folder("kubernetes/usr/bin").transpose());
             Box::new(found.context("the pod holds no binaries from the source image")??)
         }
     })

@@ -28,9 +28,8 @@ const PACKAGES: &str = "packages";
 pub struct Backup {
     #[serde(skip)]
     folder: PathBuf,
-    /// The id of the update. The first release did not record it.
-    #[serde(default)]
-    update: Option<String>,
+    /// The id of the update.
+    update: String,
     kubelet_version: Version,
     /// Whether the host has since reached the new version or gone back. Until then it
     /// may be a mix of both, and a retry must not save that over the real old state.
@@ -105,7 +104,7 @@ impl Backup {
                 backup.added.push(path.clone());
             }
         }
-        backup.update = Some(request.id.clone());
+        backup.update.clone_from(&request.id);
         backup.save()?;
         Ok(backup)
     }
@@ -134,8 +133,7 @@ impl Backup {
     }
 
     pub fn is_of(&self, request: &Request) -> bool {
-        self.kubelet_version.is_same_release(&request.from)
-            && self.update.as_ref().is_none_or(|update| *update == request.id)
+        self.kubelet_version.is_same_release(&request.from) && self.update == request.id
     }
 
     /// Whether every copy is whole, so that a restore will not stop halfway.
@@ -193,7 +191,7 @@ impl Backup {
     fn still_serves(&self, request: &Request) -> bool {
         !self.settled
             && self.kubelet_version == request.from
-            && (self.update.as_ref() == Some(&request.id) || !self.matches_host())
+            && (self.update == request.id || !self.matches_host())
     }
 
     fn begin(folder: &Path, running: &Version, contents: &Contents) -> Result<Self> {
@@ -203,7 +201,7 @@ impl Backup {
         files::create_private_folder(folder)?;
         let mut backup = Self {
             folder: folder.to_owned(),
-            update: None,
+            update: String::new(),
             kubelet_version: running.clone(),
             settled: false,
             files: Vec::new(),

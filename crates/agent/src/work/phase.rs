@@ -154,9 +154,13 @@ impl Work {
         match (self.request.step, self.request.role) {
             (Step::Restore, _) => &[RollBack],
             (Step::ControlPlane, Role::FirstControlPlane) => &[BackUp, Snapshot, Kubeadm],
-            (Step::ControlPlane, _) => &[BackUp, Kubeadm],
-            (_, Role::Worker) => &[BackUp, Kubeadm, Swap, Restart],
-            _ => &[BackUp, Swap, Restart, StaticPods],
+            (Step::ControlPlane, Role::ControlPlane | Role::Worker) => &[BackUp, Kubeadm],
+            (Step::Apply, Role::Worker) => &[BackUp, Kubeadm, Swap, Restart],
+            (Step::Apply, Role::FirstControlPlane | Role::ControlPlane) => {
+                &[BackUp, Swap, Restart, StaticPods]
+            }
+            // Their pods do these themselves.
+            (Step::Check | Step::Stage | Step::Reboot | Step::Clean, _) => &[],
         }
     }
 }
