@@ -8,7 +8,7 @@ use kube::api::PostParams;
 use refit_azure::model::VirtualMachine;
 use refit_protocol::Version;
 use refit_runtime::{Index, Scope, View, describe};
-use refit_upgrade::delivery::clean;
+use refit_upgrade::delivery::{Delivery, Host, clean};
 use serde::Deserialize;
 
 use super::facts::{Account, AzureTrial, Facts, ImageTraces};
@@ -49,7 +49,10 @@ pub async fn agent_refusal(
     server: &Version,
     image: Option<&str>,
 ) -> Result<Option<String>, String> {
-    let pod = clean::pod("refit-doctor", server, (image.unwrap_or("refit"), &[]), false);
+    let host =
+        Host { name: "refit-doctor".into(), role: refit_api::NodeRole::Worker, version: server.clone() };
+    let pod =
+        Delivery { image: image.unwrap_or("refit").into() }.pod(&clean::task("doctor", &host, &[], false));
     let pods = Api::<Pod>::namespaced(connection.client.clone(), &connection.namespace);
     match pods.create(&PostParams { dry_run: true, field_manager: None }, &pod).await {
         Ok(_) => Ok(None),

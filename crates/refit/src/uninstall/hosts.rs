@@ -2,20 +2,18 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, ensure};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
-use kube::api::{DeleteParams, ListParams, PostParams};
+use kube::api::{DeleteParams, ListParams};
 use kube::{Api, Client, ResourceExt};
+use refit_api::NodeRole;
 use refit_cluster_api::{connect_once, kinds};
-use refit_protocol::{Outcome, Report, Version};
+use refit_protocol::{Outcome, Report};
 use refit_runtime::{Key, NameOnly, Scope, describe};
-use refit_upgrade::delivery::clean;
+use refit_upgrade::delivery::{Answer, Delivery, Host, Runner, clean};
 use refit_upgrade::observe::unfit::{Description, Unfit};
-use refit_upgrade::observe::{AgentPod, AgentState};
 use refit_upgrade::words::count;
-use serde_json::json;
-use tokio::time::{Instant, sleep};
 
 use super::own::has_refit;
 use super::ownership::{holds_users_objects, refit_wrote};
@@ -25,7 +23,6 @@ use crate::connection::{Connection, delete};
 use crate::show;
 
 const AT_ONCE: usize = 25;
-const POLL: Duration = Duration::from_millis(500);
 /// Time to pull the image. The step itself takes a moment.
 const HOST_TIMEOUT: Duration = Duration::from_mins(3);
 const AGENT_LABEL: (&str, &str) = ("app.kubernetes.io/name", "refit-agent");
@@ -44,11 +41,6 @@ struct Site {
     client: Client,
     namespace: Namespace,
     hosts: Vec<Host>,
-}
-
-struct Host {
-    name: String,
-    version: Version,
 }
 
 impl Sites {
@@ -110,7 +102,7 @@ impl Site {
             return Ok(None);
         };
         let nodes = Api::<Node>::all(client.clone()).list(&ListParams::default()).await?;
-        Ok(Some(Self { cluster, client, namespace, hosts: nodes.iter().filter_map(Host::of).collect() }))
+        Ok(Some(Self { cluster, client, namespace, hosts: nodes.iter().filter_map(host_of).collect() }))
     }
 
     fn is(&self, other: &Self) -> bool {
@@ -125,23 +117,21 @@ impl Site {
     async fn clean(&self, image: &str, flags: &Flags) -> kube::Result<usize> {
         let place =
             self.cluster.as_ref().map(|cluster| format!(" of the Cluster {cluster}")).unwrap_or_default();
-        let visits = self.hosts.iter().map(|host| async move {
-            let pod = clean::pod(
-                &host.name,
-                &host.version,
-                (image, &flags.image_pull_secret),
-                flags.delete_etcd_snapshots,
-            );
-            (&host.name, self.visit(&pod).await)
+        let runner = Runner::new(&self.client, &self.namespace.name_any(), Delivery { image: image.into() });
+        let task =
+            |host| clean::task(runner.id(), host, &flags.image_pull_secret, flags.delete_etcd_snapshots);
+        let answers = runner.run(self.hosts.iter().map(task), HOST_TIMEOUT, std::future::pending()).await;
+        let answers = answers.unwrap_or_else(|error| {
+            self.hosts.iter().map(|host| (host.name.clone(), Answer::Missing(error.to_string()))).collect()
         });
-        let (mut visits, mut failed) = (futures::stream::iter(visits).buffer_unordered(AT_ONCE), 0);
-        while let Some((host, outcome)) = visits.next().await {
-            match outcome {
-                Ok(report) => {
+        let mut failed = 0;
+        for (host, answer) in answers {
+            match answer {
+                Answer::Reported(report) if report.outcome == Outcome::Done => {
                     report.findings.iter().for_each(|it| say(&format!("{host}{place}: {}", it.message)))
                 }
-                Err(error) => {
-                    show::warning(&format!("cannot clean {host}{place}: {error:#}"));
+                Answer::Reported(Report { message: cause, .. }) | Answer::Missing(cause) => {
+                    show::warning(&format!("cannot clean {host}{place}: {cause}"));
                     failed += 1;
                 }
             }
@@ -163,40 +153,20 @@ impl Site {
         }
         Ok(failed)
     }
-
-    async fn visit(&self, pod: &Pod) -> Result<Report> {
-        let failure = |error| anyhow!(describe(&error));
-        let name = self.pods().create(&PostParams::default(), pod).await.map_err(failure)?.name_any();
-        let deadline = Instant::now() + HOST_TIMEOUT;
-        loop {
-            let pod = self.pods().get(&name).await.map_err(failure)?;
-            match serde_json::from_value::<AgentPod>(json!(pod))?.state {
-                AgentState::Reported(report) if report.outcome == Outcome::Done => return Ok(report),
-                AgentState::Reported(Report { message: cause, .. })
-                | AgentState::Lost(cause)
-                | AgentState::Unusable(cause) => bail!(cause),
-                AgentState::Underway(complaint) if Instant::now() >= deadline => {
-                    bail!(complaint.unwrap_or_else(|| "it does not answer".into()))
-                }
-                AgentState::Underway(_) => sleep(POLL).await,
-            }
-        }
-    }
 }
 
-impl Host {
-    /// `None` for a node that Refit would not have upgraded.
-    fn of(node: &Node) -> Option<Self> {
-        let info = node.status.as_ref()?.node_info.as_ref()?;
-        let unfit = Unfit::of(Description {
-            labels: node.labels(),
-            operating_system: &info.operating_system,
-            os_image: &info.os_image,
-            kubelet_version: &info.kubelet_version,
-        });
-        let version = info.kubelet_version.parse().ok().filter(|_| unfit.is_none())?;
-        Some(Self { name: node.name_any(), version })
-    }
+/// `None` for a node that Refit would not have upgraded.
+fn host_of(node: &Node) -> Option<Host> {
+    let info = node.status.as_ref()?.node_info.as_ref()?;
+    let unfit = Unfit::of(Description {
+        labels: node.labels(),
+        operating_system: &info.operating_system,
+        os_image: &info.os_image,
+        kubelet_version: &info.kubelet_version,
+    });
+    let version = info.kubelet_version.parse().ok().filter(|_| unfit.is_none())?;
+    // Cleaning is the same for every role.
+    Some(Host { name: node.name_any(), role: NodeRole::Worker, version })
 }
 
 /// One host or cluster that fails keeps no other from being cleaned.

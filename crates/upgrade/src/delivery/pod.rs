@@ -6,45 +6,67 @@ use k8s_openapi::api::core::v1::{
     Container, EmptyDirVolumeSource, EnvVar, EnvVarSource, LocalObjectReference, Pod, PodSpec,
     SecretKeySelector, SecurityContext, Toleration, Volume, VolumeMount,
 };
-use kube::Resource;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::core::ObjectMeta;
-use refit_api::{NodeRole, NodeUpdateStatus, names};
+use refit_api::{NodeRole, Procedure, names};
 use refit_protocol::{
     AGENT_PATH, IMAGE_SOURCE_PATH, Kubeadm, PROXY_VARIABLES, REPORT_PATH, REQUEST_VARIABLE, Request, Role,
     Source, Step, Version,
 };
 
-use crate::CachedUpdate;
-
 /// Where an image in EKS Anywhere's layout keeps Kubernetes, containerd and the CNI plugins.
 const IMAGE_BINARIES: &str = "/eksa-upgrades/binaries/.";
 const SOURCE_VOLUME: &str = "source";
 
+/// How the agent gets to a host.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Delivery {
+    pub image: String,
+}
+
+/// One attempt at one step on one host.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Task {
+    /// Its `id` becomes the label [`names::AGENT_FOR`].
+    pub request: Request,
+    pub attempt: u32,
+    pub pull_secrets: Vec<String>,
+    /// Only within the pod's own cluster: another would collect a pod whose owner it cannot find.
+    pub owner: Option<OwnerReference>,
+}
+
 /// Derived, so that a create whose answer was lost cannot make a second pod.
-pub fn pod_name(update: &CachedUpdate, step: Step, restarts: u32) -> String {
-    format!("refit-{step}-{}-{restarts}", short_name(update, 28))
+pub fn pod_name(id: &str, node: &str, step: Step, attempt: u32) -> String {
+    format!("refit-{step}-{}-{attempt}", short_name(id, node, 28))
 }
 
-/// Up to `length` letters of the node's name, and the start of the update's UID.
-pub fn short_name(update: &CachedUpdate, length: usize) -> String {
-    let node = update.spec.node_name.split('.').next().unwrap_or_default();
-    format!("{node:.length$}-{:.8}", update.id.uid)
+/// Up to `length` letters of the node's name, and the start of the ID.
+pub fn short_name(id: &str, node: &str, length: usize) -> String {
+    let node = node.split('.').next().unwrap_or_default();
+    format!("{node:.length$}-{id:.8}")
 }
 
-pub fn request(update: &CachedUpdate, status: &NodeUpdateStatus, from: &Version, step: Step) -> Request {
-    let procedure = &update.spec.procedure;
-    let changes = update.spec.control_plane.as_ref().filter(|_| step == Step::ControlPlane);
+/// What every step needs. The caller adds what only one step does, such as a boot ID.
+pub fn request(
+    id: &str,
+    step: Step,
+    node: &str,
+    role: NodeRole,
+    from: &Version,
+    target: &Version,
+    procedure: &Procedure,
+) -> Request {
     Request {
-        id: update.id.uid.clone(),
+        id: id.to_owned(),
         step,
-        node: update.spec.node_name.clone(),
-        role: match status.role {
+        node: node.to_owned(),
+        role: match role {
             NodeRole::Worker => Role::Worker,
             NodeRole::FirstControlPlane => Role::FirstControlPlane,
             NodeRole::ControlPlane => Role::ControlPlane,
         },
         from: from.clone(),
-        target: update.spec.version.clone(),
+        target: target.clone(),
         source: procedure.source.clone(),
         digests: procedure.digests.clone(),
         kubeadm: Kubeadm {
@@ -55,7 +77,7 @@ pub fn request(update: &CachedUpdate, status: &NodeUpdateStatus, from: &Version,
         },
         ignore_preflight_errors: procedure.ignore_preflight_errors.clone(),
         kubelet_timeout_seconds: Duration::from(procedure.timeouts.kubelet).as_secs(),
-        kube_vip_manifest: changes.and_then(|changes| changes.kube_vip_manifest.clone()),
+        kube_vip_manifest: None,
         boot_id: None,
         drained: false,
         host: procedure.host.for_agent(),
@@ -63,66 +85,68 @@ pub fn request(update: &CachedUpdate, status: &NodeUpdateStatus, from: &Version,
     }
 }
 
-/// It has no priority class: to admit a critical pod, a kubelet kills others whatever their budgets say.
-pub fn pod(update: &CachedUpdate, name: String, request: &Request, image: &str) -> Pod {
-    let copier = match &request.source {
-        Source::Image(image) if fetches(request.step) => Some(source_copier(image)),
-        _ => None,
-    };
-    let agent = Container {
-        name: "agent".into(),
-        image: Some(image.into()),
-        image_pull_policy: Some("IfNotPresent".into()),
-        command: Some(vec![AGENT_PATH.into(), "step".into()]),
-        env: Some(variables(request)),
-        security_context: Some(SecurityContext {
-            privileged: Some(true),
-            run_as_user: Some(0),
-            ..Default::default()
-        }),
-        termination_message_path: Some(REPORT_PATH.into()),
-        termination_message_policy: Some("FallbackToLogsOnError".into()),
-        volume_mounts: copier.as_ref().and_then(|copier| copier.volume_mounts.clone()),
-        ..Container::default()
-    };
-    let source_volume = Volume {
-        name: SOURCE_VOLUME.into(),
-        empty_dir: Some(EmptyDirVolumeSource::default()),
-        ..Volume::default()
-    };
-    let pull_secrets = update.spec.procedure.host.image_pull_secrets.iter();
-    let pull_secrets: Vec<_> = pull_secrets.map(|name| LocalObjectReference { name: name.clone() }).collect();
-    let labels = [
-        ("app.kubernetes.io/name", "refit-agent".to_owned()),
-        (names::AGENT_FOR, update.id.uid.clone()),
-        (names::AGENT_STEP, request.step.to_string()),
-    ];
-    Pod {
-        metadata: ObjectMeta {
-            name: Some(name),
-            labels: Some(labels.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()),
-            // Another cluster would collect a pod whose owner it cannot find.
-            owner_references: update
-                .controller_owner_ref(&())
-                .filter(|_| update.cluster().is_none())
-                .map(|it| vec![it]),
-            ..ObjectMeta::default()
-        },
-        spec: Some(PodSpec {
-            node_name: Some(request.node.clone()),
-            image_pull_secrets: (!pull_secrets.is_empty()).then_some(pull_secrets),
-            host_pid: Some(true),
-            host_network: Some(true),
-            restart_policy: Some("Never".into()),
-            automount_service_account_token: Some(false),
-            enable_service_links: Some(false),
-            tolerations: Some(vec![Toleration { operator: Some("Exists".into()), ..Toleration::default() }]),
-            volumes: copier.is_some().then(|| vec![source_volume]),
-            init_containers: copier.map(|copier| vec![copier]),
-            containers: vec![agent],
-            ..PodSpec::default()
-        }),
-        status: None,
+impl Delivery {
+    /// It has no priority class: to admit a critical pod, a kubelet kills others whatever their budgets say.
+    pub fn pod(&self, task: &Task) -> Pod {
+        let request = &task.request;
+        let copier = match &request.source {
+            Source::Image(image) if fetches(request.step) => Some(source_copier(image)),
+            _ => None,
+        };
+        let agent = Container {
+            name: "agent".into(),
+            image: Some(self.image.clone()),
+            image_pull_policy: Some("IfNotPresent".into()),
+            command: Some(vec![AGENT_PATH.into(), "step".into()]),
+            env: Some(variables(request)),
+            security_context: Some(SecurityContext {
+                privileged: Some(true),
+                run_as_user: Some(0),
+                ..Default::default()
+            }),
+            termination_message_path: Some(REPORT_PATH.into()),
+            termination_message_policy: Some("FallbackToLogsOnError".into()),
+            volume_mounts: copier.as_ref().and_then(|copier| copier.volume_mounts.clone()),
+            ..Container::default()
+        };
+        let source_volume = Volume {
+            name: SOURCE_VOLUME.into(),
+            empty_dir: Some(EmptyDirVolumeSource::default()),
+            ..Volume::default()
+        };
+        let pull_secrets: Vec<_> =
+            task.pull_secrets.iter().map(|name| LocalObjectReference { name: name.clone() }).collect();
+        let labels = [
+            ("app.kubernetes.io/name", "refit-agent".to_owned()),
+            (names::AGENT_FOR, request.id.clone()),
+            (names::AGENT_STEP, request.step.to_string()),
+        ];
+        Pod {
+            metadata: ObjectMeta {
+                name: Some(pod_name(&request.id, &request.node, request.step, task.attempt)),
+                labels: Some(labels.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()),
+                owner_references: task.owner.clone().map(|owner| vec![owner]),
+                ..ObjectMeta::default()
+            },
+            spec: Some(PodSpec {
+                node_name: Some(request.node.clone()),
+                image_pull_secrets: (!pull_secrets.is_empty()).then_some(pull_secrets),
+                host_pid: Some(true),
+                host_network: Some(true),
+                restart_policy: Some("Never".into()),
+                automount_service_account_token: Some(false),
+                enable_service_links: Some(false),
+                tolerations: Some(vec![Toleration {
+                    operator: Some("Exists".into()),
+                    ..Toleration::default()
+                }]),
+                volumes: copier.is_some().then(|| vec![source_volume]),
+                init_containers: copier.map(|copier| vec![copier]),
+                containers: vec![agent],
+                ..PodSpec::default()
+            }),
+            status: None,
+        }
     }
 }
 
@@ -174,21 +198,23 @@ mod tests {
     use serde_json::{json, to_value};
 
     use super::*;
-    use crate::fixtures::{NEW, OWN_NAMESPACE, World};
+
+    #[test]
+    fn names_are_those_under_which_earlier_releases_left_their_pods() {
+        let name = |node| pod_name("0123abcd-4567", node, Step::ControlPlane, 2);
+        assert_eq!(name("cp1.example.test"), "refit-control-plane-cp1-0123abcd-2");
+        assert_eq!(name(&"n".repeat(63)), format!("refit-control-plane-{}-0123abcd-2", "n".repeat(28)));
+    }
 
     #[test]
     fn secrets_are_only_named_and_the_proxys_goes_only_to_steps_that_download() {
-        let mut world = World::of_workers(1);
         let downloads = json!({"proxy": "http://p.test:3128", "proxySecret": "login"});
-        let procedure = json!({"downloads": downloads, "imagePullSecrets": ["registry"]});
-        let uid = world.get("Node", "w1")["metadata"]["uid"].clone();
-        let spec = json!({"nodeName": "w1", "nodeUID": uid, "version": NEW, "procedure": procedure});
-        world
-            .add("NodeUpdate", json!({"metadata": {"namespace": OWN_NAMESPACE, "name": "w1"}, "spec": spec}));
-        world.hosts.insert("w1".into(), crate::fixtures::Host::Hangs(Step::Stage));
-        world.settle();
+        let procedure = serde_json::from_value(json!({"downloads": downloads})).unwrap();
+        let version = "v1.34.3".parse().unwrap();
+        let request = request("id", Step::Stage, "w1", NodeRole::Worker, &version, &version, &procedure);
+        let task = Task { request, attempt: 0, pull_secrets: vec!["registry".into()], owner: None };
 
-        let pod = &world.get("AgentPod", &world.names("AgentPod")[0])["spec"];
+        let pod = to_value(Delivery { image: "refit".into() }.pod(&task).spec).unwrap();
         assert_eq!(pod["imagePullSecrets"], json!([{"name": "registry"}]));
         let found = &pod["containers"][0]["env"];
         let password = json!({"name": "login", "key": "password", "optional": true});

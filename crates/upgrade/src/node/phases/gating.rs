@@ -9,7 +9,7 @@ use refit_protocol::Step;
 use refit_runtime::Cached;
 
 use super::{Flow, Phases, Wait, act, wait, wait_until};
-use crate::delivery::pod;
+use crate::delivery;
 use crate::node::plan::agents_of;
 use crate::node::{Effect, gates};
 use crate::observe::Node;
@@ -111,7 +111,7 @@ impl Phases<'_> {
     fn time_of_drain(&self) -> Option<Range<Timestamp>> {
         let (began, ended) =
             (self.status.entered(NodePhase::Draining)?, self.status.entered(NodePhase::Applying)?);
-        let name = pod::pod_name(self.update, Step::Apply, 0);
+        let name = delivery::pod_name(&self.update.id.uid, &self.update.spec.node_name, Step::Apply, 0);
         let there =
             agents_of(self.update, self.cluster).find(|pod| pod.name() == name).and_then(|pod| pod.created);
         let there = there.unwrap_or(ended);

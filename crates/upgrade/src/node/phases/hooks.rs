@@ -7,7 +7,7 @@ use refit_api::{Hook, NodePhase};
 use refit_runtime::{Cached, Key};
 
 use super::{Flow, Phases, act, wait, wait_until};
-use crate::delivery::pod;
+use crate::delivery;
 use crate::node::Effect;
 use crate::observe::{HookRun, Node, missing_hook};
 use crate::words;
@@ -107,6 +107,10 @@ impl Phases<'_> {
 
     /// Derived, so that a create whose answer was lost cannot run the hook twice. It must fit a label.
     fn job_name(&self, point: &str) -> String {
-        format!("refit-{point}-{}-{}", pod::short_name(self.update, 26), self.status.history.len())
+        format!(
+            "refit-{point}-{}-{}",
+            delivery::short_name(&self.update.id.uid, &self.update.spec.node_name, 26),
+            self.status.history.len()
+        )
     }
 }

@@ -7,7 +7,7 @@ use refit_protocol::{Outcome, Report, Request, Step, Version};
 use refit_runtime::Cached;
 
 use super::{Flow, Phases, Wait, act, wait, wait_until};
-use crate::delivery::pod;
+use crate::delivery;
 use crate::node::Effect;
 use crate::node::plan::agents_of;
 use crate::observe::{AgentState, Node};
@@ -74,7 +74,8 @@ impl Phases<'_> {
 
     /// Continues once the agent has reported on `step`.
     pub(super) fn run_agent(&mut self, step: Step, doing: &str) -> Flow<Report> {
-        let name = pod::pod_name(self.update, step, self.attempt(step));
+        let name =
+            delivery::pod_name(&self.update.id.uid, &self.update.spec.node_name, step, self.attempt(step));
         // Once a pod may have run, only the host can say that it is unharmed.
         let unknown = if step == Step::Stage { Outcome::Untouched } else { Outcome::Broken };
         let timeout = self.procedure.timeouts.step;
@@ -96,9 +97,31 @@ impl Phases<'_> {
                     .rev()
                     .nth(1)
                     .is_some_and(|it| it.phase == NodePhase::Draining),
-                ..pod::request(self.update, &self.status, &from, step)
+                kube_vip_manifest: self
+                    .update
+                    .spec
+                    .control_plane
+                    .as_ref()
+                    .filter(|_| step == Step::ControlPlane)
+                    .and_then(|it| it.kube_vip_manifest.clone()),
+                ..delivery::request(
+                    &self.update.id.uid,
+                    step,
+                    &self.update.spec.node_name,
+                    self.status.role,
+                    &from,
+                    &self.update.spec.version,
+                    &self.update.spec.procedure,
+                )
             };
-            let start = Effect::StartAgent(Box::new(pod::pod(self.update, name, &request, image)));
+            let task = delivery::Task {
+                request,
+                attempt: self.attempt(step),
+                pull_secrets: self.update.spec.procedure.host.image_pull_secrets.clone(),
+                owner: kube::Resource::controller_owner_ref(&self.update.view.0, &())
+                    .filter(|_| self.update.cluster().is_none()),
+            };
+            let start = Effect::StartAgent(Box::new(delivery::Delivery { image: image.into() }.pod(&task)));
             let tag =
                 self.update.spec.control_plane.as_ref().and_then(|changes| changes.etcd_image_tag.clone());
             let tag = tag.filter(|_| step == Step::ControlPlane).map(Effect::SetEtcdTag);
