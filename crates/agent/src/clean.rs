@@ -114,7 +114,7 @@ mod tests {
             files::create_private_folder(&folder).unwrap();
         }
         fs::write(state.backup().join("kubelet"), "old").unwrap();
-        let index = r#"{"kubeletVersion": "v1.33.4", "settled": true, "files": []}"#;
+        let index = r#"{"update": "a", "kubeletVersion": "v1.33.4", "settled": true, "files": []}"#;
         fs::write(state.backup().join("index.json"), index).unwrap();
         Journal::new("a").save(&state).unwrap();
         (host, state)

@@ -83,7 +83,7 @@ impl Scripted {
 }
 
 /// Time is paused, so this takes none.
-async fn reconcile_time(milliseconds: u64) {
+async fn pass_time(milliseconds: u64) {
     tokio::time::sleep(Duration::from_millis(milliseconds)).await;
 }
 
@@ -93,7 +93,7 @@ async fn a_failure_stops_its_plan_and_backs_off_whatever_events_come() {
     for _ in 0..200 {
         waker.wake("fail".into());
         waker.wake("fine".into());
-        reconcile_time(5).await;
+        pass_time(5).await;
     }
     // At 0, 20, 60, 140, 300 and 620 ms.
     assert_eq!(controller.times("fail").len(), 6);
@@ -109,9 +109,9 @@ async fn a_plan_hears_of_a_failure_only_once_it_has_repeated() {
     let reconciles_and_errors =
         || (controller.times("fail").len(), controller.errors_seen.lock().unwrap().len());
     waker.wake("fail".into());
-    reconcile_time(30).await;
+    pass_time(30).await;
     assert_eq!(reconciles_and_errors(), (2, 0));
-    reconcile_time(40).await;
+    pass_time(40).await;
     assert_eq!(reconciles_and_errors(), (3, 1));
 }
 
@@ -119,9 +119,9 @@ async fn a_plan_hears_of_a_failure_only_once_it_has_repeated() {
 async fn a_panic_is_one_keys_failure() {
     let (controller, waker) = Scripted::start(Leadership::unopposed(), false);
     waker.wake("panic".into());
-    reconcile_time(30).await;
+    pass_time(30).await;
     waker.wake("fine".into());
-    reconcile_time(5).await;
+    pass_time(5).await;
     assert_eq!((controller.times("panic").len(), controller.times("fine").len()), (2, 1));
 }
 
@@ -130,9 +130,9 @@ async fn reconciles_for_one_key_never_overlap_and_requests_merge() {
     let (controller, waker) = Scripted::start(Leadership::unopposed(), false);
     for _ in 0..10 {
         waker.wake("slow".into());
-        reconcile_time(10).await;
+        pass_time(10).await;
     }
-    reconcile_time(10_000).await;
+    pass_time(10_000).await;
     let times = controller.times("slow");
     assert_eq!(times.len(), 2);
     assert!(times[1] - times[0] >= SLOW);
@@ -142,10 +142,10 @@ async fn reconciles_for_one_key_never_overlap_and_requests_merge() {
 async fn concurrency_is_bounded() {
     let (controller, waker) = Scripted::start(Leadership::unopposed(), false);
     (0..40).for_each(|i| waker.wake(format!("slow{i}")));
-    reconcile_time(500).await;
+    pass_time(500).await;
     assert_eq!(controller.times("slow").len(), CONCURRENCY);
     assert_eq!(controller.load(), [40 - CONCURRENCY, CONCURRENCY, 0]);
-    reconcile_time(5000).await;
+    pass_time(5000).await;
     assert_eq!(controller.times("slow").len(), 40);
     assert_eq!(controller.load(), [0; 3]);
 }
@@ -155,16 +155,16 @@ async fn work_waits_for_leadership() {
     let (term, leadership) = Leadership::channel();
     let (controller, waker) = Scripted::start(leadership, false);
     waker.wake("fine".into());
-    reconcile_time(1000).await;
+    pass_time(1000).await;
     assert_eq!(controller.times("fine"), []);
     assert_eq!(controller.load(), [0; 3], "a standby has no backlog");
     term.send_replace(Some(Term::until(Instant::now() + SLOW)));
-    reconcile_time(5).await;
+    pass_time(5).await;
     assert_eq!(controller.times("fine").len(), 1);
 
-    reconcile_time(2000).await;
+    pass_time(2000).await;
     waker.wake("fine".into());
-    reconcile_time(5).await;
+    pass_time(5).await;
     assert_eq!(controller.times("fine").len(), 1, "the term ran out, though nobody said so");
 }
 
@@ -172,7 +172,7 @@ async fn work_waits_for_leadership() {
 async fn a_dry_run_performs_nothing() {
     let (controller, waker) = Scripted::start(Leadership::unopposed(), true);
     waker.wake("fine".into());
-    reconcile_time(1000).await;
+    pass_time(1000).await;
     assert_eq!(controller.times(""), []);
 }
 
@@ -182,7 +182,7 @@ async fn a_controller_forgets_when_the_lease_goes_and_when_it_comes_back() {
     let (controller, _waker) = Scripted::start(leadership, false);
     for (is_held, forgotten) in [(false, 0), (true, 0), (true, 0), (false, 1), (false, 1), (true, 2)] {
         term.send_replace(is_held.then(|| Term::until(Instant::now() + SLOW)));
-        reconcile_time(5).await;
+        pass_time(5).await;
         assert_eq!(controller.times("forget").len(), forgotten);
     }
 }

@@ -140,18 +140,6 @@ fn a_retry_takes_the_backup_over_and_adds_what_is_new_to_it() {
 }
 
 #[test]
-fn a_backup_of_the_first_release_is_known_by_its_version() {
-    let host = Host::new();
-    host.write(
-        INDEX,
-        r#"{"kubeletVersion": "v1.33.4", "settled": true, "files": [], "absentCheckpoints": []}"#,
-    );
-    let (backup, request) = (Backup::load(host.0.path()).unwrap(), request("a", Step::Restore));
-    assert!(backup.is_of(&request));
-    assert!(!backup.is_of(&Request { from: Version::new(1, 32, 9), ..request }));
-}
-
-#[test]
 fn a_restore_removes_what_an_interrupted_swap_was_writing() {
     let host = Host::new();
     let backup = host.back_up_with(&request("a", Step::Apply), &["shim"]);
