@@ -209,10 +209,11 @@ impl<'a, S: Scenario> Engine<'a, S> {
         } else {
             run.note("request", &request);
         }
-        let writes = self.world.store().writes.len();
+        let before = self.world.store().revision;
         let outcome = self.world.perform(&mut replica.memory, request, delivery, run);
         let store = self.world.store();
-        let written = store.writes.get(writes).map(|kind| (kind.clone(), store.revisions(kind).len()));
+        let written =
+            store.kind_written_after(before).map(|kind| (kind.to_owned(), store.revisions(kind).len()));
         match outcome {
             Ok(next) => {
                 replica.unseen.entry(key.clone()).or_default().extend(written);

@@ -5,11 +5,13 @@
 
 pub mod odd;
 
+mod apply;
 mod engine;
 mod recent;
 mod run;
 mod scenario;
 mod seeds;
+mod snapshot;
 mod store;
 mod watches;
 
@@ -17,5 +19,6 @@ pub use recent::Recent;
 pub use run::Run;
 pub use scenario::{Delivery, Fate, Scenario};
 pub use seeds::{Outcome, asked_seeds, run_seeds, simulate};
+pub use snapshot::{Difference, Snapshot, cached};
 pub use store::Store;
 pub use watches::Watches;

@@ -1,90 +1,111 @@
-//! Objects as JSON, with every revision that a watch could show.
+//! Objects as an API server would keep them, with every revision that a watch could show.
 
-use std::any::Any;
-use std::cell::OnceCell;
 use std::collections::BTreeMap;
+use std::ops::Deref;
 use std::rc::Rc;
-use std::sync::Arc;
 
-use jiff::Timestamp;
-use refit_runtime::{Cached, Error, Identity, Key, Table, View};
-use serde_json::{Value, json};
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Map, Value, json};
+
+use crate::Snapshot;
+use crate::snapshot::Objects;
 
 pub struct Store {
     pub now: Timestamp,
+    /// Counts the writes, and is the newest resource version.
+    pub revision: i64,
+    /// The kinds whose status is an ordinary field: a patch writes it, and that bumps the generation.
+    pub without_status_subresource: Vec<&'static str>,
+    /// Of the objects that [`Store::edit`] makes.
     namespace: &'static str,
-    history: BTreeMap<String, Vec<Revision>>,
-    /// The kind of each write so far.
-    pub(crate) writes: Vec<String>,
+    current: Snapshot,
+    history: BTreeMap<String, Vec<Rc<Objects>>>,
 }
 
-/// All objects of one kind, after one write.
-pub(crate) struct Revision {
-    pub at: Timestamp,
-    objects: BTreeMap<String, Rc<Object>>,
-    table: OnceCell<Box<dyn Any>>,
+impl Default for Store {
+    fn default() -> Self {
+        Self::new("", Timestamp::UNIX_EPOCH)
+    }
 }
 
-struct Object {
-    id: Identity,
-    body: Value,
-    view: OnceCell<Box<dyn Any>>,
-}
-
-/// What people and other programs do.
+/// What people and other programs do, with no preconditions. Refit's writes go through [`Store::apply`].
 impl Store {
     pub fn new(namespace: &'static str, now: Timestamp) -> Self {
-        Self { now, namespace, history: BTreeMap::new(), writes: Vec::new() }
+        Self {
+            now,
+            revision: 0,
+            without_status_subresource: vec!["NodeUpdate"],
+            namespace,
+            current: Snapshot::default(),
+            history: BTreeMap::new(),
+        }
     }
 
-    /// Null if there is none.
-    pub fn get(&self, kind: &str, name: &str) -> &Value {
-        self.object(kind, name).map_or(&Value::Null, |object| &object.body)
+    pub fn snapshot(&self) -> Snapshot {
+        self.current.clone()
     }
 
-    pub fn has(&self, kind: &str, name: &str) -> bool {
-        self.object(kind, name).is_some()
+    /// Each object is younger than the one before.
+    #[track_caller]
+    pub fn add(&mut self, kind: &str, mut object: Value) {
+        let name = object["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+        assert!(!name.is_empty(), "a new {kind} has no name");
+        assert!(!self.has(kind, &name), "the {kind} {name} exists");
+        let created = self.now - SignedDuration::from_secs(30) + SignedDuration::from_millis(self.revision);
+        let identity =
+            json!({"uid": format!("{:08}", self.revision), "generation": 1, "creationTimestamp": created});
+        json_patch::merge(&mut object["metadata"], &identity);
+        self.commit_or_finalize(kind, &name, object);
     }
 
-    pub fn is_deleting(&self, kind: &str, name: &str) -> bool {
-        !self.get(kind, name)["metadata"]["deletionTimestamp"].is_null()
+    /// A merge patch of an object that exists.
+    #[track_caller]
+    pub fn patch(&mut self, kind: &str, name: &str, patch: &Value) {
+        assert!(self.has(kind, name), "there is no {kind} {name}");
+        if let Some(object) = self.changed(kind, name, |object| json_patch::merge(object, patch)) {
+            self.commit_or_finalize(kind, name, object);
+        }
     }
 
-    pub fn names(&self, kind: &str) -> Vec<String> {
-        self.revisions(kind).last().iter().flat_map(|last| last.objects.keys()).cloned().collect()
+    /// Replaces the status, and keeps the generation.
+    #[track_caller]
+    pub fn set_status(&mut self, kind: &str, name: &str, status: &Value) {
+        assert!(self.has(kind, name), "there is no {kind} {name}");
+        let mut object = self.get(kind, name).clone();
+        object["status"] = Value::Null;
+        json_patch::merge(&mut object["status"], status);
+        if object != *self.get(kind, name) {
+            self.commit(kind, name, Some(object));
+        }
     }
 
-    /// A merge patch, which makes the object if there is none.
+    #[track_caller]
+    pub fn annotate(&mut self, kind: &str, name: &str, annotations: &Value) {
+        self.patch(kind, name, &json!({"metadata": {"annotations": annotations}}));
+    }
+
+    /// A merge patch that sets a scene: it makes the object if there is none, and never ends a deletion.
     pub fn edit(&mut self, kind: &str, name: &str, patch: &Value) {
-        self.change(kind, name, |body| json_patch::merge(body, patch));
+        self.change(kind, name, |object| json_patch::merge(object, patch));
     }
 
+    /// Like [`Store::edit`], for what a merge patch cannot say.
     pub fn change(&mut self, kind: &str, name: &str, change: impl FnOnce(&mut Value)) {
-        let old = self.get(kind, name);
-        let mut body = if old.is_null() { self.blank(kind, name) } else { old.clone() };
-        change(&mut body);
-        if body == *old {
-            return;
+        if let Some(object) = self.changed(kind, name, change) {
+            self.commit(kind, name, Some(object));
         }
-        if !old["spec"].is_null() && old["spec"] != body["spec"] {
-            body["metadata"]["generation"] = json!(old["metadata"]["generation"].as_i64().map(|it| it + 1));
-        }
-        let id = Identity {
-            key: Key::new(if kind == "Namespace" { "" } else { self.namespace }, name),
-            uid: body["metadata"]["uid"].as_str().unwrap_or_default().to_owned(),
-            resource_version: self.writes.len().to_string(),
-        };
-        self.commit(kind, name, Some(Object { id, body, view: OnceCell::new() }));
     }
 
     /// The object stays while it has finalizers.
     pub fn delete(&mut self, kind: &str, name: &str) {
-        if self.has(kind, name) && !self.is_deleting(kind, name) {
+        if self.get(kind, name)["metadata"]["finalizers"][0].is_null() {
+            self.remove(kind, name);
+        } else if !self.is_deleting(kind, name) {
             self.edit(kind, name, &json!({"metadata": {"deletionTimestamp": self.now}}));
         }
-        self.remove_if_released(kind, name);
     }
 
+    /// Whatever its finalizers.
     pub fn remove(&mut self, kind: &str, name: &str) {
         if self.has(kind, name) {
             self.commit(kind, name, None);
@@ -92,96 +113,75 @@ impl Store {
     }
 }
 
-/// What Refit's `Writer` does.
 impl Store {
-    pub fn create(&mut self, kind: &str, name: &str, object: &Value) -> Result<(), Error> {
-        if self.has(kind, name) {
-            return Err(Error::Outdated("it already exists".into()));
-        }
-        self.edit(kind, name, object);
-        Ok(())
+    pub(crate) fn has_status_subresource(&self, kind: &str) -> bool {
+        !self.without_status_subresource.contains(&kind)
     }
 
-    /// Returns the object's new identity.
-    pub fn patch(&mut self, kind: &str, seen: &Identity, patch: &Value) -> Result<Identity, Error> {
-        let name = &seen.key.name;
-        self.ensure_unchanged(kind, seen)?;
-        self.edit(kind, name, patch);
-        self.remove_if_released(kind, name);
-        Ok(self.object(kind, name).map_or(seen, |object| &object.id).clone())
-    }
-
-    pub fn delete_seen(&mut self, kind: &str, seen: &Identity) -> Result<(), Error> {
-        if self.has(kind, &seen.key.name) {
-            self.ensure_unchanged(kind, seen)?;
-            self.delete(kind, &seen.key.name);
-        }
-        Ok(())
-    }
-
-    pub fn ensure_unchanged(&self, kind: &str, seen: &Identity) -> Result<(), Error> {
-        let is_same = self.object(kind, &seen.key.name).is_some_and(|object| object.id == *seen);
-        is_same.then_some(()).ok_or_else(|| Error::Outdated("the object has changed".into()))
-    }
-}
-
-impl Store {
-    pub(crate) fn revisions(&self, kind: &str) -> &[Revision] {
+    pub(crate) fn revisions(&self, kind: &str) -> &[Rc<Objects>] {
         self.history.get(kind).map_or(&[], Vec::as_slice)
     }
 
-    fn object(&self, kind: &str, name: &str) -> Option<&Object> {
-        self.revisions(kind).last()?.objects.get(name).map(Rc::as_ref)
+    /// The kind of the first write after `revision`.
+    pub(crate) fn kind_written_after(&self, revision: i64) -> Option<&str> {
+        let holds_it =
+            |all: &[Rc<Objects>]| all.binary_search_by_key(&(revision + 1), |it| it.revision).is_ok();
+        self.history.iter().find(|(_, all)| holds_it(all)).map(|(kind, _)| kind.as_str())
+    }
+
+    /// `None` if nothing changes, which keeps the resource version.
+    fn changed(&self, kind: &str, name: &str, change: impl FnOnce(&mut Value)) -> Option<Value> {
+        let old = self.get(kind, name);
+        let mut new = if old.is_null() { self.blank(kind, name) } else { old.clone() };
+        change(&mut new);
+        if new == *old {
+            return None;
+        }
+        let counts =
+            |field: &str| field != "metadata" && (field != "status" || !self.has_status_subresource(kind));
+        let objects = [old, &new].into_iter().filter_map(Value::as_object);
+        let is_new_generation =
+            objects.flat_map(Map::keys).any(|field| counts(field) && old[field] != new[field]);
+        if let Some(generation) = old["metadata"]["generation"].as_i64()
+            && is_new_generation
+        {
+            json_patch::merge(&mut new, &json!({"metadata": {"generation": generation + 1}}));
+        }
+        Some(new)
     }
 
     fn blank(&self, kind: &str, name: &str) -> Value {
-        let is_reused = self.revisions(kind).iter().any(|revision| revision.objects.contains_key(name));
-        let suffix = if is_reused { format!("/{}", self.writes.len()) } else { String::new() };
+        let is_reused = self.revisions(kind).iter().any(|objects| objects.contains(name));
+        let suffix = if is_reused { format!("/{}", self.revision) } else { String::new() };
         let uid = format!("{kind}/{name}{suffix}");
-        json!({"metadata": {"name": name, "uid": uid, "creationTimestamp": self.now, "generation": 1}})
-    }
-
-    fn remove_if_released(&mut self, kind: &str, name: &str) {
-        if self.is_deleting(kind, name) && self.get(kind, name)["metadata"]["finalizers"][0].is_null() {
-            self.remove(kind, name);
+        let mut metadata = json!({"name": name, "uid": uid, "creationTimestamp": self.now, "generation": 1});
+        if kind != "Namespace" && !self.namespace.is_empty() {
+            metadata["namespace"] = json!(self.namespace);
         }
+        json!({"metadata": metadata})
     }
 
-    fn commit(&mut self, kind: &str, name: &str, object: Option<Object>) {
-        let revisions = self.history.entry(kind.to_owned()).or_default();
-        let mut objects = revisions.last().map(|last| last.objects.clone()).unwrap_or_default();
-        objects.remove(name);
-        objects.extend(object.map(|object| (name.to_owned(), Rc::new(object))));
-        revisions.push(Revision { at: self.now, objects, table: OnceCell::new() });
-        self.writes.push(kind.to_owned());
+    fn commit_or_finalize(&mut self, kind: &str, name: &str, object: Value) {
+        let metadata = &object["metadata"];
+        let is_gone = metadata["deletionTimestamp"].is_string() && metadata["finalizers"][0].is_null();
+        self.commit(kind, name, (!is_gone).then_some(object));
     }
-}
 
-impl Revision {
-    pub fn table<T: View>(&self) -> Arc<Table<T>> {
-        cached(&self.table, || {
-            let mut table = Table::default();
-            for object in self.objects.values() {
-                match object.seen() {
-                    Ok(seen) => table.insert(seen),
-                    Err(reason) => table.insert_unreadable(object.id.key.clone(), reason),
-                };
-            }
-            Arc::new(table)
-        })
+    fn commit(&mut self, kind: &str, name: &str, mut object: Option<Value>) {
+        self.revision += 1;
+        if let Some(object) = &mut object {
+            let metadata = json!({"name": name, "resourceVersion": self.revision.to_string()});
+            json_patch::merge(object, &json!({"metadata": metadata}));
+        }
+        let objects = self.current.put(kind, name, object, self.revision, self.now);
+        self.history.entry(kind.to_owned()).or_default().push(objects);
     }
 }
 
-impl Object {
-    fn seen<T: View>(&self) -> Result<Arc<Cached<T>>, String> {
-        cached(&self.view, || match T::deserialize(&self.body) {
-            Ok(view) => Ok(Arc::new(Cached { id: self.id.clone(), view })),
-            Err(error) => Err(error.to_string()),
-        })
-    }
-}
+impl Deref for Store {
+    type Target = Snapshot;
 
-/// Decoding would otherwise be most of a simulation's work.
-fn cached<T: Clone + 'static>(cell: &OnceCell<Box<dyn Any>>, make: impl Fn() -> T) -> T {
-    cell.get_or_init(|| Box::new(make())).downcast_ref().cloned().unwrap_or_else(make)
+    fn deref(&self) -> &Snapshot {
+        &self.current
+    }
 }

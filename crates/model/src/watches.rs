@@ -22,7 +22,7 @@ impl Watches {
     pub fn table<T: View>(&self, store: &Store, kind: &str) -> Result<Arc<Table<T>>, Unknown> {
         let all = store.revisions(kind);
         let seen = self.0.get(kind).map_or(Ok(all.len()), |watch| watch.seen.clone())?;
-        Ok(all[..seen].last().map(crate::store::Revision::table).unwrap_or_default())
+        Ok(all[..seen].last().map(|objects| objects.table()).unwrap_or_default())
     }
 
     pub(crate) fn unlisted(kinds: &[&'static str]) -> Self {
@@ -73,6 +73,6 @@ impl Watches {
     pub(crate) fn horizon(&self, store: &Store) -> Timestamp {
         let unseen =
             self.0.iter().filter_map(|(kind, it)| store.revisions(kind).get(*it.seen.as_ref().ok()?));
-        unseen.map(|revision| revision.at).min().unwrap_or(store.now)
+        unseen.map(|revision| revision.written_at).min().unwrap_or(store.now)
     }
 }

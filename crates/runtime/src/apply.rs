@@ -41,6 +41,8 @@ impl<K: Kind> Write<K> {
             Verb::Create { .. } => Verb::Create { body: self.new_object(type_of)?, owner: None },
             Verb::Patch(id, patch) => Verb::Patch(id, patch),
             Verb::SetStatus(id, status) => Verb::SetStatus(id, status),
+            Verb::PatchStatus(id, status) => Verb::PatchStatus(id, status),
+            Verb::PatchThenStatus { id, patch, status } => Verb::PatchThenStatus { id, patch, status },
             Verb::Delete(id) => Verb::Delete(id),
             Verb::DeleteLabelled(labels) => Verb::DeleteLabelled(labels),
             Verb::Confirm(id) => Verb::Confirm(id),
@@ -84,6 +86,11 @@ impl<T: View> AnyIndex for Index<T> {
                 Verb::Create { body, .. } => writer.create(self, &key.namespace, &body).await,
                 Verb::Patch(id, patch) => writer.patch(self, &id, patch).await,
                 Verb::SetStatus(id, status) => writer.set_status(self, &id, &status).await,
+                Verb::PatchStatus(id, status) => writer.patch_status(self, &id, status).await,
+                Verb::PatchThenStatus { id, patch, status } => {
+                    let id = writer.patch_before_more(self, &id, patch).await?;
+                    writer.patch_status(self, &id, status).await
+                }
                 Verb::Delete(id) => writer.delete(self, &id).await,
                 Verb::DeleteLabelled(labels) => {
                     let terms =

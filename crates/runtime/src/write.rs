@@ -26,6 +26,14 @@ pub enum Verb<K> {
     Patch(Identity, Value),
     /// Replaces the whole status subresource.
     SetStatus(Identity, Value),
+    /// A merge patch of a status that others write too.
+    PatchStatus(Identity, Value),
+    /// A [`Verb::Patch`] that leaves the object in place, and then a [`Verb::PatchStatus`] of its result.
+    PatchThenStatus {
+        id: Identity,
+        patch: Value,
+        status: Value,
+    },
     Delete(Identity),
     /// Deletes the objects of the key's namespace that have one of these values, for each of these labels.
     DeleteLabelled(Vec<(&'static str, Vec<String>)>),
@@ -73,6 +81,10 @@ pub trait Kind: Copy + fmt::Display {
         self.write(&id.key, "record the status of", Verb::SetStatus(id.clone(), status))
     }
 
+    fn patch_status(self, id: &Identity, status: Value) -> Write<Self> {
+        self.write(&id.key, "record the status of", Verb::PatchStatus(id.clone(), status))
+    }
+
     fn delete(self, id: &Identity) -> Write<Self> {
         self.write(&id.key, "delete", Verb::Delete(id.clone()))
     }
@@ -113,9 +125,12 @@ impl<K: Kind> Write<K> {
     pub fn regarding(&self) -> Option<(K, &Identity)> {
         match &self.verb {
             Verb::Create { owner, .. } => owner.as_ref().map(|(kind, id)| (*kind, id)),
-            Verb::Patch(id, _) | Verb::SetStatus(id, _) | Verb::Delete(id) | Verb::Confirm(id) => {
-                Some((self.kind, id))
-            }
+            Verb::Patch(id, _)
+            | Verb::SetStatus(id, _)
+            | Verb::PatchStatus(id, _)
+            | Verb::PatchThenStatus { id, .. }
+            | Verb::Delete(id)
+            | Verb::Confirm(id) => Some((self.kind, id)),
             Verb::DeleteLabelled(_) | Verb::ConfirmGone(_) => None,
         }
     }

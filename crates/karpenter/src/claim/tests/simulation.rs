@@ -243,7 +243,7 @@ impl Simulation {
     fn annotate(&mut self, claim: &Identity, annotations: &Annotations) -> Result<Option<Identity>, Error> {
         let patch = json!({"metadata": {"annotations": annotations}});
         if changes_a_record(annotations) {
-            return self.store.patch(CLAIM, claim, &patch).map(Some);
+            return self.store.patch_seen(CLAIM, claim, &patch).map(Some);
         }
         if self.store.get(CLAIM, "a")["metadata"]["uid"] != *claim.uid {
             return Err(Error::Outdated("it is another claim".into()));

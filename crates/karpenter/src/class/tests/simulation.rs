@@ -88,16 +88,16 @@ impl Scenario for Simulation {
             let before = self.class().clone();
             let rest = match effect {
                 Effect::Restamp { claim, metadata } => {
-                    self.store.patch(CLAIM, &claim, &json!({"metadata": metadata}))?;
+                    self.store.patch_seen(CLAIM, &claim, &json!({"metadata": metadata}))?;
                     run.note("claim restamped", &claim.key);
                     None
                 }
                 Effect::Update { class, metadata: Some(metadata), status } => {
-                    let class = self.store.patch(CLASS, &class, &json!({"metadata": metadata}))?;
+                    let class = self.store.patch_seen(CLASS, &class, &json!({"metadata": metadata}))?;
                     status.is_some().then_some(Effect::Update { class, metadata: None, status })
                 }
                 Effect::Update { class, status, .. } => {
-                    self.store.patch(CLASS, &class, &json!({"status": status}))?;
+                    self.store.patch_seen(CLASS, &class, &json!({"status": status}))?;
                     None
                 }
             };

@@ -196,7 +196,7 @@ impl Simulation {
     fn serve(&mut self, effect: &Effect, delivery: Delivery, run: &mut Run) -> Result<(), Error> {
         let (before, store) = (self.world.pool().clone(), &mut self.world.store);
         match effect {
-            Effect::Patch { id, patch, .. } => drop(store.patch(POOL, id, patch)?),
+            Effect::Patch { id, patch, .. } => drop(store.patch_seen(POOL, id, patch)?),
             Effect::Delete { kind, id } if store.has(kind.name(), &id.key.name) => {
                 store.delete_seen(kind.name(), id)?;
                 self.judge_pruning(kind.name(), &id.key.name, delivery, run);

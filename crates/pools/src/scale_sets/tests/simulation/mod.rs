@@ -154,13 +154,13 @@ impl Simulation {
                 }
             }
             Effect::FollowCapacity { machine_pool, replicas } => {
-                store.patch("MachinePool", &machine_pool, &json!({"spec": {"replicas": replicas}}))?;
+                store.patch_seen("MachinePool", &machine_pool, &json!({"spec": {"replicas": replicas}}))?;
             }
             Effect::StoreCloudConfig { key, existing: None, metadata, text } => {
                 store.create("Secret", &key.name, &cloud_config(&metadata, &text))?;
             }
             Effect::StoreCloudConfig { existing: Some(id), metadata, text, .. } => {
-                store.patch("Secret", &id, &cloud_config(&metadata, &text))?;
+                store.patch_seen("Secret", &id, &cloud_config(&metadata, &text))?;
             }
             Effect::Send { .. } => unreachable!("it goes to Azure"),
         }
@@ -171,9 +171,9 @@ impl Simulation {
 /// The spec and the status are two requests. Returns the second, if it is still to come.
 fn save(store: &mut Store, kind: &str, mut edit: Edit) -> Result<Option<Edit>, Error> {
     if edit.patch.is_null() {
-        return store.patch(kind, &edit.id, &json!({"status": edit.status})).map(|_| None);
+        return store.patch_seen(kind, &edit.id, &json!({"status": edit.status})).map(|_| None);
     }
-    edit.id = store.patch(kind, &edit.id, &edit.patch.take())?;
+    edit.id = store.patch_seen(kind, &edit.id, &edit.patch.take())?;
     Ok(Some(edit).filter(|edit| !edit.status.is_null()))
 }
 
