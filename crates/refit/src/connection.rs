@@ -127,6 +127,14 @@ pub async fn delete<K: Clone + Debug + DeserializeOwned>(api: &Api<K>, name: &st
     }
 }
 
+/// `None` if someone else created or changed the object first.
+pub fn unless_overtaken<K>(written: kube::Result<K>) -> kube::Result<Option<K>> {
+    match written {
+        Err(kube::Error::Api(status)) if status.code == 409 => Ok(None),
+        written => written.map(Some),
+    }
+}
+
 /// Only then may a pod take its own cluster: a kubeconfig that is broken was meant for another.
 fn names_no_cluster(global: &Global, variable: Option<&OsStr>, error: &KubeconfigError) -> bool {
     let has_no_file = match error {

@@ -4,23 +4,18 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use jiff::Timestamp;
-use k8s_openapi::api::coordination::v1::Lease;
-use kube::Api;
 use refit_api::{Procedure, Trigger, names};
 use refit_cluster_api::{Cluster, kinds};
-use refit_runtime::{Key, Scope, Shard, live_holder};
+use refit_runtime::{Key, Scope, Shard};
 use refit_upgrade::{Family, Prometheus, Settings};
 
 use crate::args::{Controllers, Queries};
 use crate::connection::Connection;
 use crate::families::Member;
 use crate::install;
-use crate::leases::{LeaseScope, leaders, runs};
+use crate::leases::{Leader, LeaseScope, Role, leader, leaders};
 use crate::operator::Operator;
-
-/// Starts a command's name in the Lease. Unlike an operator, a command that dies does not come back.
-const COMMAND: &str = "command";
+use crate::show::Handover;
 
 pub struct Driver {
     /// The holder of the Lease, if the command begins by following it.
@@ -53,14 +48,9 @@ impl Driver {
         };
         let can_drive = agent_image.is_some() || !needs_agent;
         // Another command may be dead already, so one that can drive stands by for its Lease.
-        match lease_holder(connection, names::LEASE)
-            .await?
-            .filter(|holder| !(can_drive && holder.starts_with(COMMAND)))
-        {
-            Some(holder) if runs(&holder, trigger) => Ok(driver(Some(holder))),
-            Some(holder) => bail!(
-                "{holder} holds Refit's Lease and would ignore this; add {trigger} to its --controllers"
-            ),
+        match leader(connection, names::LEASE).await? {
+            Some(leader) if can_drive && leader.role == Some(Role::Command) => Ok(driver(None)),
+            Some(leader) => Ok(driver(Some(serving(leader, trigger)?))),
             None if can_drive => Ok(driver(None)),
             None => bail!(
                 "no Refit operator runs in this cluster, so this command needs an image for the agent.\n\
@@ -73,8 +63,8 @@ impl Driver {
         }
     }
 
-    /// For a workload cluster. Where instances share the fleet, the command only follows: it would act on
-    /// their clusters too, and so add a budget to theirs.
+    /// For a workload cluster. In a sharded fleet the command only follows: it would act on the other
+    /// shards' clusters too, and so add a budget to theirs.
     pub async fn for_cluster(
         connection: &Connection,
         cluster: &Key,
@@ -92,8 +82,8 @@ impl Driver {
         let clusters = clusters.list().await.map_err(|error| connection.failure("list Clusters", &error))?;
         let labels = clusters.get(cluster).map(|it| it.meta.labels.clone()).unwrap_or_default();
         match shard_leaders.iter().find(|it| it.scope.shard.holds(&cluster.namespace, &labels)) {
-            Some(it) if runs(&it.holder, trigger) => Ok(Self {
-                other: Some(it.holder.clone()),
+            Some(it) => Ok(Self {
+                other: Some(serving(it.clone(), trigger)?),
                 lease: it.lease.clone(),
                 trigger,
                 agent_image: None,
@@ -101,13 +91,8 @@ impl Driver {
                 lacks_prometheus: false,
                 took_over: Cell::new(false),
             }),
-            Some(it) => bail!(
-                "{} runs the Cluster {cluster} and would ignore this; add {trigger} to its --controllers",
-                it.holder
-            ),
             None => bail!(
-                "Refit's instances share this fleet, and the Cluster {cluster} is in the share of none; \
-                 label it for one of them: {}",
+                "the Cluster {cluster} is in none of Refit's shards; label it for one of them: {}",
                 shard_leaders.iter().map(|it| it.scope.flags()).collect::<Vec<_>>().join("; ")
             ),
         }
@@ -154,11 +139,14 @@ impl Driver {
         let family =
             Arc::new(Family::new(&connection.client, settings).with_prometheus(self.prometheus.clone()));
         let scope = LeaseScope::new(Controllers::Upgrade, Shard::default());
-        Operator::new(connection, vec![Member { scope, triggers, family }], COMMAND)
+        Operator::new(connection, vec![Member { scope, triggers, family }], Role::Command)
     }
 
-    /// The command that carries on from here.
-    pub fn resume_command(&self) -> String {
+    pub fn handover(&self) -> Handover {
+        Handover { goes_on: self.only_follows(), resume: self.resume_command() }
+    }
+
+    fn resume_command(&self) -> String {
         if self.only_follows() {
             return "refit resume".into();
         }
@@ -167,9 +155,15 @@ impl Driver {
     }
 }
 
-pub async fn lease_holder(connection: &Connection, name: &str) -> Result<Option<String>> {
-    let leases: Api<Lease> = Api::namespaced(connection.client.clone(), &connection.namespace);
-    let lease =
-        leases.get_opt(name).await.map_err(|error| connection.failure("read Refit's Lease", &error))?;
-    Ok(lease.as_ref().and_then(|lease| live_holder(lease, Timestamp::now())).map(str::to_owned))
+/// The holder's name, if it will act on a request for `trigger`.
+fn serving(Leader { holder, lease, role, triggers, .. }: Leader, trigger: Trigger) -> Result<String> {
+    if role.is_none() {
+        bail!(
+            "{holder} holds the Lease {lease} and is an earlier release of Refit; upgrade or stop it first"
+        );
+    }
+    if !triggers.contains(&trigger) {
+        bail!("{holder} holds the Lease {lease} and would ignore this; add {trigger} to its --controllers");
+    }
+    Ok(holder)
 }

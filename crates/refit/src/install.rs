@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::PostParams;
-use kube::runtime::wait::{await_condition, conditions};
+use kube::runtime::wait::{Condition, await_condition, conditions};
 use kube::{Api, CustomResourceExt, ResourceExt};
 use refit_api::names::POD_SECURITY;
 use refit_api::{NodeUpdate, SCHEMA_REVISION, schema_revision_of};
@@ -14,7 +14,7 @@ use refit_upgrade::observe::namespace;
 
 use crate::access;
 use crate::args::Controllers;
-use crate::connection::Connection;
+use crate::connection::{Connection, unless_overtaken};
 use crate::rbac::{self, Right};
 
 const ESTABLISH_TIMEOUT: Duration = Duration::from_mins(1);
@@ -50,8 +50,8 @@ pub async fn ensure_namespace(connection: &Connection) -> Result<()> {
     let (namespaces, name) = (Api::<Namespace>::all(connection.client.clone()), &connection.namespace);
     let failed = |error| connection.failure(&format!("create the namespace {name}"), &error);
     let Some(existing) = namespaces.get_opt(name).await.map_err(failed)? else {
-        namespaces.create(&PostParams::default(), &namespace::privileged(name)).await.map_err(failed)?;
-        return Ok(());
+        let created = namespaces.create(&PostParams::default(), &namespace::privileged(name)).await;
+        return unless_overtaken(created).map(drop).map_err(failed);
     };
     if let Some(level) = existing.labels().get(POD_SECURITY).filter(|level| *level != "privileged") {
         bail!(
@@ -77,17 +77,14 @@ pub async fn refuse_older_crds(connection: &Connection) -> Result<()> {
 /// Never installs an older definition over a newer one.
 pub async fn ensure_crds(connection: &Connection) -> Result<()> {
     let crds = Api::<CustomResourceDefinition>::all(connection.client.clone());
-    for mut crd in refit_api::crds() {
+    for crd in refit_api::crds() {
         let name = crd.name_any();
-        let failed = |error| connection.failure(&format!("install the CRD {name}"), &error);
-        match crds.get_metadata_opt(&name).await.map_err(failed)? {
-            Some(installed) if schema_revision_of(&installed) >= SCHEMA_REVISION => continue,
-            Some(installed) => {
-                crd.metadata.resource_version = installed.resource_version();
-                crds.replace(&name, &PostParams::default(), &crd).await.map_err(failed)?
-            }
-            None => crds.create(&PostParams::default(), &crd).await.map_err(failed)?,
-        };
+        let installed = install(&crds, crd).await;
+        let installed =
+            installed.map_err(|error| connection.failure(&format!("install the CRD {name}"), &error))?;
+        if conditions::is_crd_established().matches_object(Some(&installed)) {
+            continue;
+        }
         let established = await_condition(crds.clone(), &name, conditions::is_crd_established());
         let waited = tokio::time::timeout(ESTABLISH_TIMEOUT, established).await;
         waited
@@ -96,4 +93,24 @@ pub async fn ensure_crds(connection: &Connection) -> Result<()> {
             .with_context(|| format!("the CRD {name} was not accepted; see `kubectl describe crd {name}`"))?;
     }
     Ok(())
+}
+
+async fn install(
+    crds: &Api<CustomResourceDefinition>,
+    mut crd: CustomResourceDefinition,
+) -> kube::Result<CustomResourceDefinition> {
+    let name = crd.name_any();
+    loop {
+        let installed = crds.get_opt(&name).await?;
+        crd.metadata.resource_version = installed.as_ref().and_then(ResourceExt::resource_version);
+        crd.metadata.finalizers = installed.as_ref().and_then(|it| it.metadata.finalizers.clone());
+        let written = match installed {
+            Some(installed) if schema_revision_of(&installed) >= SCHEMA_REVISION => return Ok(installed),
+            Some(_) => crds.replace(&name, &PostParams::default(), &crd).await,
+            None => crds.create(&PostParams::default(), &crd).await,
+        };
+        if let Some(written) = unless_overtaken(written)? {
+            return Ok(written);
+        }
+    }
 }

@@ -1,11 +1,11 @@
-//! Refit's Leases: one for each family and share, which says what it is for.
+//! Refit's Leases: one for each family and shard, which says what it is for.
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::ResourceExt;
+use kube::{Api, ResourceExt};
 use refit_api::{Trigger, names};
 use refit_runtime::{Full, Index, Scope, Shard, live_holder};
 use serde::Serialize;
@@ -17,6 +17,8 @@ use crate::connection::Connection;
 const NAMESPACE: &str = "refit.dev/watch-namespace";
 const FILTER: &str = "refit.dev/watch-filter";
 const SELECTOR: &str = "refit.dev/watch-selector";
+const ROLE: &str = "refit.dev/holder-role";
+const TRIGGERS: &str = "refit.dev/holder-triggers";
 
 /// What a Lease gives its holder the right to act on.
 #[derive(Clone, Debug, PartialEq)]
@@ -80,6 +82,40 @@ impl LeaseScope {
     }
 }
 
+/// What kind of process holds a Lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Operator,
+    /// Unlike an operator, a command that dies does not come back.
+    Command,
+}
+
+impl Role {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Operator => "operator",
+            Self::Command => "command",
+        }
+    }
+
+    /// "operator(upgrade)/HOST", for people.
+    pub fn identity(self, triggers: &[Trigger], host: &str) -> String {
+        match triggers {
+            [] => format!("{}/{host}", self.name()),
+            _ => format!("{}({})/{host}", self.name(), joined(triggers)),
+        }
+    }
+
+    /// By these a command tells whether the holder will serve it.
+    pub fn annotations(self, triggers: &[Trigger]) -> [(String, String); 2] {
+        [(ROLE.into(), self.name().into()), (TRIGGERS.into(), joined(triggers))]
+    }
+}
+
+fn joined(triggers: &[Trigger]) -> String {
+    triggers.iter().map(|trigger| trigger.name()).collect::<Vec<_>>().join(",")
+}
+
 /// A process that seems to hold a Lease now.
 #[derive(Clone, Debug, Serialize)]
 pub struct Leader {
@@ -88,11 +124,20 @@ pub struct Leader {
     pub holder: String,
     #[serde(skip)]
     pub scope: LeaseScope,
+    /// `None` if the Lease does not say.
+    #[serde(skip)]
+    pub role: Option<Role>,
+    #[serde(skip)]
+    pub triggers: Vec<Trigger>,
 }
 
 impl Leader {
     pub fn of(lease: &Lease, now: Timestamp) -> Option<Self> {
+        let annotation = |key| lease.annotations().get(key).map_or("", String::as_str);
+        let is_named = |trigger: &Trigger| annotation(TRIGGERS).split(',').any(|name| name == trigger.name());
         Some(Self {
+            role: [Role::Operator, Role::Command].into_iter().find(|role| role.name() == annotation(ROLE)),
+            triggers: Trigger::ALL.into_iter().filter(is_named).collect(),
             namespace: lease.namespace()?,
             lease: lease.name_any(),
             holder: live_holder(lease, now)?.to_owned(),
@@ -102,7 +147,7 @@ impl Leader {
 
     pub fn runs(&self, controllers: Controllers) -> bool {
         self.scope.family == LeaseScope::new(controllers, Shard::default()).family
-            && controllers.trigger().is_none_or(|trigger| runs(&self.holder, trigger))
+            && controllers.trigger().is_none_or(|trigger| self.triggers.contains(&trigger))
     }
 
     pub fn runs_machines(&self) -> bool {
@@ -123,16 +168,12 @@ pub async fn leaders(connection: &Connection, namespace: Option<&str>) -> Result
     Ok(leases.iter().filter_map(|lease| Leader::of(lease, Timestamp::now())).collect())
 }
 
-/// How a process starts its name in a Lease, so that a command can tell whether it will be served.
-pub fn role(kind: &str, triggers: &[Trigger]) -> String {
-    if triggers.is_empty() {
-        return kind.to_owned();
-    }
-    format!("{kind}({})", triggers.iter().map(|trigger| trigger.name()).collect::<Vec<_>>().join(","))
-}
-
-pub fn runs(holder: &str, trigger: Trigger) -> bool {
-    holder.split(['(', ')']).nth(1).is_some_and(|list| list.split(',').any(|name| name == trigger.name()))
+/// The holder of the Lease `name` in Refit's namespace.
+pub async fn leader(connection: &Connection, name: &str) -> Result<Option<Leader>> {
+    let leases: Api<Lease> = Api::namespaced(connection.client.clone(), &connection.namespace);
+    let lease =
+        leases.get_opt(name).await.map_err(|error| connection.failure("read Refit's Lease", &error))?;
+    Ok(lease.and_then(|lease| Leader::of(&lease, Timestamp::now())))
 }
 
 #[cfg(test)]
@@ -147,7 +188,7 @@ mod tests {
     }
 
     #[test]
-    fn a_share_has_one_lease_however_it_is_written() {
+    fn a_shard_has_one_lease_however_it_is_written() {
         let lease = |controllers, shard| LeaseScope::new(controllers, shard).lease();
         let edge = lease(Controllers::ClusterApi, shard(None, "tier=edge,zone in (b,a)"));
         assert_eq!(edge, lease(Controllers::EksAnywhere, shard(None, "zone in (a, b), tier==edge")));
@@ -159,7 +200,19 @@ mod tests {
     }
 
     #[test]
-    fn a_lease_tells_its_charge() {
+    fn what_a_holder_runs_comes_from_annotations_and_not_from_its_name() {
+        let now = Timestamp::UNIX_EPOCH;
+        let annotations = BTreeMap::from(Role::Operator.annotations(&[Trigger::ClusterApi]));
+        let lease = serde_json::json!({
+            "metadata": {"namespace": "n", "name": "refit", "annotations": annotations},
+            "spec": {"holderIdentity": "command(upgrade)/host", "renewTime": "1970-01-01T00:00:00.000000Z"},
+        });
+        let leader = Leader::of(&serde_json::from_value(lease).unwrap(), now).unwrap();
+        assert_eq!((leader.role, leader.triggers), (Some(Role::Operator), vec![Trigger::ClusterApi]));
+    }
+
+    #[test]
+    fn a_lease_tells_its_scope() {
         let scope = LeaseScope::new(Controllers::AsoPools, shard(Some("prod"), "a!=1,!b,c,d="));
         let lease = |name| Lease {
             metadata: ObjectMeta {

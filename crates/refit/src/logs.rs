@@ -6,7 +6,7 @@ use tracing_subscriber::EnvFilter;
 use tracing_subscriber::filter::{Directive, LevelFilter};
 
 use crate::args::LogFormat;
-use crate::show;
+use crate::{output, show};
 
 /// kube's own lines quote a credential plugin's output, and whole answers that may hold Secrets.
 const SILENCE_KUBE: &str = "kube_client=off,kube_runtime=off";
@@ -15,7 +15,7 @@ pub fn start(format: LogFormat, default_level: &str) {
     let setting = std::env::var_os("REFIT_LOG").unwrap_or_default();
     let (filter, complaints) = filter(default_level, &setting.to_string_lossy());
     let logs =
-        tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_target(false);
+        tracing_subscriber::fmt().with_env_filter(filter).with_writer(|| output::Log).with_target(false);
     match format {
         LogFormat::Text => logs.with_ansi(std::io::stderr().is_terminal()).init(),
         LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).init(),

@@ -14,19 +14,26 @@ mod follow;
 mod generated;
 mod install;
 mod leases;
+mod listener;
 mod logs;
 mod metrics;
+mod objects;
 mod operator;
+mod output;
 mod rbac;
 mod show;
 mod signals;
 mod uninstall;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Parser;
 
 use args::{Cli, Command};
+
+/// How long a command that was told to end waits for a stopped terminal.
+const LAST_OUTPUT: Duration = Duration::from_secs(1);
 
 /// One thread is plenty: planning is brief, and everything else is waiting.
 #[tokio::main(flavor = "current_thread")]
@@ -55,8 +62,14 @@ async fn main() -> ExitCode {
         Command::Uninstall(flags) => uninstall::run(&global, &flags).await,
         Command::Run(run) => operator::run(&global, &run).await,
     };
-    outcome.unwrap_or_else(|error| {
+    let exit = outcome.unwrap_or_else(|error| {
         show::error(&error);
         ExitCode::FAILURE
-    })
+    });
+    if signals::was_interrupted() {
+        let _ = tokio::time::timeout(LAST_OUTPUT, output::flush()).await;
+    } else {
+        output::flush().await;
+    }
+    exit
 }

@@ -3,35 +3,36 @@
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use futures::future::join_all;
 use kube::Client;
 use refit_runtime::{Election, Executor, Leadership, Metrics, Unknown, probes};
-use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use crate::args::{BindAddress, Global, Run};
+use crate::args::{Global, Run};
 use crate::connection::Connection;
 use crate::families::{self, Member};
-use crate::{leases, logs, signals};
+use crate::leases::Role;
+use crate::listener::listen;
+use crate::{logs, signals};
 
 pub struct Operator {
     client: Client,
     namespace: String,
     members: Vec<Member>,
-    /// What starts this process's name in the Leases; `None` to act without them.
-    kind: Option<&'static str>,
+    /// `None` to act without Leases.
+    role: Option<Role>,
     metrics: Metrics,
     dry_run: bool,
 }
 
 impl Operator {
-    pub fn new(connection: &Connection, members: Vec<Member>, kind: &'static str) -> Self {
+    pub fn new(connection: &Connection, members: Vec<Member>, role: Role) -> Self {
         Self {
             client: connection.client.clone(),
             namespace: connection.namespace.clone(),
             members,
-            kind: Some(kind),
+            role: Some(role),
             metrics: connection.metrics.clone(),
             dry_run: false,
         }
@@ -43,10 +44,12 @@ impl Operator {
 
     async fn run_member(&self, Member { scope, triggers, family }: &Member, shutdown: CancellationToken) {
         let lease = &scope.lease();
-        let election = self.kind.map(|kind| {
+        let election = self.role.map(|role| {
             let host = std::env::var("HOSTNAME").unwrap_or_else(|_| format!("pid-{}", std::process::id()));
-            let who = format!("{}/{host}", leases::role(kind, triggers));
-            Election::new(&self.client, &self.namespace, lease, &who).annotated(scope.annotations())
+            let mut annotations = scope.annotations();
+            annotations.extend(role.annotations(triggers));
+            Election::new(&self.client, &self.namespace, lease, &role.identity(triggers, &host))
+                .annotated(annotations)
         });
         let leadership = election.as_ref().map_or_else(Leadership::unopposed, Election::leadership);
         self.metrics.set_leading(lease, leadership.is_held() && !self.dry_run);
@@ -83,8 +86,11 @@ pub async fn run(global: &Global, args: &Run) -> Result<ExitCode> {
     let interrupted = signals::interrupted()?;
     let connection = Connection::open(global).await?;
     let members = families::start(&connection, args).await?;
-    let mut operator = Operator { dry_run: args.dry_run, ..Operator::new(&connection, members, "operator") };
-    operator.kind = operator.kind.filter(|_| args.leader_elect && !args.dry_run);
+    let mut operator =
+        Operator { dry_run: args.dry_run, ..Operator::new(&connection, members, Role::Operator) };
+    if args.dry_run || !args.leader_elect {
+        operator.role = None;
+    }
 
     if let Some(listener) = listen(args.metrics_bind_address, "--metrics-bind-address").await? {
         tokio::spawn(probes::serve_metrics(listener, operator.metrics.clone()));
@@ -103,12 +109,4 @@ pub async fn run(global: &Global, args: &Run) -> Result<ExitCode> {
     operator.run(shutdown).await;
     tracing::info!("stopped");
     Ok(ExitCode::SUCCESS)
-}
-
-pub async fn listen(BindAddress(address): BindAddress, flag: &str) -> Result<Option<TcpListener>> {
-    let Some(address) = address else { return Ok(None) };
-    let listener =
-        TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} ({flag})"))?;
-    tracing::info!(address = %listener.local_addr()?, flag, "listening");
-    Ok(Some(listener))
 }

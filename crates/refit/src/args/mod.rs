@@ -4,6 +4,7 @@
 
 mod goal;
 mod host;
+mod karpenter;
 mod policy;
 mod selector;
 mod shard;
@@ -16,17 +17,16 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
+use host::Unechoed;
 use refit_api::Trigger;
 use refit_runtime::Shard;
-use shard::ShareFlags;
+use shard::ShardFlags;
 
 pub use goal::Goal;
-pub use host::Unechoed;
+pub use karpenter::Karpenter;
 pub use policy::Queries;
 pub use shard::selector as watch_selector;
 pub use status::Status;
-
-use crate::families::{karpenter, upgrade};
 
 /// Keeps Kubernetes nodes at their goal version, in place.
 #[derive(Parser)]
@@ -85,7 +85,7 @@ pub enum Command {
     /// Return upgraded workers to what they ran before, drained and under the same budgets
     Rollback(Rollback),
     /// Check that the cluster is ready for Refit, and say how to fix what is not; change nothing
-    Doctor(crate::doctor::Flags),
+    Doctor(Doctor),
     /// Print Refit's CustomResourceDefinitions
     Crds {
         /// Print compatible definitions of EKS Anywhere's three upgrade kinds instead
@@ -98,7 +98,7 @@ pub enum Command {
         shell: clap_complete::Shell,
     },
     /// Stop the operator, let hosts that are being changed finish, and remove Refit from the cluster and its hosts
-    Uninstall(crate::uninstall::Flags),
+    Uninstall(Uninstall),
     /// Run the operator
     Run(Run),
 }
@@ -152,6 +152,34 @@ pub struct Rollback {
 }
 
 #[derive(Args)]
+pub struct Doctor {
+    /// The controllers to check for [default: the installed operator's; without one, upgrade]
+    #[arg(long, value_delimiter = ',')]
+    pub controllers: Vec<Controllers>,
+    /// The image that holds refit-agent [default: the installed operator's]
+    #[arg(long, env = "REFIT_AGENT_IMAGE", value_name = "IMAGE", value_parser = image)]
+    pub agent_image: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Uninstall {
+    #[command(flatten)]
+    pub agent: Agent,
+    /// Also delete Refit's snapshots and kubeadm's copies of etcd on control planes
+    #[arg(long)]
+    pub delete_etcd_snapshots: bool,
+    /// Leave Refit's files on the hosts, as when some cannot be reached
+    #[arg(long, conflicts_with = "delete_etcd_snapshots")]
+    pub skip_hosts: bool,
+    /// A Secret in the agents' namespace for pulling the agent's image; can be repeated
+    #[arg(long, value_name = "NAME", value_parser = Unechoed(secret_name))]
+    pub image_pull_secret: Vec<String>,
+    /// Do not ask
+    #[arg(short, long)]
+    pub yes: bool,
+}
+
+#[derive(Args)]
 pub struct Agent {
     /// The image that holds refit-agent; needed unless an operator runs in the cluster
     #[arg(long, env = "REFIT_AGENT_IMAGE", value_name = "IMAGE", value_parser = image)]
@@ -188,11 +216,26 @@ pub struct Run {
     #[arg(long, default_value = "text", value_name = "FORMAT")]
     pub log_format: LogFormat,
     #[command(flatten)]
-    shard: ShareFlags,
+    shard: ShardFlags,
     #[command(flatten)]
-    pub hooks: upgrade::Flags,
+    pub hooks: Hooks,
     #[command(flatten)]
-    pub karpenter: karpenter::Flags,
+    pub karpenter: Karpenter,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Cluster API's hooks")]
+#[group(id = "hooks")]
+pub struct Hooks {
+    /// Where to serve the hooks; 0 for nowhere
+    #[arg(long, default_value = ":9443", value_name = "ADDRESS", value_parser = bind_address)]
+    pub webhook_bind_address: BindAddress,
+    /// The folder that holds tls.crt and tls.key. Without it, the hooks are not served
+    #[arg(long, value_name = "FOLDER")]
+    pub webhook_cert_dir: Option<PathBuf>,
+    /// Answer only callers with a certificate from this CA
+    #[arg(long, value_name = "FILE", requires = "webhook_cert_dir")]
+    pub webhook_client_ca: Option<PathBuf>,
 }
 
 impl Run {
@@ -249,7 +292,7 @@ pub enum LogFormat {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct BindAddress(pub Option<SocketAddr>);
 
-pub fn bind_address(text: &str) -> Result<BindAddress, &'static str> {
+fn bind_address(text: &str) -> Result<BindAddress, &'static str> {
     let address = match text {
         "0" => return Ok(BindAddress(None)),
         _ if text.starts_with(':') => format!("0.0.0.0{text}").parse(),
@@ -271,11 +314,11 @@ fn is_object_name(text: &str) -> bool {
         && text.chars().all(|c| is_plain(c) || ".-".contains(c))
 }
 
-pub fn secret_name(text: &str) -> Result<String, &'static str> {
+fn secret_name(text: &str) -> Result<String, &'static str> {
     is_object_name(text).then(|| text.to_owned()).ok_or("give the name of a Secret, not its content")
 }
 
-pub fn image(text: &str) -> Result<String, &'static str> {
+fn image(text: &str) -> Result<String, &'static str> {
     match format!("image:{}", text.trim()).parse() {
         Ok(refit_protocol::Source::Image(reference)) => Ok(reference),
         _ => Err("give an image reference, such as registry.example.com/refit:0.1.0"),

@@ -4,9 +4,9 @@ use refit_runtime::Shard;
 
 #[derive(Args)]
 #[command(next_help_heading = "Sharing a management cluster")]
-#[group(id = "share")]
+#[group(id = "shard")]
 #[expect(clippy::struct_field_names, reason = "the fields name the flags")]
-pub struct ShareFlags {
+pub struct ShardFlags {
     /// Act only on the Clusters in this namespace
     #[arg(long, value_name = "NAMESPACE", value_parser = super::namespace)]
     watch_namespace: Option<String>,
@@ -19,7 +19,7 @@ pub struct ShareFlags {
     watch_selector: Option<Selector>,
 }
 
-impl ShareFlags {
+impl ShardFlags {
     pub fn shard(&self) -> Shard {
         Shard {
             namespace: self.watch_namespace.clone(),

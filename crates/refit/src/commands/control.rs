@@ -12,11 +12,12 @@ use refit_upgrade::plan::rollback::CONTROL_PLANES_STAY;
 use refit_upgrade::words;
 use serde_json::{Value, json};
 
-use super::{check_going_alone, is_under_way, is_unfinished, list, retry_token};
+use super::{check_going_alone, is_under_way, is_unfinished, retry_token};
 use crate::args::{Control, Global, Rollback, Which};
 use crate::connection::Connection;
 use crate::driver::Driver;
 use crate::follow::Follower;
+use crate::objects::list;
 use crate::{install, show};
 
 pub async fn pause(global: &Global, which: &Which) -> Result<ExitCode> {

@@ -11,9 +11,8 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use kube::ResourceExt;
-use refit_api::{ClusterUpgrade, NodeUpdate, RolloutPhase, UpgradePolicy};
-use refit_runtime::{Full, Index, Scope, Table};
-use serde::de::DeserializeOwned;
+use refit_api::{ClusterUpgrade, RolloutPhase};
+use refit_runtime::Scope;
 use serde_json::json;
 
 pub use control::{abort, pause, resume, rollback};
@@ -22,6 +21,7 @@ pub use upgrade::{plan, upgrade};
 
 use crate::args::{Format, Global};
 use crate::connection::Connection;
+use crate::objects::list_in;
 use crate::{install, show};
 
 pub fn crds(global: &Global, eks_anywhere: bool) -> Result<ExitCode> {
@@ -40,38 +40,6 @@ pub fn crds(global: &Global, eks_anywhere: bool) -> Result<ExitCode> {
         })?,
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// One of Refit's own kinds.
-pub trait OwnKind:
-    kube::Resource<DynamicType = ()> + Clone + DeserializeOwned + PartialEq + Send + Sync + 'static
-{
-}
-
-impl OwnKind for ClusterUpgrade {}
-impl OwnKind for NodeUpdate {}
-impl OwnKind for UpgradePolicy {}
-
-/// Empty if the CRD is not installed.
-async fn table_of<K: OwnKind>(connection: &Connection, scope: Scope) -> Result<Table<Full<K>>> {
-    let listed = Index::of::<K>(&connection.client, scope).list_if_served().await;
-    listed.map_err(|error| connection.failure(&format!("list {}", K::plural(&())), &error))
-}
-
-/// The readable objects in Refit's own namespace.
-async fn list<K: OwnKind>(connection: &Connection) -> Result<Vec<K>> {
-    list_in(connection, Scope::namespace(&connection.namespace)).await
-}
-
-pub async fn list_in<K: OwnKind>(connection: &Connection, scope: Scope) -> Result<Vec<K>> {
-    let table = table_of::<K>(connection, scope).await?;
-    for (key, reason) in table.unreadable() {
-        show::warning(&format!(
-            "{} {key} cannot be read, and may be from a newer Refit: {reason}",
-            K::kind(&())
-        ));
-    }
-    Ok(table.iter().map(|seen| seen.view.0.clone()).collect())
 }
 
 /// Any new value asks for a retry; the time also tells a reader when.

@@ -9,12 +9,11 @@ use refit_runtime::{Index, Scope};
 use refit_upgrade::observe::Node;
 use serde_json::json;
 
-use super::{list, list_in};
 use crate::args::{Global, Status};
 use crate::connection::Connection;
-use crate::driver::lease_holder;
 use crate::follow::follow_fleet;
-use crate::leases::leaders;
+use crate::leases::{leader, leaders};
+use crate::objects::{list, list_in};
 use crate::show::{Size, Timeline};
 use crate::{families, show};
 
@@ -58,20 +57,20 @@ async fn summary(
     upgrades: &[ClusterUpgrade],
     updates: &[NodeUpdate],
 ) -> Result<()> {
-    let holder = lease_holder(connection, names::LEASE).await?;
+    let leader = leader(connection, names::LEASE).await?;
     let sections =
         if args.which.name.is_none() { Box::pin(families::sections(connection)).await } else { Vec::new() };
     let warn = |error: anyhow::Error| show::warning(&format!("{error:#}"));
     let sections = sections.into_iter().filter_map(|section| section.map_err(warn).ok());
     if let Some(format) = global.output {
         let leaders = leaders(connection, Some(&connection.namespace)).await.map_err(warn).ok();
-        let mut all = json!({"leaseHolder": holder, "leaders": leaders, "clusterUpgrades": upgrades, "nodeUpdates": updates});
+        let mut all = json!({"leaseHolder": leader.map(|it| it.holder), "leaders": leaders, "clusterUpgrades": upgrades, "nodeUpdates": updates});
         sections.for_each(|section| all[section.key] = section.data);
         return show::data(format, &all);
     }
     let nodes = Index::<Node>::of::<v1::Node>(&connection.client, Scope::default()).list().await;
     let nodes = nodes.map_err(|error| connection.failure("list nodes", &error))?;
-    show::status(&connection.cluster, &nodes, upgrades, updates, holder.as_deref());
+    show::status(&connection.cluster, &nodes, upgrades, updates, leader.as_ref());
     sections.for_each(|section| show::line(format_args!("\n{}", section.text)));
     Ok(())
 }

@@ -8,11 +8,12 @@ use refit_upgrade::observe::Cluster;
 use refit_upgrade::plan::preview::Preview;
 use refit_upgrade::words::count;
 
-use super::{check_going_alone, is_unfinished, list, retry_token};
+use super::{check_going_alone, is_unfinished, retry_token};
 use crate::args::{Format, Global, Goal, Upgrade};
 use crate::connection::Connection;
 use crate::driver::Driver;
 use crate::follow::Follower;
+use crate::objects::list;
 use crate::{install, show};
 
 /// The command keeps to one ClusterUpgrade, so a corrected version or flag replaces the mistaken one.

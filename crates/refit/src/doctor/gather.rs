@@ -21,14 +21,14 @@ use serde::de::DeserializeOwned;
 use super::checks::{CAPZ_GATES, crd_names, secret_of};
 use super::facts::{Definition, Facts, Read};
 use super::manager::Manager;
-use super::{Flags, probes};
-use crate::args::Controllers;
+use super::probes;
+use crate::args::{Controllers, Doctor};
 use crate::connection::Connection;
 use crate::leases::leaders;
 
 const INFRASTRUCTURE: &str = "infrastructure.cluster.x-k8s.io";
 
-pub async fn facts(connection: &Connection, server: &Version, flags: &Flags) -> Facts {
+pub async fn facts(connection: &Connection, server: &Version, flags: &Doctor) -> Facts {
     let (client, all) = (&connection.client, Scope::default);
     let deployments = whole::<Deployment>(connection, all()).await;
     let mut facts = Facts {
@@ -67,7 +67,7 @@ pub async fn facts(connection: &Connection, server: &Version, flags: &Flags) -> 
 }
 
 /// What the command line leaves open, the installed operators decide.
-fn settle(facts: &mut Facts, flags: &Flags) {
+fn settle(facts: &mut Facts, flags: &Doctor) {
     let mut controllers = flags.controllers.clone();
     if controllers.is_empty() {
         controllers.extend(facts.operators().flat_map(Manager::controllers));

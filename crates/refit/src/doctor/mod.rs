@@ -6,30 +6,20 @@ mod finding;
 mod gather;
 pub mod manager;
 mod probes;
+mod report;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Args;
 use serde_json::json;
 
-pub use finding::{Finding, Level};
+use finding::{Finding, Level};
 
-use crate::args::{self, Controllers, Global};
+use crate::args::{Doctor, Global};
 use crate::connection::Connection;
 use crate::show;
 
-#[derive(Args)]
-pub struct Flags {
-    /// The controllers to check for [default: the installed operator's; without one, upgrade]
-    #[arg(long, value_delimiter = ',')]
-    controllers: Vec<Controllers>,
-    /// The image that holds refit-agent [default: the installed operator's]
-    #[arg(long, env = "REFIT_AGENT_IMAGE", value_name = "IMAGE", value_parser = args::image)]
-    agent_image: Option<String>,
-}
-
-pub async fn run(global: &Global, flags: &Flags) -> Result<ExitCode> {
+pub async fn run(global: &Global, flags: &Doctor) -> Result<ExitCode> {
     let connection = Connection::open(global).await?;
     let server = connection.server_version().await?;
     let facts = Box::pin(gather::facts(&connection, &server, flags)).await;
@@ -42,7 +32,7 @@ pub async fn run(global: &Global, flags: &Flags) -> Result<ExitCode> {
             &json!({"healthy": healthy, "controllers": controllers, "findings": findings}),
         )?,
         None => {
-            show::diagnosis(&format!("{}, API server {server}", connection.cluster), &controllers, &findings)
+            report::print(&format!("{}, API server {server}", connection.cluster), &controllers, &findings)
         }
     }
     Ok(ExitCode::from(u8::from(!healthy)))

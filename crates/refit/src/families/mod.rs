@@ -1,4 +1,4 @@
-//! Each family's flags, its start, and its part of `refit status`.
+//! Each family's start, and its part of `refit status`.
 
 pub mod karpenter;
 pub mod upgrade;

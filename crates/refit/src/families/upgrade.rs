@@ -1,10 +1,8 @@
 //! The upgrade triggers: their start, the hooks' server, and Cluster API's machines in `refit status`.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use clap::Args;
 use refit_api::names::PROBLEM;
 use refit_api::{NodeUpdate, Trigger};
 use refit_cluster_api::{Meta, kinds};
@@ -17,30 +15,15 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{Member, Section};
-use crate::args::{BindAddress, Controllers, Run, bind_address};
-use crate::commands::list_in;
+use crate::args::{Controllers, Hooks, Run};
 use crate::connection::Connection;
 use crate::leases::{Leader, LeaseScope, leaders};
+use crate::listener::listen;
 use crate::metrics::count_phases;
-use crate::{install, operator, show};
+use crate::objects::list_in;
+use crate::{install, show};
 
-#[derive(Args)]
-#[command(next_help_heading = "Cluster API's hooks")]
-#[group(id = "hooks")]
-#[expect(clippy::struct_field_names, reason = "the fields name the flags")]
-pub struct Flags {
-    /// Where to serve the hooks; 0 for nowhere
-    #[arg(long, default_value = ":9443", value_name = "ADDRESS", value_parser = bind_address)]
-    webhook_bind_address: BindAddress,
-    /// The folder that holds tls.crt and tls.key. Without it, the hooks are not served
-    #[arg(long, value_name = "FOLDER")]
-    webhook_cert_dir: Option<PathBuf>,
-    /// Answer only callers with a certificate from this CA
-    #[arg(long, value_name = "FILE", requires = "webhook_cert_dir")]
-    webhook_client_ca: Option<PathBuf>,
-}
-
-/// One member for all triggers; or two, if this cluster is under another Lease than the share of Clusters.
+/// One member for all triggers; or two, if this cluster is under another Lease than the shard of Clusters.
 pub async fn start(connection: &Connection, args: &Run) -> Result<Vec<Member>> {
     if !args.triggers().is_empty() {
         install::refuse_older_crds(connection).await?;
@@ -71,12 +54,12 @@ fn settings(connection: &Connection, args: &Run, triggers: Vec<Trigger>) -> Resu
 }
 
 async fn serve_hooks(family: &Family, args: &Run, metrics: &Metrics) -> Result<()> {
-    let Flags { webhook_bind_address, webhook_cert_dir, webhook_client_ca } = &args.hooks;
+    let Hooks { webhook_bind_address, webhook_cert_dir, webhook_client_ca } = &args.hooks;
     match (family.extension(metrics.clone(), args.dry_run), webhook_cert_dir) {
         (Some(extension), Some(folder)) => {
             let certificates = Certificates::load(folder, webhook_client_ca.as_deref());
             let certificates = certificates.map_err(anyhow::Error::msg).context("cannot serve the hooks")?;
-            if let Some(listener) = operator::listen(*webhook_bind_address, "--webhook-bind-address").await? {
+            if let Some(listener) = listen(*webhook_bind_address, "--webhook-bind-address").await? {
                 tokio::spawn(hooks::serve(listener, certificates, extension));
             }
         }

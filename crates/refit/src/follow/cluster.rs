@@ -32,14 +32,21 @@ impl Follower<'_> {
         let progress = Progress::new(self.output.is_some());
         let end = supervise(self.connection, self.driver, &progress, self.watch(&progress)).await?;
         let Some((upgrade, updates)) = end else {
-            show::interruption(self.driver, self.cordoned().await.as_deref(), &progress.underway());
+            show::interruption(
+                &self.driver.handover(),
+                self.cordoned().await.as_deref(),
+                &progress.underway(),
+            );
             return Ok(ExitCode::FAILURE);
         };
         match self.output {
             Some(format) => show::data(format, &upgrade)?,
-            None => {
-                show::outcome(&upgrade, &updates, self.driver, &self.cordoned().await.unwrap_or_default())
-            }
+            None => show::outcome(
+                &upgrade,
+                &updates,
+                &self.driver.handover(),
+                &self.cordoned().await.unwrap_or_default(),
+            ),
         }
         Ok(ExitCode::from(u8::from(
             ![RolloutPhase::Succeeded, RolloutPhase::Paused, self.hoped_for].contains(&upgrade.phase()),
@@ -57,7 +64,8 @@ impl Follower<'_> {
             Ok(has_ended(upgrade, &own).then(|| (upgrade.view.0.clone(), own.into_iter().cloned().collect())))
         };
         let upgrades = Index::of::<ClusterUpgrade>(client, Scope::namespace(namespace));
-        watch(upgrades, Scope::namespace(namespace), look, |why| progress.show_outage(&why.to_string())).await
+        watch(upgrades, Scope::namespace(namespace), look, |why, lasted| progress.show_outage(why, lasted))
+            .await
     }
 
     /// The nodes that Refit has cordoned, if the API server answers.

@@ -46,7 +46,7 @@ pub async fn follow_deployment(
     let Some(end) =
         supervise(connection, driver, &progress, until_end(connection, &subject, &progress)).await?
     else {
-        show::deployment_interruption(driver, key, &progress.underway());
+        show::deployment_interruption(&driver.handover(), key, &progress.underway());
         return Ok(ExitCode::FAILURE);
     };
     match output {
@@ -91,7 +91,7 @@ async fn until_end(connection: &Connection, subject: &Subject<'_>, progress: &Pr
     };
     let scope = Scope::namespace(&key.namespace);
     let deployments = kinds::MACHINE_DEPLOYMENT.index(&connection.client, scope.clone());
-    watch(deployments, scope, look, |why| progress.show_outage(&why.to_string())).await
+    watch(deployments, scope, look, |why, lasted| progress.show_outage(why, lasted)).await
 }
 
 fn overview(updates: &[&NodeUpdate], upgraded: usize, machines: usize, problem: Option<&str>) -> Overview {

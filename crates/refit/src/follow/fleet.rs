@@ -62,7 +62,7 @@ pub async fn follow_fleet(connection: &Connection, args: &Status) -> Result<Exit
         draw(upgrades, updates);
         Ok(None::<Infallible>)
     };
-    let outage = |why: &Unknown| match why {
+    let outage = |why: &Unknown, _| match why {
         Unknown::Absent(_) => draw(Vec::new(), Vec::new()),
         _ => screen.draw(vec![show::outage(&connection.cluster, why)]),
     };

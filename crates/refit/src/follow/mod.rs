@@ -16,7 +16,8 @@ pub use deployment::{follow_deployment, is_for_one_of};
 pub use fleet::follow_fleet;
 
 use crate::connection::Connection;
-use crate::driver::{Driver, lease_holder};
+use crate::driver::Driver;
+use crate::leases::leader;
 use crate::show::Progress;
 use crate::signals;
 
@@ -54,12 +55,12 @@ async fn supervise<T>(
     end.transpose()
 }
 
-/// Returns once no Refit holds the Lease, if the command can take its place.
+/// Returns once no Refit holds the Lease, if the command can take over.
 async fn await_vacancy(connection: &Connection, driver: &Driver, progress: &Progress) {
     let mut vacant = false;
     loop {
         tokio::time::sleep(LEASE_CHECK).await;
-        let Ok(holder) = lease_holder(connection, &driver.lease).await else { continue };
+        let Ok(holder) = leader(connection, &driver.lease).await else { continue };
         if holder.is_none() {
             match driver.take_over(connection).await {
                 Ok(()) => return progress.say("no Refit is running now, so this command takes over"),

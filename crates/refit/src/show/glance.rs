@@ -63,7 +63,7 @@ impl<'a> Entry<'a> {
                     if upgrade.phase() == RolloutPhase::Halted
                         && nodes.iter().any(|it| it.halts_others()) =>
                 {
-                    "`refit resume` tries again"
+                    "run `refit resume` to try again"
                 }
                 Some(status) => status.message(),
             },

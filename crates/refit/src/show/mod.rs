@@ -2,7 +2,6 @@
 //!
 //! Text from a cluster passes through [`printable`] before it is styled.
 
-mod diagnosis;
 mod glance;
 mod karpenter;
 mod machines;
@@ -18,7 +17,6 @@ mod timeline;
 mod fixtures;
 
 use std::fmt::Display;
-use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -31,11 +29,12 @@ use refit_api::{ClusterUpgrade, NodeUpdate};
 use refit_protocol::printable;
 use serde::Serialize;
 
-pub use diagnosis::diagnosis;
 pub use glance::{Glance, outage};
 pub use karpenter::karpenter;
 pub use machines::machine_upgrades;
-pub use outcome::{deployment_data, deployment_interruption, deployment_outcome, interruption, outcome};
+pub use outcome::{
+    Handover, deployment_data, deployment_interruption, deployment_outcome, interruption, outcome,
+};
 pub use plan::{confirm, confirm_upgrade, plan};
 pub use pools::{aso_pools, scale_set_pools};
 pub use progress::{Overview, Progress};
@@ -44,14 +43,14 @@ pub use status::{nodes_at_work, status};
 pub use timeline::{Timeline, timelines};
 
 use crate::args::Format;
+use crate::output;
 
-/// Unlike `println!`, survives a closed pipe: `refit upgrade | head` must not abandon a drain.
 pub fn line(text: impl Display) {
-    let _ = writeln!(std::io::stdout(), "{text}");
+    output::stdout(format!("{text}\n"));
 }
 
 pub fn aside(text: impl Display) {
-    let _ = writeln!(std::io::stderr(), "{text}");
+    output::stderr(format!("{text}\n"));
 }
 
 pub fn error(error: &anyhow::Error) {
@@ -110,7 +109,7 @@ fn bar(done: usize, total: usize, width: usize) -> String {
 
 /// Fills `text` in beside `head`, or under it if that leaves too little room. A word is never broken,
 /// and neither is a `command`, so that it can be copied.
-fn wrap(head: &str, text: &str, width: usize) -> Vec<String> {
+pub fn wrap(head: &str, text: &str, width: usize) -> Vec<String> {
     const LEAST_ROOM: usize = 30;
     let margin = measure_text_width(head);
     let is_cramped = margin > 14 && width < margin + measure_text_width(text).min(LEAST_ROOM);
@@ -122,10 +121,10 @@ fn wrap(head: &str, text: &str, width: usize) -> Vec<String> {
         quoted ^= c == '`' && text.matches('`').count().is_multiple_of(2);
         c == ' ' && !quoted
     });
-    for (place, word) in words.enumerate() {
-        if place > 0 && measure_text_width(&line) + 1 + measure_text_width(word) > width {
+    for (index, word) in words.enumerate() {
+        if index > 0 && measure_text_width(&line) + 1 + measure_text_width(word) > width {
             lines.push(std::mem::replace(&mut line, " ".repeat(margin)));
-        } else if place > 0 {
+        } else if index > 0 {
             line.push(' ');
         }
         line.push_str(word);

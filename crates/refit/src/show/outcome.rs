@@ -14,9 +14,16 @@ use serde_json::json;
 
 use super::{aside, coloured, data, line};
 use crate::args::Format;
-use crate::driver::Driver;
 
-pub fn outcome(upgrade: &ClusterUpgrade, updates: &[NodeUpdate], driver: &Driver, cordoned: &[String]) {
+/// What becomes of an upgrade when the command ends.
+pub struct Handover {
+    /// Whether another Refit runs it.
+    pub goes_on: bool,
+    /// The command that continues it.
+    pub resume: String,
+}
+
+pub fn outcome(upgrade: &ClusterUpgrade, updates: &[NodeUpdate], handover: &Handover, cordoned: &[String]) {
     let status = upgrade.status.clone().unwrap_or_default();
     let phase = coloured(status.phase.health(), format!("{:?}:", status.phase));
     let selects = upgrade.spec.node_selector != LabelSelector::default();
@@ -43,18 +50,18 @@ pub fn outcome(upgrade: &ClusterUpgrade, updates: &[NodeUpdate], driver: &Driver
     if !cordoned.is_empty() {
         line(format_args!("\nStill cordoned: {}", printable(&cordoned.join(", "))));
     }
-    let resume = driver.resume_command();
+    let resume = &handover.resume;
     match status.phase {
         RolloutPhase::Halted | RolloutPhase::Blocked => {
             line(format_args!(
                 "\nFix the cause, then run `{resume}`. To change a flag, run `refit upgrade` again."
             ));
         }
-        RolloutPhase::Aborted => line(format_args!("`{resume}` goes on from here.")),
-        RolloutPhase::Paused if !driver.only_follows() => {
-            line(format_args!("With no operator, that is `{resume}`."))
+        RolloutPhase::Aborted => line(format_args!("Run `{resume}` to continue.")),
+        RolloutPhase::Paused if !handover.goes_on => {
+            line(format_args!("No operator runs here, so the full command is `{resume}`."))
         }
-        RolloutPhase::RolledBack => line(format_args!("`{resume}` upgrades them again.")),
+        RolloutPhase::RolledBack => line(format_args!("Run `{resume}` to upgrade them again.")),
         _ => {}
     }
 }
@@ -95,12 +102,12 @@ pub fn deployment_outcome(
     }
 }
 
-pub fn deployment_interruption(driver: &Driver, key: &Key, underway: &[String]) {
+pub fn deployment_interruption(handover: &Handover, key: &Key, underway: &[String]) {
     let nodes = match underway {
         [] => "No node was being worked on.".to_owned(),
         nodes => format!("These may be cordoned: {}", printable(&nodes.join(", "))),
     };
-    let next = if driver.only_follows() {
+    let next = if handover.goes_on {
         format!("The upgrade of {key} goes on without this command.")
     } else {
         format!("{key} stays paused. Run the same command to go on.")
@@ -167,7 +174,7 @@ fn findings(update: &NodeUpdate) -> &[Finding] {
 }
 
 /// `cordoned` is `None` if the API server did not answer.
-pub fn interruption(driver: &Driver, cordoned: Option<&[String]>, underway: &[String]) {
+pub fn interruption(handover: &Handover, cordoned: Option<&[String]>, underway: &[String]) {
     let nodes = match cordoned {
         Some([]) => "No node is cordoned by Refit.".to_owned(),
         Some(nodes) => format!("Still cordoned: {}", nodes.join(", ")),
@@ -176,7 +183,7 @@ pub fn interruption(driver: &Driver, cordoned: Option<&[String]>, underway: &[St
         }
         None => format!("The API server does not answer. These may be cordoned: {}", underway.join(", ")),
     };
-    let next = if driver.only_follows() {
+    let next = if handover.goes_on {
         "The upgrade goes on without this command; `refit pause` or `refit abort` stops it."
     } else {
         "A host finishes or undoes its current step by itself.\n\

@@ -1,4 +1,3 @@
-use std::io::Write;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -9,6 +8,7 @@ use refit_upgrade::plan::preview::{PlannedNode, Preview};
 use refit_upgrade::words::{count, length};
 
 use super::{aside, line, table};
+use crate::output;
 
 /// More than this is for `-o json`.
 const LISTED_NODES: usize = 50;
@@ -36,7 +36,7 @@ pub fn plan(cluster: &str, preview: &Preview, remarks: &[String], beside_data: b
             printable(cluster),
             printable(&source.to_string()),
             count(*max_unavailable, "worker"),
-effort(preview),
+            effort(preview),
         ));
         let rows = table(["WAVE", "NODE", "ROLE", "FROM", "DRAIN"], nodes.iter().take(LISTED_NODES).map(row));
         parts.push(rows + &rest(nodes.len(), LISTED_NODES));
@@ -99,7 +99,7 @@ pub async fn confirm_upgrade(version: &Version, blocked: bool) -> Result<bool> {
 }
 
 pub async fn confirm(question: &str) -> Result<bool> {
-    let _ = write!(std::io::stderr(), "\n{question} [y/N] ");
+    output::stderr(format!("\n{question} [y/N] "));
     let answer = tokio::task::spawn_blocking(|| std::io::stdin().lines().next()).await?.transpose()?;
     if answer.is_none() {
         aside("");

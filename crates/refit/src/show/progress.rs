@@ -9,11 +9,15 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use jiff::SignedDuration;
 use refit_api::{NodePhase, NodeUpdate, RolloutPhase};
 use refit_protocol::printable;
+use refit_runtime::Unknown;
 
 use super::{aside, bar, coloured, line, span, time_in_phase};
+use crate::output;
 
 /// Plain lines repeat a node that stays in one phase no more often than this.
 const REMINDER: Duration = Duration::from_secs(15);
+/// From then on an API server that is away is no longer called restarting.
+const LONGEST_RESTART: Duration = Duration::from_mins(5);
 const LIVE_ROWS: usize = 12;
 const BAR_WIDTH: usize = 24;
 
@@ -41,8 +45,16 @@ struct Told {
     /// By NodeUpdate UID; `None` before the first look.
     nodes: Option<HashMap<Option<String>, Said>>,
     rollout: String,
-    outage: bool,
+    outage: Option<Outage>,
+    /// Whether a control plane of this cluster was being changed at the last look.
+    restarts_api_server: bool,
     underway: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
+struct Outage {
+    was_expected: bool,
+    at: Instant,
 }
 
 struct Said {
@@ -71,9 +83,11 @@ impl Progress {
 
     pub fn show(&self, overview: &Overview, updates: &[&NodeUpdate]) {
         let told = &mut *self.told.borrow_mut();
-        if std::mem::take(&mut told.outage) {
-            self.say("the API server is back");
+        if told.outage.take().is_some() {
+            self.say("The API server is back.");
         }
+        told.restarts_api_server =
+            updates.iter().any(|it| it.cluster().is_none() && it.is_control_plane() && it.is_disruptive());
         told.underway.clone_from(&overview.underway);
 
         let width = updates.iter().map(|update| update.spec.node_name.len()).max().unwrap_or(0);
@@ -106,19 +120,34 @@ impl Progress {
         let waiting =
             matches!(overview.phase, RolloutPhase::Waiting | RolloutPhase::Paused) && !overview.retrying;
         if let Some(live) = &self.live {
-            live.set_message(block(overview, updates, width));
+            if !output::is_behind() {
+                let live = live.clone();
+                let block = block(overview, updates, width);
+                output::queue(move || live.set_message(block));
+            }
         } else if waiting && told.rollout != overview.message {
             told.rollout.clone_from(&overview.message);
             self.say(&format!("{:?}: {}", overview.phase, overview.message));
         }
     }
 
-    pub fn show_outage(&self, reason: &str) {
+    pub fn show_outage(&self, why: &Unknown, lasted: Duration) {
         let told = &mut *self.told.borrow_mut();
-        if !std::mem::replace(&mut told.outage, true) {
+        let is_expected = told.restarts_api_server && lasted < LONGEST_RESTART;
+        // An API server that has just started answers so for a CRD that it has yet to load.
+        if matches!(why, Unknown::Absent(_)) && lasted < REMINDER {
+            return;
+        }
+        let is_news = told.outage.is_none_or(|said| said.was_expected && said.at.elapsed() >= REMINDER);
+        if !is_news {
+            return;
+        }
+        told.outage = Some(Outage { was_expected: is_expected, at: Instant::now() });
+        if is_expected {
+            self.say(&format!("The API server is restarting (expected, {} s so far).", lasted.as_secs()));
+        } else {
             self.say(&format!(
-                "waiting for the API server ({reason}); unless a control plane is restarting, check the network, \
-                 your login and your rights"
+                "Waiting for the API server ({why}). Check the network, your login and your rights."
             ));
         }
     }
@@ -129,16 +158,18 @@ impl Progress {
     }
 
     pub fn finish(&self) {
-        if let Some(live) = &self.live {
-            live.finish_and_clear();
+        if let Some(live) = self.live.clone() {
+            output::queue(move || live.finish_and_clear());
         }
     }
 
     fn print(&self, text: &str) {
         let elapsed = span(SignedDuration::try_from(self.started.elapsed()).unwrap_or_default());
         let text = format!("{}  {text}", style(format!("{elapsed:>6}")).dim());
-        match &self.live {
-            Some(live) => live.suspend(|| line(text)),
+        match self.live.clone() {
+            Some(live) => output::queue(move || {
+                live.suspend(|| output::write(std::io::stdout().lock(), format!("{text}\n").as_bytes()));
+            }),
             None if self.beside_data => aside(console::strip_ansi_codes(&text)),
             None => line(text),
         }

@@ -2,11 +2,11 @@
 
 use std::cell::RefCell;
 use std::fmt::Write as _;
-use std::io::Write as _;
 
 use console::{Term, style, truncate_str};
 
 use super::line;
+use crate::output;
 
 const ENTER: &str = "\x1b[?1049h\x1b[?25l";
 const LEAVE: &str = "\x1b[?25h\x1b[?1049l";
@@ -45,7 +45,7 @@ impl Screen {
     pub fn open() -> Self {
         let live = Term::stdout().is_term() && std::env::var_os("TERM").is_some_and(|name| name != "dumb");
         if live {
-            send(ENTER);
+            output::stdout(ENTER.into());
         }
         Self { live, frame: RefCell::default() }
     }
@@ -60,7 +60,7 @@ impl Screen {
 
     pub fn draw(&self, frame: Vec<String>) {
         let frame = if self.live { fit(frame, self.size()) } else { frame };
-        if self.frame.replace(frame.clone()) == frame {
+        if output::is_behind() || self.frame.replace(frame.clone()) == frame {
             return;
         }
         if !self.live {
@@ -70,14 +70,14 @@ impl Screen {
         for row in &frame {
             let _ = writeln!(text, "{CLEAR_LINE}{row}");
         }
-        send(&(text + CLEAR_BELOW));
+        output::stdout(text + CLEAR_BELOW);
     }
 }
 
 impl Drop for Screen {
     fn drop(&mut self) {
         if self.live {
-            send(LEAVE);
+            output::stdout(LEAVE.into());
             line(self.frame.borrow().join("\n"));
         }
     }
@@ -90,9 +90,4 @@ fn fit(mut frame: Vec<String>, Size { width, height }: Size) -> Vec<String> {
         frame.push(style(format!("{hidden} more lines")).dim().to_string());
     }
     frame.iter().map(|row| truncate_str(row, width, "…").into_owned()).collect()
-}
-
-fn send(text: &str) {
-    let mut output = std::io::stdout();
-    let _ = output.write_all(text.as_bytes()).and_then(|()| output.flush());
 }

@@ -11,14 +11,14 @@ use refit_upgrade::words::count;
 
 use super::outcome::{problems, snapshots};
 use super::{cluster_of, coloured, line, table, time_in_phase};
-use crate::leases;
+use crate::leases::Leader;
 
 pub fn status(
     cluster: &str,
     nodes: &Table<Node>,
     upgrades: &[ClusterUpgrade],
     updates: &[NodeUpdate],
-    holder: Option<&str>,
+    leader: Option<&Leader>,
 ) {
     line(format_args!("Cluster:  {}\nNodes:    {}", printable(cluster), census(nodes)));
     if upgrades.is_empty() {
@@ -32,7 +32,7 @@ pub fn status(
         line(format_args!("\n{title}: {phase}"));
         // A halt is told below, with the host's own words.
         if upgrade.phase() == RolloutPhase::Halted && updates.iter().any(NodeUpdate::halts_others) {
-            line("`refit resume` tries again.");
+            line("Run `refit resume` to try again.");
         } else {
             line(printable(message));
         }
@@ -49,14 +49,18 @@ pub fn status(
         line(format_args!("\n{part}"));
     }
     if upgrades.iter().any(|upgrade| upgrade.phase().health() == Health::Reconciling) {
-        match holder {
-            Some(holder) if leases::runs(holder, Trigger::Upgrade) => {}
-            Some(holder) => line(format_args!(
+        match leader {
+            Some(leader) if leader.triggers.contains(&Trigger::Upgrade) => {}
+            Some(Leader { holder, role: None, .. }) => line(format_args!(
+                "\n{} holds the Lease and is an earlier release of Refit; upgrade it.",
+                printable(holder)
+            )),
+            Some(Leader { holder, .. }) => line(format_args!(
                 "\n{} holds the Lease and ignores ClusterUpgrades; add upgrade to its --controllers.",
                 printable(holder)
             )),
             None => line(
-                "\nNo Refit holds the Lease, so this may be out of date. `refit resume --agent-image IMAGE` goes on.",
+                "\nNo Refit holds the Lease, so this may be out of date. Run `refit resume --agent-image IMAGE` to continue.",
             ),
         }
     }

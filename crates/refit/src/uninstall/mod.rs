@@ -13,31 +13,12 @@ mod wind_down;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use clap::Args;
 use refit_protocol::printable;
 
-use crate::args::{Agent, Global, Unechoed, secret_name};
+use crate::args::{Global, Uninstall as Flags};
 use crate::connection::Connection;
 use crate::show;
 use survey::Survey;
-
-#[derive(Args)]
-pub struct Flags {
-    #[command(flatten)]
-    agent: Agent,
-    /// Also delete Refit's snapshots and kubeadm's copies of etcd on control planes
-    #[arg(long)]
-    delete_etcd_snapshots: bool,
-    /// Leave Refit's files on the hosts, as when some cannot be reached
-    #[arg(long, conflicts_with = "delete_etcd_snapshots")]
-    skip_hosts: bool,
-    /// A Secret in the agents' namespace for pulling the agent's image; can be repeated
-    #[arg(long, value_name = "NAME", value_parser = Unechoed(secret_name))]
-    image_pull_secret: Vec<String>,
-    /// Do not ask
-    #[arg(short, long)]
-    yes: bool,
-}
 
 pub async fn run(global: &Global, flags: &Flags) -> Result<ExitCode> {
     let connection = &Connection::open(global).await?;

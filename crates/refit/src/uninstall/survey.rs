@@ -13,9 +13,9 @@ use super::hosts::Sites;
 use super::operators::{self, Operator};
 use super::ownership::holds_users_objects;
 use super::{Flags, extensions, wind_down};
-use crate::commands::list_in;
 use crate::connection::Connection;
 use crate::leases;
+use crate::objects::list_in;
 
 pub struct Survey {
     pub extensions: Vec<String>,

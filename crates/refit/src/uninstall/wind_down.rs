@@ -14,10 +14,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::say;
 use crate::args::Queries;
-use crate::commands::list_in;
 use crate::connection::Connection;
 use crate::driver::Driver;
 use crate::install;
+use crate::objects::list_in;
 
 const POLL: Duration = Duration::from_millis(500);
 

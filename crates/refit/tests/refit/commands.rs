@@ -108,9 +108,7 @@ async fn resume_and_rollback_check_what_upgrade_does_and_an_abort_only_warns() -
 
     let abort = nobody("abort");
     abort.until_it_says("warning: the abort may not finish: you may not create").await?;
-    abort
-        .until_it_says("unless a control plane is restarting, check the network, your login and your rights")
-        .await?;
+    abort.until_it_says("Check the network, your login and your rights").await?;
     assert_has(&abort.said(), "is forbidden");
     Ok(())
 }

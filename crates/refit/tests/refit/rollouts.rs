@@ -119,11 +119,11 @@ async fn the_api_server_may_go_away_twice_during_a_control_plane() -> Result<()>
     for outage in 1..=2 {
         bed.plane.stop_api_server();
         wait_until("it notices", async || {
-            upgrade.said().matches("waiting for the API server").count() >= outage
+            upgrade.said().matches("The API server is restarting (expected, ").count() >= outage
         })
         .await?;
         bed.plane.restart_api_server().await?;
-        wait_until("it is back", async || upgrade.said().matches("the API server is back").count() >= outage)
+        wait_until("it is back", async || upgrade.said().matches("The API server is back").count() >= outage)
             .await?;
     }
     bed.simulate("cp", &[]).await?;

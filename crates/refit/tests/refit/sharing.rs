@@ -37,7 +37,7 @@ async fn a_cluster_has_one_instance_and_can_change_hands_in_the_middle_of_a_node
         "upgrade -n fleet --machine-deployment md --to {} --yes {IMAGE}",
         fleet.workload.plane.new_version()
     );
-    assert_has(&fleet.refit(&upgrade).ends_with(1).await?, "fleet/edge is in the share of none");
+    assert_has(&fleet.refit(&upgrade).ends_with(1).await?, "fleet/edge is in none of Refit's shards");
     label(json!({FILTER: "blue"})).await?;
     let command = fleet.refit(&upgrade);
     until_phase(&fleet.management, "w2", NodePhase::Applying).await?;

@@ -19,16 +19,16 @@ use refit_upgrade::triggers::eks_anywhere::{self, names as chain};
 use serde_json::json;
 
 use self::policy::Policy;
-use super::list_in;
 use crate::args::{Format, Global, Goal, Upgrade};
 use crate::connection::Connection;
 use crate::driver::Driver;
 use crate::follow::{follow_deployment, is_for_one_of};
+use crate::objects::list_in;
 use crate::{install, show};
 
 struct Deployment {
     index: Index<MachineDeployment>,
-    seen: Cached<MachineDeployment>,
+    object: Cached<MachineDeployment>,
     /// Oldest first.
     machines: Vec<Cached<Machine>>,
     policy: Policy,
@@ -48,13 +48,13 @@ pub async fn plan(global: &Global, goal: &Goal, name: &str) -> Result<ExitCode> 
 pub async fn upgrade(global: &Global, args: &Upgrade, name: &str) -> Result<ExitCode> {
     let (connection, goal) = (Connection::for_machines(global).await?, &args.goal);
     let deployment = Deployment::read(&connection, name, goal).await?;
-    let (key, version) = (&deployment.seen.id.key, goal.spec().version);
+    let (key, version) = (&deployment.object.id.key, goal.spec().version);
     let preview = deployment.preview(&connection, goal, None).await;
     if let Ok(preview) = &preview {
         let preview = preview.as_ref().map_err(|refusal| anyhow!("{refusal}"))?;
         let at_rest = preview.nodes.is_empty()
-            && deployment.seen.meta.annotation(chain::WORKERS_NEED_UPGRADE).is_none()
-            && deployment.seen.machine_spec["version"] == version.to_string();
+            && deployment.object.meta.annotation(chain::WORKERS_NEED_UPGRADE).is_none()
+            && deployment.object.machine_spec["version"] == version.to_string();
         let remarks = if at_rest { Vec::new() } else { deployment.remarks() };
         show::plan(&deployment.title(), preview, &remarks, global.output.is_some());
         if at_rest {
@@ -71,7 +71,8 @@ pub async fn upgrade(global: &Global, args: &Upgrade, name: &str) -> Result<Exit
     require_chain_kinds(&connection).await?;
     let image = goal.agent.agent_image.as_deref();
     let driver =
-        Driver::for_cluster(&connection, &key.beside(&deployment.seen.cluster), image, !args.no_wait).await?;
+        Driver::for_cluster(&connection, &key.beside(&deployment.object.cluster), image, !args.no_wait)
+            .await?;
     let driver = driver.with_queries(&goal.agent.queries, &deployment.policy.spec.procedure, args.no_wait)?;
     let alone = driver.other.is_none();
     let blocked = match preview {
@@ -113,28 +114,28 @@ impl Deployment {
     async fn read(connection: &Connection, name: &str, goal: &Goal) -> Result<Self> {
         let key = Key::new(&connection.chosen_namespace, name);
         let (index, deployments) = table::<MachineDeployment>(connection, kinds::MACHINE_DEPLOYMENT).await?;
-        let seen = deployments.get(&key).cloned().with_context(|| {
+        let object = deployments.get(&key).cloned().with_context(|| {
             format!(
                 "the namespace {} has no MachineDeployment {name:?}; name its namespace with -n",
                 key.namespace
             )
         })?;
         let (_, clusters) = table::<capi::Cluster>(connection, kinds::CLUSTER).await?;
-        if seen.meta.is_paused() || clusters.get(&key.beside(&seen.cluster)).is_some_and(|it| it.paused) {
+        if object.meta.is_paused() || clusters.get(&key.beside(&object.cluster)).is_some_and(|it| it.paused) {
             bail!(
                 "the Cluster {} is paused, or {name} has the annotation {}; unpause it first",
-                seen.cluster,
+                object.cluster,
                 capi::names::PAUSED
             );
         }
-        if seen.meta.label("topology.cluster.x-k8s.io/owned").is_some() {
+        if object.meta.label("topology.cluster.x-k8s.io/owned").is_some() {
             bail!(
                 "a ClusterClass owns {name} and would undo the edit; change the Cluster's version and use Refit's hooks"
             );
         }
         let (_, machines) = table::<Machine>(connection, kinds::MACHINE).await?;
         let own = machines
-            .group(&seen.cluster)
+            .group(&object.cluster)
             .filter(|it| it.meta.label(capi::names::DEPLOYMENT_NAME) == Some(name));
         let mut machines: Vec<_> = own.filter(|machine| !machine.meta.is_deleting()).cloned().collect();
         machines.sort_by_key(|machine| machine.meta.creation_timestamp);
@@ -143,8 +144,8 @@ impl Deployment {
         if sets.len() > 1 {
             bail!("Cluster API is in the middle of a rollout of {name}; let that finish first");
         }
-        let policy = Policy::choose(connection, &seen, goal).await?;
-        Ok(Self { index, seen, machines, policy })
+        let policy = Policy::choose(connection, &object, goal).await?;
+        Ok(Self { index, object, machines, policy })
     }
 
     /// The outer error says that the workload cluster cannot be read. A program that asked for `output` gets
@@ -155,9 +156,9 @@ impl Deployment {
         goal: &Goal,
         output: Option<Format>,
     ) -> Result<Result<Preview, refit_upgrade::Refusal>> {
-        let key = &self.seen.id.key;
-        let unreachable = |cause: String| anyhow!("cannot read the cluster {}: {cause}", self.seen.cluster);
-        let client = capi::connect_once(&connection.client, &key.beside(&self.seen.cluster))
+        let key = &self.object.id.key;
+        let unreachable = |cause: String| anyhow!("cannot read the cluster {}: {cause}", self.object.cluster);
+        let client = capi::connect_once(&connection.client, &key.beside(&self.object.cluster))
             .await
             .map_err(unreachable)?;
         let server = ServerVersion::read(&client).await.map_err(unreachable)?;
@@ -193,11 +194,11 @@ impl Deployment {
     }
 
     fn title(&self) -> String {
-        format!("{} (MachineDeployment {})", self.seen.cluster, self.seen.id.key)
+        format!("{} (MachineDeployment {})", self.object.cluster, self.object.id.key)
     }
 
     fn remarks(&self) -> Vec<String> {
-        let pause = if self.seen.rollouts_paused && self.seen.meta.annotation(chain::UNPAUSE).is_none() {
+        let pause = if self.object.rollouts_paused && self.object.meta.annotation(chain::UNPAUSE).is_none() {
             "Its rollouts are paused, and stay so."
         } else {
             "Its rollouts are paused until every machine is upgraded."
@@ -207,7 +208,7 @@ impl Deployment {
     }
 
     async fn retry_stalled(&self, connection: &Connection) -> Result<()> {
-        let (namespace, machines) = (&self.seen.id.key.namespace, self.machine_names());
+        let (namespace, machines) = (&self.object.id.key.namespace, self.machine_names());
         for update in &list_in::<NodeUpdate>(connection, Scope::namespace(namespace)).await? {
             if is_for_one_of(update, &machines) && update.phase().health() == Health::Stalled {
                 connection.delete_as_seen(update).await?;
@@ -218,13 +219,13 @@ impl Deployment {
 
     /// One write, so that Cluster API never sees the new version unpaused. The controller unpauses.
     async fn edit(&self, connection: &Connection, version: &str) -> Result<()> {
-        let Key { namespace, name } = &self.seen.id.key;
+        let Key { namespace, name } = &self.object.id.key;
         let mut annotations = json!({chain::WORKERS_NEED_UPGRADE: "true", names::PROBLEM: null});
-        if !self.seen.rollouts_paused {
+        if !self.object.rollouts_paused {
             annotations[chain::UNPAUSE] = json!("true");
         }
         let patch = Patch::Merge(json!({
-            "metadata": {"uid": self.seen.id.uid, "annotations": annotations},
+            "metadata": {"uid": self.object.id.uid, "annotations": annotations},
             "spec": {"paused": true, "template": {"spec": {"version": version}}},
         }));
         let api = Api::<DynamicObject>::namespaced_with(

@@ -10,8 +10,8 @@ use refit_runtime::{Cached, Key, Scope};
 use refit_upgrade::choose_policy;
 
 use crate::args::Goal;
-use crate::commands::table_of;
 use crate::connection::{Connection, delete};
+use crate::objects::table_of;
 
 pub struct Policy {
     key: Key,

@@ -44,7 +44,7 @@ pub fn shards(facts: &Facts) -> Verdict<'_> {
                 let shards = leaders.iter().map(|it| it.scope.flags()).collect::<Vec<_>>().join("; ");
                 Finding::warning(
                     format!("no instance runs {} for {}", family[0].name(), some_of(clusters)),
-                    format!("unless something else is to, label each Cluster for a share: {shards}"),
+                    format!("unless something else is to, label each Cluster for a shard: {shards}"),
                 )
             } else {
                 Finding::failure(

@@ -7,7 +7,7 @@ use crate::args::Controllers::{self, AsoPools, ClusterApi, EksAnywhere, Karpente
 use crate::doctor::Level;
 use crate::doctor::facts::{AzureTrial, Definition, ImageTraces, Object, Read};
 use crate::doctor::manager::Manager;
-use crate::leases::{Leader, LeaseScope};
+use crate::leases::{Leader, LeaseScope, Role};
 
 /// With every CRD that they need.
 fn facts(controllers: &[Controllers]) -> Facts {
@@ -264,7 +264,9 @@ fn a_cluster_needs_exactly_one_instance() {
         Leader {
             namespace: namespace.into(),
             lease: scope.lease(),
-            holder: format!("operator({})/a", trigger.name()),
+            holder: "a".into(),
+            role: Some(Role::Operator),
+            triggers: trigger.trigger().into_iter().collect(),
             scope,
         }
     };

@@ -4,10 +4,10 @@ use console::style;
 use refit_protocol::printable;
 use refit_upgrade::words::count;
 
-use super::{Size, line, wrap};
-use crate::doctor::{Finding, Level};
+use super::{Finding, Level};
+use crate::show::{Size, line, wrap};
 
-pub fn diagnosis(cluster: &str, controllers: &[String], findings: &[Finding]) {
+pub fn print(cluster: &str, controllers: &[String], findings: &[Finding]) {
     let (width, names) =
         (Size::of_output().width, findings.iter().map(|it| it.check.len()).max().unwrap_or(0));
     line(wrap("Cluster:      ", &printable(cluster), width).join("\n"));
