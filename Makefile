@@ -22,7 +22,7 @@ lint: ## Check formatting, lints and types; `.ci/run` installs the linters
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	shellcheck --external-sources --check-sourced .ci/run deploy/*.sh docs/pictures/*.sh image/*.sh e2e/bed/bed.sh \
-	  e2e/bed/rootfs/usr/bin/crictl e2e/fixtures/*.sh
+	  e2e/bed/rootfs/usr/bin/crictl e2e/fixtures/*.sh crates/agent/tests/released/*.sh
 	helm lint --quiet --strict charts/refit
 	hadolint Dockerfile
 	actionlint

@@ -5,6 +5,7 @@
 mod bed;
 mod chain;
 mod chart;
+mod clocks;
 mod commands;
 mod control_planes;
 mod doctor;
@@ -21,6 +22,7 @@ mod monitoring;
 mod operator;
 mod policies;
 mod program;
+mod released;
 mod rollouts;
 mod sharing;
 mod shell;
