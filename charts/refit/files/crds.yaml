@@ -3,7 +3,7 @@
   kind: CustomResourceDefinition
   metadata:
     annotations:
-      refit.dev/schema-revision: "3"
+      refit.dev/schema-revision: "4"
     name: clusterupgrades.refit.dev
   spec:
     group: refit.dev
@@ -627,6 +627,12 @@
                       description: Take neither from a source image that holds them.
                       type: boolean
                   type: object
+                skipBlockedNodes:
+                  default: false
+                  description: >-
+                    Start although some workers have certain blockers. They are left as they are,
+                    and named.
+                  type: boolean
                 source:
                   default: https://dl.k8s.io/release
                   description: |-
@@ -660,9 +666,9 @@
                           duration('0s') && duration(self) <= duration('720h')
                     step:
                       default: 1200s
-                      description: >-
-                        How long Refit waits to hear from a host in any one step before it halts the
-                        upgrade.
+                      description: |-
+                        How long Refit waits to hear from a host in any one step before it halts the upgrade. It waits
+                        longer where `kubelet`, or kubeadm on a control plane, allows the host more.
                       maxLength: 18
                       type: string
                       x-kubernetes-validations:
@@ -741,10 +747,14 @@
                   x-kubernetes-list-map-keys:
                   - type
                   x-kubernetes-list-type: map
+                idle:
+                  default: false
+                  description: True while Refit has nothing to do on any host, and nothing to clear away.
+                  type: boolean
                 inProgress:
                   description: >-
-                    The nodes that hold a place in the budget. A node is entered here before it is
-                    touched.
+                    The nodes that hold a slot in the budget. It may lag the Admission and the
+                    NodeUpdates by a few seconds.
                   items:
                     type: string
                   type: array
@@ -797,6 +807,81 @@
                     - node
                     type: object
                   type: array
+                run:
+                  description: The last run that began.
+                  nullable: true
+                  properties:
+                    earlierPromotion:
+                      description: >-
+                        The annotation `refit.dev/promoted` that was given for the run before, and so
+                        does not count.
+                      nullable: true
+                      type: string
+                    id:
+                      default: ""
+                      description: What its NodeUpdates have as spec.run, and what `refit.dev/promoted` takes.
+                      type: string
+                    nodeSelector:
+                      default: {}
+                      description: The selector that it began with.
+                      properties:
+                        matchExpressions:
+                          description: >-
+                            matchExpressions is a list of label selector requirements. The requirements are
+                            ANDed.
+                          items:
+                            description: >-
+                              A label selector requirement is a selector that contains values, a key, and an
+                              operator that relates the key and values.
+                            properties:
+                              key:
+                                description: key is the label key that the selector applies to.
+                                type: string
+                              operator:
+                                description: >-
+                                  operator represents a key's relationship to a set of values. Valid operators
+                                  are In, NotIn, Exists and DoesNotExist.
+                                type: string
+                              values:
+                                description: >-
+                                  values is an array of string values. If the operator is In or NotIn, the values
+                                  array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                  array must be empty. This array is replaced during a strategic merge patch.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: >-
+                            matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                            matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                            "key", the operator is "In", and the values array contains only "value". The
+                            requirements are ANDed.
+                          type: object
+                      type: object
+                    number:
+                      default: 0
+                      description: How many runs this ClusterUpgrade has begun.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    request:
+                      description: The annotation `refit.dev/run` that it began with.
+                      nullable: true
+                      type: string
+                    succeeded:
+                      default: false
+                      description: |-
+                        True once it has succeeded. From then on a command's drain.force and drain.deleteEmptyDirData do
+                        not reach nodes that join.
+                      type: boolean
+                  type: object
                 startedAt:
                   description: When it began.
                   format: date-time
@@ -825,7 +910,7 @@
   kind: CustomResourceDefinition
   metadata:
     annotations:
-      refit.dev/schema-revision: "3"
+      refit.dev/schema-revision: "4"
     name: nodeupdates.refit.dev
   spec:
     group: refit.dev
@@ -921,9 +1006,9 @@
                   type: object
                 hold:
                   default: false
-                  description: >-
-                    While true, the node is checked and its binaries are staged, but it is not
-                    disturbed.
+                  description: |-
+                    While true, the node is checked and its binaries are staged, but it is not disturbed. A slot in the
+                    Admission ends that.
                   type: boolean
                 nodeName:
                   description: The name of the Node.
@@ -1334,9 +1419,9 @@
                               duration('0s') && duration(self) <= duration('720h')
                         step:
                           default: 1200s
-                          description: >-
-                            How long Refit waits to hear from a host in any one step before it halts the
-                            upgrade.
+                          description: |-
+                            How long Refit waits to hear from a host in any one step before it halts the upgrade. It waits
+                            longer where `kubelet`, or kubeadm on a control plane, allows the host more.
                           maxLength: 18
                           type: string
                           x-kubernetes-validations:
@@ -1388,6 +1473,11 @@
                           self.matches('^([0-9]{1,5}[hm]|[0-9]{1,7}s)+$') && duration(self) >
                           duration('0s') && duration(self) <= duration('720h')
                   type: object
+                run:
+                  description: "The run that it belongs to: status.run.id of its ClusterUpgrade. By default, its version."
+                  maxLength: 64
+                  nullable: true
+                  type: string
                 soak:
                   description: Makes the node a canary, which must pass its gates in service for this long.
                   maxLength: 18
@@ -1579,6 +1669,14 @@
                   x-kubernetes-list-map-keys:
                   - type
                   x-kubernetes-list-type: map
+                cursor:
+                  default: 0
+                  description: >-
+                    The index of the present step. The phase is derived from it until the update
+                    ends.
+                  format: uint32
+                  minimum: 0.0
+                  type: integer
                 drewOnBudget:
                   default: false
                   description: |-
@@ -1623,7 +1721,9 @@
                   description: True once the node has turned back towards fromVersion.
                   type: boolean
                 history:
-                  description: Each phase that the node has entered, with the time.
+                  description: >-
+                    Each phase that the node has entered, with the time. It is a log, and decides
+                    nothing.
                   items:
                     properties:
                       at:
@@ -1660,6 +1760,18 @@
                     - phase
                     type: object
                   type: array
+                host:
+                  default: Untouched
+                  description: >-
+                    Untouched, Changing, AtGoal, Restored (changed and put back) or Broken (maybe
+                    half changed).
+                  enum:
+                  - Untouched
+                  - Changing
+                  - AtGoal
+                  - Restored
+                  - Broken
+                  type: string
                 hostLog:
                   description: The last error lines of the kubelet or kubeadm, from the host.
                   items:
@@ -1672,7 +1784,7 @@
                 needsRepair:
                   default: false
                   description: |-
-                    True if the host may be in neither its old state nor the new one. Refit then leaves its cordon in
+                    True if the host is broken, or failed a gate and could not go back. Refit then leaves its cordon in
                     place until this NodeUpdate is deleted.
                   type: boolean
                 observedGeneration:
@@ -1717,6 +1829,75 @@
                   - FirstControlPlane
                   - ControlPlane
                   type: string
+                rollbacks:
+                  default: 0
+                  description: How often its host was told to go back, which tells those agent pods apart.
+                  format: uint32
+                  minimum: 0.0
+                  type: integer
+                slotsTaken:
+                  default: 0
+                  description: How many slots of the Admission it has taken.
+                  format: uint32
+                  minimum: 0.0
+                  type: integer
+                steps:
+                  description: >-
+                    What is done to the node on its present way, there or back. Those after Start
+                    are chosen as it starts.
+                  items:
+                    properties:
+                      name:
+                        description: |-
+                          Stage, Start, BeforeDrain, ControlPlane, Drain, Apply, Reboot, Verify, BeforeUncordon, Gate or Soak;
+                          on the way back AwaitRollback, RollBack or VerifyRollback.
+                        enum:
+                        - Stage
+                        - Start
+                        - BeforeDrain
+                        - ControlPlane
+                        - Drain
+                        - Apply
+                        - Reboot
+                        - Verify
+                        - BeforeUncordon
+                        - Gate
+                        - Soak
+                        - AwaitRollback
+                        - RollBack
+                        - VerifyRollback
+                        type: string
+                      startedAt:
+                        description: When it began, unless it has not, or had nothing to do.
+                        format: date-time
+                        nullable: true
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  type: array
+                stepsTaken:
+                  default: 0
+                  description: How many phases it has entered, which tells its Jobs apart.
+                  format: uint32
+                  minimum: 0.0
+                  type: integer
+                wait:
+                  description: >-
+                    What keeps the node from starting or from going back, other than its place in
+                    line.
+                  nullable: true
+                  properties:
+                    blocked:
+                      default: false
+                      description: True if it will not end unless someone acts.
+                      type: boolean
+                    message:
+                      description: What it waits for.
+                      type: string
+                  required:
+                  - message
+                  type: object
                 warnings:
                   description: The first 10 warnings of the host's checks and of kubeadm.
                   items:
@@ -1729,13 +1910,11 @@
           type: object
       served: true
       storage: true
-      subresources:
-        status: {}
 - apiVersion: apiextensions.k8s.io/v1
   kind: CustomResourceDefinition
   metadata:
     annotations:
-      refit.dev/schema-revision: "3"
+      refit.dev/schema-revision: "4"
     name: upgradepolicies.refit.dev
   spec:
     group: refit.dev
@@ -2326,6 +2505,12 @@
                       description: Take neither from a source image that holds them.
                       type: boolean
                   type: object
+                skipBlockedNodes:
+                  default: false
+                  description: >-
+                    Start although some workers have certain blockers. They are left as they are,
+                    and named.
+                  type: boolean
                 source:
                   default: https://dl.k8s.io/release
                   description: |-
@@ -2359,9 +2544,9 @@
                           duration('0s') && duration(self) <= duration('720h')
                     step:
                       default: 1200s
-                      description: >-
-                        How long Refit waits to hear from a host in any one step before it halts the
-                        upgrade.
+                      description: |-
+                        How long Refit waits to hear from a host in any one step before it halts the upgrade. It waits
+                        longer where `kubelet`, or kubeadm on a control plane, allows the host more.
                       maxLength: 18
                       type: string
                       x-kubernetes-validations:
@@ -2374,6 +2559,131 @@
           required:
           - spec
           title: UpgradePolicy
+          type: object
+      served: true
+      storage: true
+- apiVersion: apiextensions.k8s.io/v1
+  kind: CustomResourceDefinition
+  metadata:
+    annotations:
+      refit.dev/schema-revision: "4"
+    name: admissions.refit.dev
+  spec:
+    group: refit.dev
+    names:
+      categories:
+      - refit
+      kind: Admission
+      plural: admissions
+      singular: admission
+    scope: Cluster
+    versions:
+    - additionalPrinterColumns:
+      - jsonPath: .metadata.creationTimestamp
+        name: Age
+        type: date
+      name: v1alpha1
+      schema:
+        openAPIV3Schema:
+          description: >-
+            Which nodes of one cluster may be out of service, whatever asked for their
+            upgrades. Its name is the UID of that cluster's namespace kube-system. Refit keeps it
+            while nodes hold slots; do not edit it.
+          properties:
+            spec:
+              description: >-
+                Which NodeUpdates have been let start. Refit changes it only as it last saw it,
+                so budgets cannot add up.
+              properties:
+                slots:
+                  default: []
+                  description: >-
+                    A slot is free again once its NodeUpdate has let go of the node, and is removed
+                    with a later change.
+                  items:
+                    properties:
+                      clusterName:
+                        description: The NodeUpdate's clusterRef, if it has one.
+                        nullable: true
+                        type: string
+                      namespace:
+                        description: The namespace of its NodeUpdate.
+                        type: string
+                      nodeName:
+                        description: The name of the Node.
+                        type: string
+                      number:
+                        description: What the NodeUpdate's status.slotsTaken is once it has taken this slot.
+                        format: uint32
+                        minimum: 0.0
+                        type: integer
+                      rollback:
+                        description: "For a slot to go back in: the NodeUpdate's next spec.rollback."
+                        nullable: true
+                        type: string
+                      rollbackDrain:
+                        description: How the node is drained for that, if not as in its procedure.
+                        nullable: true
+                        properties:
+                          deleteEmptyDirData:
+                            default: false
+                            description: Evict pods that use emptyDir volumes, whose data is then lost.
+                            type: boolean
+                          force:
+                            default: false
+                            description: Evict pods that no controller will start again.
+                            type: boolean
+                          mode:
+                            default: auto
+                            description: |-
+                              `auto` drains for a new minor version, a new containerd or a reboot, and a node with devices such as
+                              GPUs; `always` and `never` do as they say.
+                            enum:
+                            - auto
+                            - always
+                            - never
+                            type: string
+                          timeout:
+                            default: 600s
+                            description: >-
+                              How long a drain may take. A worker that is not empty by then is uncordoned,
+                              unchanged.
+                            maxLength: 18
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a duration such as 90s, 10m or 1h30m, longer than zero and at most 720h
+                              rule: >-
+                                self.matches('^([0-9]{1,5}[hm]|[0-9]{1,7}s)+$') && duration(self) >
+                                duration('0s') && duration(self) <= duration('720h')
+                        type: object
+                      soak:
+                        description: Makes the node a canary, for this long.
+                        maxLength: 18
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration such as 90s, 10m or 1h30m, longer than zero and at most 720h
+                          rule: >-
+                            self.matches('^([0-9]{1,5}[hm]|[0-9]{1,7}s)+$') && duration(self) >
+                            duration('0s') && duration(self) <= duration('720h')
+                      startBy:
+                        description: When the maintenance window closes.
+                        format: date-time
+                        nullable: true
+                        type: string
+                      uid:
+                        description: The UID of the NodeUpdate.
+                        type: string
+                    required:
+                    - namespace
+                    - nodeName
+                    - number
+                    - uid
+                    type: object
+                  type: array
+              type: object
+          required:
+          - spec
+          title: Admission
           type: object
       served: true
       storage: true

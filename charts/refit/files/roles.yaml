@@ -111,9 +111,13 @@ cluster-api:
   - apiGroups:
     - refit.dev
     resources:
-    - nodeupdates/status
+    - admissions
     verbs:
+    - list
+    - watch
+    - create
     - patch
+    - delete
   - apiGroups:
     - refit.dev
     resources:
@@ -182,9 +186,13 @@ eks-anywhere:
   - apiGroups:
     - refit.dev
     resources:
-    - nodeupdates/status
+    - admissions
     verbs:
+    - list
+    - watch
+    - create
     - patch
+    - delete
   - apiGroups:
     - refit.dev
     resources:
@@ -477,9 +485,13 @@ upgrade:
   - apiGroups:
     - refit.dev
     resources:
-    - nodeupdates/status
+    - admissions
     verbs:
+    - list
+    - watch
+    - create
     - patch
+    - delete
   - apiGroups:
     - refit.dev
     resources:
@@ -493,6 +505,14 @@ upgrade:
     - clusterupgrades/status
     verbs:
     - patch
+  - apiGroups:
+    - ""
+    resourceNames:
+    - kube-system
+    resources:
+    - namespaces
+    verbs:
+    - get
   - apiGroups:
     - ""
     resources:
@@ -556,6 +576,7 @@ upgrade:
     verbs:
     - create
     - delete
+    - deletecollection
   - apiGroups:
     - batch
     resources:

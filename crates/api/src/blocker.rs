@@ -47,19 +47,19 @@ impl fmt::Display for Blocker {
             BlockerReason::SeveralBudgets => {
                 write!(
                     f,
-                    "is under the budgets {budgets}, and Kubernetes evicts no pod with more than one; keep one"
+                    "is under the PodDisruptionBudgets {budgets}, and Kubernetes evicts no pod with more than one; keep one"
                 )
             }
             BlockerReason::BudgetAllowsNone => {
                 write!(
                     f,
-                    "is under the budget {budgets}, which never allows an eviction; add a replica or relax it"
+                    "is under the PodDisruptionBudget {budgets}, which never allows an eviction; add a replica or relax it"
                 )
             }
             BlockerReason::BudgetExhausted => {
                 write!(
                     f,
-                    "is under the budget {budgets}, which allows no eviction until more of its pods are Ready"
+                    "is under the PodDisruptionBudget {budgets}, which allows no eviction until more of its pods are Ready"
                 )
             }
             BlockerReason::EvictionRefused => {

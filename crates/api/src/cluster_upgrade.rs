@@ -81,6 +81,9 @@ pub struct ClusterUpgradeStatus {
     /// True while healthy canaries wait for `refit resume`.
     #[serde(default)]
     pub awaits_promotion: bool,
+    /// True while Refit has nothing to do on any host, and nothing to clear away.
+    #[serde(default)]
+    pub idle: bool,
     /// The last run that began.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<Run>,

@@ -1,7 +1,7 @@
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{CustomResourceExt, ResourceExt};
 
-use crate::{ClusterUpgrade, NodeUpdate, UpgradePolicy};
+use crate::{Admission, ClusterUpgrade, NodeUpdate, UpgradePolicy};
 
 /// Raised with every change to a schema, so that an old `refit` never installs over a newer one's.
 pub const SCHEMA_REVISION: u32 = 4;
@@ -10,11 +10,18 @@ const REVISION_ANNOTATION: &str = "refit.dev/schema-revision";
 
 /// The definitions of all of Refit's kinds.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    let mut crds = vec![ClusterUpgrade::crd(), NodeUpdate::crd(), UpgradePolicy::crd()];
+    let mut crds = vec![ClusterUpgrade::crd(), node_update_crd(), UpgradePolicy::crd(), Admission::crd()];
     for crd in &mut crds {
         crd.annotations_mut().insert(REVISION_ANNOTATION.to_owned(), SCHEMA_REVISION.to_string());
     }
     crds
+}
+
+/// Without a status subresource, one write can take a slot or release the finalizer, and say so.
+fn node_update_crd() -> CustomResourceDefinition {
+    let mut crd = NodeUpdate::crd();
+    crd.spec.versions.iter_mut().for_each(|version| version.subresources = None);
+    crd
 }
 
 /// Zero for a definition that does not say.

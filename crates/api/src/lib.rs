@@ -7,18 +7,21 @@
 pub mod conditions;
 pub mod names;
 
+mod admission;
 mod blocker;
 mod cluster_upgrade;
 mod crds;
 mod gates;
 mod host;
 mod max_unavailable;
+mod migration;
 mod node_status;
 mod node_update;
 mod pacing;
 mod procedure;
 mod run;
 mod schema;
+mod step;
 mod trigger;
 mod upgrade_policy;
 mod window;
@@ -26,17 +29,19 @@ mod window;
 #[cfg(test)]
 mod fuzz;
 
+pub use admission::{Admission, AdmissionSpec, Slot};
 pub use blocker::{Blocker, BlockerReason};
 pub use cluster_upgrade::{ClusterUpgrade, ClusterUpgradeSpec, ClusterUpgradeStatus, NodeNote, RolloutPhase};
 pub use crds::{SCHEMA_REVISION, crds, schema_revision_of};
 pub use gates::{Baseline, Gate, Gates, Hook, Hooks, Workload};
 pub use host::{ComponentRelease, DownloadSettings, HostSettings, LONGEST_AUTHORITY, RuntimeSettings};
 pub use max_unavailable::{InvalidMaxUnavailable, MaxUnavailable};
-pub use node_status::{Finding, NodePhase, NodeRole, NodeUpdateStatus, PhaseEntry};
+pub use node_status::{Finding, NodePhase, NodeRole, NodeUpdateStatus, PhaseEntry, WaitStatus};
 pub use node_update::{ClusterRef, ControlPlaneChanges, NodeUpdate, NodeUpdateSpec};
 pub use pacing::{Canary, GroupBudget, LongJobs, Pacing, Promotion};
 pub use procedure::{DrainMode, DrainPolicy, KubeadmOptions, Procedure, Timeouts};
 pub use run::Run;
+pub use step::{HostState, NodeStep, Proof, StepStatus};
 pub use trigger::Trigger;
 pub use upgrade_policy::{UpgradePolicy, UpgradePolicySpec};
 pub use window::{Day, InvalidWindow, Window};

@@ -60,9 +60,6 @@ pub const FINALIZER: &str = "refit.dev/release-node";
 /// Label on a NodeUpdate: the trigger that made it.
 pub const TRIGGER: &str = "refit.dev/trigger";
 
-/// On a held NodeUpdate: what keeps it from starting, other than its place in line.
-pub const HELD_BECAUSE: &str = "refit.dev/held-because";
-
 /// On another project's object, whose status is not Refit's to write: what is wrong and what to do.
 pub const PROBLEM: &str = "refit.dev/problem";
 
@@ -92,11 +89,6 @@ pub fn node_update(cluster: Option<&str>, node: &str) -> String {
     let readable = format!("{cluster}-{node}");
     let readable = readable[..readable.floor_char_boundary(200)].trim_end_matches(['-', '.']);
     format!("{readable}-{}", hex::encode(&Sha256::digest(format!("{cluster}/{node}"))[..4]))
-}
-
-/// Whether a [`PROBLEM`] may pass by itself.
-pub fn is_wait(problem: &str) -> bool {
-    problem.starts_with("waiting")
 }
 
 /// The version that an annotation names.

@@ -1,22 +1,46 @@
 use std::fmt;
 
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use refit_protocol::Version;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::conditions::{self, Health};
-use crate::{Baseline, Blocker};
+use crate::{Baseline, Blocker, HostState, NodeStep, StepStatus};
 
 /// How far the node has come.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
+// `remote` leaves the traits to `migration`.
+#[serde(rename_all = "camelCase", remote = "Self")]
+#[schemars(!remote)]
 pub struct NodeUpdateStatus {
     /// Pending, Staging, Staged, BeforeDrain, ControlPlane, Draining, Applying, Rebooting, Verifying,
     /// BeforeUncordon, Gating or Soaking; on the way back Unhealthy, Reverting or Restoring; in the end
     /// Succeeded, Restored, RolledBack, Blocked, Failed or Cancelled.
     #[serde(default)]
     pub phase: NodePhase,
+    /// What is done to the node on its present way, there or back. Those after Start are chosen as it starts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<StepStatus>,
+    /// The index of the present step. The phase is derived from it until the update ends.
+    #[serde(default)]
+    pub cursor: u32,
+    /// Untouched, Changing, AtGoal, Restored (changed and put back) or Broken (maybe half changed).
+    #[serde(default)]
+    pub host: HostState,
+    /// What keeps the node from starting or from going back, other than its place in line.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wait: Option<WaitStatus>,
+    /// How many slots of the Admission it has taken.
+    #[serde(default)]
+    pub slots_taken: u32,
+    /// How many phases it has entered, which tells its Jobs apart.
+    #[serde(default)]
+    pub steps_taken: u32,
+    /// How often its host was told to go back, which tells those agent pods apart.
+    #[serde(default)]
+    pub rollbacks: u32,
     /// The kubelet's version when the update began.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
@@ -24,7 +48,7 @@ pub struct NodeUpdateStatus {
     /// Worker, FirstControlPlane (runs `kubeadm upgrade apply`) or ControlPlane.
     #[serde(default)]
     pub role: NodeRole,
-    /// Each phase that the node has entered, with the time.
+    /// Each phase that the node has entered, with the time. It is a log, and decides nothing.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<PhaseEntry>,
     /// How many of this phase's agent pods ended without a report and were replaced.
@@ -68,7 +92,7 @@ pub struct NodeUpdateStatus {
     /// The path, on this node, of the snapshot of etcd from before the upgrade.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub etcd_snapshot: Option<String>,
-    /// True if the host may be in neither its old state nor the new one. Refit then leaves its cordon in
+    /// True if the host is broken, or failed a gate and could not go back. Refit then leaves its cordon in
     /// place until this NodeUpdate is deleted.
     #[serde(default)]
     pub needs_repair: bool,
@@ -86,26 +110,63 @@ impl NodeUpdateStatus {
         conditions::ready(&self.conditions).map_or("", |ready| &ready.message)
     }
 
-    /// When the node last entered `phase`.
-    pub fn entered(&self, phase: NodePhase) -> Option<jiff::Timestamp> {
-        self.history.iter().rfind(|entry| entry.phase == phase).map(|entry| entry.at.0)
+    /// `None` before the first and after the end.
+    pub fn step(&self) -> Option<NodeStep> {
+        if self.phase.is_final() {
+            return None;
+        }
+        Some(self.steps.get(self.cursor as usize)?.name)
     }
 
-    /// Whether the host has begun to change, so that the update must run to its end.
-    pub fn is_past_cancellation(&self) -> bool {
-        match self.phase {
-            NodePhase::ControlPlane
-            | NodePhase::Applying
-            | NodePhase::Rebooting
-            | NodePhase::Verifying
-            | NodePhase::BeforeUncordon
-            | NodePhase::Gating
-            | NodePhase::Reverting
-            | NodePhase::Restoring => true,
-            NodePhase::Draining => self.role != NodeRole::Worker,
-            _ => false,
-        }
+    /// When `step` began on the node's present way.
+    pub fn started(&self, step: NodeStep) -> Option<Timestamp> {
+        Some(self.steps.iter().find(|it| it.name == step)?.started_at.as_ref()?.0)
     }
+
+    /// Begins the step at `cursor`.
+    pub fn enter(&mut self, cursor: usize, now: Timestamp) {
+        let Some(step) = self.steps.get_mut(cursor) else { return };
+        step.started_at = Some(conditions::time(now));
+        let step = step.name;
+        self.cursor = u32::try_from(cursor).unwrap_or(u32::MAX);
+        self.rollbacks = self.rollbacks.saturating_add(u32::from(step == NodeStep::RollBack));
+        if step.changes_host() {
+            self.host = HostState::Changing;
+        }
+        self.set_phase(step.phase(), now);
+    }
+
+    pub fn end(&mut self, phase: NodePhase, now: Timestamp) {
+        self.baseline = None;
+        // One that failed a gate must not get pods again.
+        let is_stranded =
+            phase == NodePhase::Failed && self.failure.is_some() && self.host == HostState::AtGoal;
+        self.needs_repair = self.host == HostState::Broken || is_stranded;
+        self.set_phase(phase, now);
+    }
+
+    fn set_phase(&mut self, phase: NodePhase, now: Timestamp) {
+        self.phase = phase;
+        self.agent_restarts = 0;
+        self.failing_since = None;
+        self.wait = None;
+        self.steps_taken = self.steps_taken.saturating_add(1);
+        self.history.push(PhaseEntry { phase, at: conditions::time(now) });
+    }
+
+    /// Whether the update must run to its end, even if it is deleted.
+    pub fn is_past_cancellation(&self) -> bool {
+        self.step().is_some_and(|step| !step.can_be_cancelled() || self.host == HostState::Changing)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct WaitStatus {
+    /// True if it will not end unless someone acts.
+    #[serde(default)]
+    pub blocked: bool,
+    /// What it waits for.
+    pub message: String,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -144,7 +205,7 @@ impl NodePhase {
         }
     }
 
-    /// Upgraded and uncordoned, so holding no place in a budget, but not yet at its end.
+    /// Upgraded and uncordoned, so holding no slot, but not yet at its end.
     pub fn is_in_service(self) -> bool {
         matches!(self, Self::Soaking | Self::Unhealthy)
     }

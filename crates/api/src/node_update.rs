@@ -5,7 +5,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::conditions::Health;
-use crate::{DrainPolicy, NodePhase, NodeRole, NodeUpdateStatus, Procedure, Trigger, names, schema};
+use crate::{
+    DrainPolicy, HostState, NodePhase, NodeRole, NodeStep, NodeUpdateStatus, Procedure, Trigger, WaitStatus,
+    names, schema,
+};
 
 /// One node and the version that it should reach. Only `hold`, `soak`, `rollback` and `rollbackDrain`
 /// can change.
@@ -62,7 +65,8 @@ pub struct NodeUpdateSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
     pub run: Option<String>,
-    /// While true, the node is checked and its binaries are staged, but it is not disturbed.
+    /// While true, the node is checked and its binaries are staged, but it is not disturbed. A slot in the
+    /// Admission ends that.
     #[serde(default)]
     pub hold: bool,
     /// Makes the node a canary, which must pass its gates in service for this long.
@@ -143,8 +147,8 @@ impl NodeUpdate {
         self.status.as_ref().map_or("", NodeUpdateStatus::message)
     }
 
-    pub fn run(&self) -> String {
-        self.spec.run.clone().unwrap_or_else(|| self.spec.version.to_string())
+    pub fn is_of_run(&self, id: &str) -> bool {
+        self.spec.run.as_ref().map_or_else(|| self.spec.version.to_string() == id, |run| run == id)
     }
 
     /// What went wrong, which on the way back is not what it is doing.
@@ -168,8 +172,30 @@ impl NodeUpdate {
         self.owner_references().iter().any(|owner| owner.uid == uid)
     }
 
-    pub fn held_because(&self) -> Option<&str> {
-        self.annotations().get(names::HELD_BECAUSE).filter(|_| self.spec.hold).map(String::as_str)
+    pub fn step(&self) -> Option<NodeStep> {
+        self.status.as_ref()?.step()
+    }
+
+    pub fn host(&self) -> HostState {
+        self.status.as_ref().map(|status| status.host).unwrap_or_default()
+    }
+
+    pub fn wait(&self) -> Option<&WaitStatus> {
+        self.status.as_ref()?.wait.as_ref()
+    }
+
+    /// What admission has given as its reason to hold the node.
+    pub fn held_because(&self) -> Option<&WaitStatus> {
+        if self.spec.hold { self.wait() } else { None }
+    }
+
+    /// What a node lacks that has its slot and is untouched, such as a hook's template.
+    pub fn why_not_begun(&self) -> Option<&WaitStatus> {
+        if !self.spec.hold && self.step() == Some(NodeStep::Start) { self.wait() } else { None }
+    }
+
+    pub fn slots_taken(&self) -> u32 {
+        self.status.as_ref().map_or(0, |status| status.slots_taken)
     }
 
     /// Whether it ended badly, or is going to. A worker that cannot be drained is unharmed, and halts no other.
@@ -197,14 +223,16 @@ impl NodeUpdate {
         self.spec.rollback_drain.as_ref().unwrap_or(&self.spec.procedure.drain)
     }
 
-    /// A canary that failed its soak, and has not been given a place to go back.
+    /// A canary that failed its soak, and has not been given a slot to go back.
     pub fn awaits_restore(&self) -> bool {
         self.phase() == NodePhase::Unhealthy && !self.awaits_rollback()
     }
 
     /// Whether it is the node's pods that keep it from starting.
     pub fn awaits_pods(&self) -> bool {
-        self.phase() == NodePhase::Blocked || self.annotations().contains_key(names::AWAITS_JOBS_SINCE)
+        self.phase() == NodePhase::Blocked
+            || self.held_because().is_some_and(|wait| wait.blocked)
+            || self.annotations().contains_key(names::AWAITS_JOBS_SINCE)
     }
 
     pub fn needs_repair(&self) -> bool {
@@ -230,14 +258,15 @@ impl NodeUpdate {
         self.spec.rollback.as_ref().is_some_and(|asked| Some(asked) != handled)
     }
 
-    /// Whether its host was ever told to replace the kubelet, so that only this object knows the way back.
+    /// Whether its host was changed, so that only this object knows the way back.
     pub fn has_applied(&self) -> bool {
-        self.status.as_ref().is_some_and(|status| status.entered(NodePhase::Applying).is_some())
+        self.host() != HostState::Untouched
     }
 
     /// Whether the node is, or at any moment may be, out of service for this update.
     pub fn is_disruptive(&self) -> bool {
-        let serves = self.phase().is_in_service() && !self.awaits_rollback();
+        let rests = self.step().is_some_and(|step| !step.disturbs()) && !self.awaits_rollback();
+        let serves = rests && self.has_applied();
         !self.spec.hold && !self.is_released() && !serves
     }
 

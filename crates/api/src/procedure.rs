@@ -124,7 +124,8 @@ pub struct Timeouts {
     /// How long a new kubelet has to become healthy before a worker restores the old one.
     #[schemars(schema_with = "schema::duration")]
     pub kubelet: GoDuration,
-    /// How long Refit waits to hear from a host in any one step before it halts the upgrade.
+    /// How long Refit waits to hear from a host in any one step before it halts the upgrade. It waits
+    /// longer where `kubelet`, or kubeadm on a control plane, allows the host more.
     #[schemars(schema_with = "schema::duration")]
     pub step: GoDuration,
 }
@@ -132,6 +133,20 @@ pub struct Timeouts {
 impl Default for Timeouts {
     fn default() -> Self {
         Self { kubelet: minutes(2), step: minutes(20) }
+    }
+}
+
+impl Timeouts {
+    /// The time for a step in which the host allows itself `own`. It is not called broken before that is over,
+    /// unless `step` alone was cut short.
+    pub fn step_allowing(&self, own: Duration) -> GoDuration {
+        /// To put the old files back and report.
+        const UNDOING: Duration = Duration::from_mins(5);
+        let usual = Self::default();
+        if self.step < usual.step && self.kubelet <= usual.kubelet {
+            return self.step;
+        }
+        Duration::from(self.step).max(own.saturating_add(UNDOING)).into()
     }
 }
 

@@ -71,7 +71,7 @@ impl ClusterUpgrade {
 
     /// Whether `update` belongs to the last run that began, which is all that a rollback undoes.
     pub fn last_run_has(&self, update: &NodeUpdate) -> bool {
-        self.owns(update) && self.run().is_some_and(|run| run.id == update.run())
+        self.owns(update) && self.run().is_some_and(|run| update.is_of_run(&run.id))
     }
 
     /// Whether a person has accepted the canaries of the requested run.

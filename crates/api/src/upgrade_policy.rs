@@ -45,8 +45,15 @@ pub struct UpgradePolicySpec {
 }
 
 impl UpgradePolicy {
-    pub fn has_promoted(&self, version: &Version) -> bool {
-        names::version_in(self, names::PROMOTED).as_ref() == Some(version)
+    /// What `refit.dev/promoted` takes to accept the canaries of one MachineDeployment.
+    pub fn run_id(deployment: Option<&str>, version: &Version) -> String {
+        deployment.map_or_else(|| version.to_string(), |deployment| format!("{deployment}/{version}"))
+    }
+
+    /// A version alone accepts those of every MachineDeployment.
+    pub fn has_promoted(&self, deployment: Option<&str>, version: &Version) -> bool {
+        self.annotations().get(names::PROMOTED) == Some(&Self::run_id(deployment, version))
+            || names::version_in(self, names::PROMOTED).as_ref() == Some(version)
     }
 
     /// Such a policy holds the flags of one `refit upgrade`, and goes before any other.

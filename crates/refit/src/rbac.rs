@@ -93,7 +93,7 @@ const NODE_UPDATES: &[Right] = &[
     right("apiextensions.k8s.io", &["customresourcedefinitions"], &["get"], "Refuse an outdated schema")
         .named("nodeupdates.refit.dev"),
     right(REFIT, &["nodeupdates"], MANAGE, "Lock and upgrade nodes"),
-    right(REFIT, &["nodeupdates/status"], PATCH, "Record progress"),
+    right(REFIT, &["admissions"], MANAGE, "Record who may start"),
 ];
 
 const UPGRADE: &[Right] = &[
@@ -101,13 +101,14 @@ const UPGRADE: &[Right] = &[
     right(REFIT, &["clusterupgrades/status"], PATCH, "Record progress"),
     right(REFIT, &["clusterupgrades/finalizers", "nodeupdates/finalizers"], OWN, "Own what it creates")
         .at_home(),
+    right(CORE, &["namespaces"], &["get"], "Tell this cluster from others").named("kube-system"),
     right(CORE, &["nodes"], EDIT, "Read versions, and cordon"),
     right(CORE, &["pods"], WATCH, "Plan drains, and read the control plane's version"),
     right(CORE, &["/metrics"], &["get"], "Learn which removed APIs are in use"),
     right(CORE, &["pods/eviction"], &["create"], "Drain"),
     right("policy", &["poddisruptionbudgets"], WATCH, "Plan drains"),
     right("apps", &["daemonsets", "replicasets", "statefulsets"], WATCH, "Know which pods come back"),
-    right(CORE, &["pods"], &["create", "delete"], "Run the agent").at_home(),
+    right(CORE, &["pods"], &["create", "delete", "deletecollection"], "Run the agent").at_home(),
     right("batch", &["cronjobs"], &["get", "list", "watch"], "Read the templates of an upgrade's Jobs")
         .at_home(),
     right("batch", &["jobs"], &["list", "watch", "create", "delete"], "Run an upgrade's Jobs").at_home(),

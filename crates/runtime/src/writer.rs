@@ -177,7 +177,8 @@ impl Writer {
         self.expect(async move { index.reached(&version).await });
     }
 
-    fn expect_change<T: View>(&self, index: &Index<T>, id: &Identity) {
+    /// Has the key's next reconcile wait until the cache no longer shows the object so.
+    pub fn expect_change<T: View>(&self, index: &Index<T>, id: &Identity) {
         let (index, id) = (index.clone(), id.clone());
         self.expect(async move { index.moved_past(&id).await });
     }

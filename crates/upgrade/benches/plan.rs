@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use refit_api::ClusterUpgradeSpec;
 use refit_runtime::{Cached, Identity, Key, Table, Unknown, View};
 use refit_upgrade::observe::{ClusterState, Workloads};
-use refit_upgrade::plan::preview::Preview;
 use serde_json::{Value, from_value, json};
 
 const NODES: usize = 5000;
@@ -60,7 +59,8 @@ fn times(spec: &ClusterUpgradeSpec, clusters: [&ClusterState; 2]) -> Fallible<[V
     for _ in 0..RUNS {
         for (cluster, times) in clusters.iter().zip(&mut times) {
             let start = Instant::now();
-            let preview = Preview::of(spec, cluster, false)?;
+            let preview =
+                refit_upgrade::preview(spec, cluster, &Table::default(), None, jiff::Timestamp::UNIX_EPOCH)?;
             times.push(start.elapsed().as_secs_f64());
             let evictions: usize = preview.nodes.iter().filter_map(|node| node.evictions).sum();
             if evictions != cluster.nodes.iter().count() * PODS_PER_NODE {
@@ -116,6 +116,8 @@ fn cluster(nodes: usize) -> Fallible<ClusterState> {
         ..Workloads::default()
     };
     Ok(ClusterState {
+        id: "".into(),
+        agent_namespace: "".into(),
         removed_apis: Ok([].into()),
         server: "v1.34.3".parse()?,
         nodes: table(nodes, node)?,

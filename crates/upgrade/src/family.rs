@@ -6,21 +6,24 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::{BoxFuture, join_all, select_all};
 use kube::Client;
-use refit_api::{ClusterUpgrade, NodeUpdate, Trigger};
-use refit_runtime::{Executor, Full, Index, Key, Metrics, Queue, Scope, Shard, Unknown};
+use refit_api::{Admission, ClusterUpgrade, NodeUpdate, Trigger};
+use refit_runtime::{Executor, Index, Key, Metrics, Queue, Scope, Shard, Unknown};
 use tokio_util::sync::CancellationToken;
 
-use crate::node::{NodeUpdates, Triggers};
-use crate::observe::Cluster;
+use crate::delivery::Delivery;
+use crate::node::{self, NodeUpdates};
+use crate::observe::management::{Management, TargetClusters};
 use crate::observe::prometheus::Prometheus;
-use crate::observe::targets::{TargetCluster, TargetClusters};
+use crate::observe::{Cluster, TargetCluster};
 use crate::triggers::cluster_api::extension::Extension;
 use crate::triggers::cluster_upgrade::Rollouts;
 use crate::triggers::eks_anywhere::EksAnywherePlanner;
-use crate::triggers::management::{Machines, Managed, Management, Wakers};
+use crate::triggers::machine_runs::Machines;
+use crate::triggers::machines::Managed;
+use crate::triggers::wakers::Wakers;
 
-/// A pass may wait half a minute for a cluster that has just gone silent, and must not keep others waiting.
-const NODE_PASSES: usize = 256;
+/// A reconcile may wait half a minute for a cluster that has just gone silent, and must not keep others waiting.
+const NODE_RECONCILES: usize = 256;
 
 /// What only the operator's flags may decide.
 #[derive(Clone, Debug)]
@@ -38,8 +41,6 @@ pub struct Settings {
 pub struct Family {
     agent_image: Option<String>,
     prometheus: Option<Arc<Prometheus>>,
-    upgrades: Index<Full<ClusterUpgrade>>,
-    updates: Index<Full<NodeUpdate>>,
     clusters: TargetClusters,
 }
 
@@ -53,21 +54,20 @@ struct Tasks {
 impl Family {
     pub fn new(client: &Client, Settings { namespace, agent_image, triggers, shard }: Settings) -> Self {
         let updates = Index::of::<NodeUpdate>(client, Scope::default());
+        let admissions = Index::of::<Admission>(client, Scope::default());
         let [local, hooks, chain] = Trigger::ALL.map(|trigger| triggers.contains(&trigger));
         let clusters = TargetClusters {
             local: local.then(|| Arc::new(Cluster::new(client, &namespace))),
-            management: (hooks || chain)
-                .then(|| Arc::new(Management::new(client, updates.clone(), hooks, chain, &shard))),
+            management: (hooks || chain).then(|| {
+                Arc::new(Management::new(client, updates.clone(), admissions.clone(), hooks, chain, &shard))
+            }),
+            upgrades: Index::of::<ClusterUpgrade>(client, Scope::default()),
+            updates,
+            admissions,
             namespace,
             shard,
         };
-        Self {
-            agent_image,
-            prometheus: None,
-            upgrades: Index::of::<ClusterUpgrade>(client, Scope::default()),
-            updates,
-            clusters,
-        }
+        Self { agent_image, prometheus: None, clusters }
     }
 
     /// Without one, a node whose gates have queries does not start.
@@ -83,7 +83,7 @@ impl Family {
 
     /// Shows `visit` each NodeUpdate that this family is in charge of, or none while they are not known.
     pub fn visit_updates(&self, visit: impl FnMut(&NodeUpdate)) {
-        let Ok(updates) = self.updates.snapshot() else { return };
+        let Ok(updates) = self.clusters.updates.snapshot() else { return };
         let is_own = |target_cluster: TargetCluster| {
             !self.clusters.is_anothers(&target_cluster) && self.clusters.ignores(&target_cluster).is_none()
         };
@@ -96,36 +96,30 @@ impl Family {
 
     /// Likewise for ClusterUpgrades.
     pub fn visit_upgrades(&self, visit: impl FnMut(&ClusterUpgrade)) {
-        let Ok(upgrades) = self.upgrades.snapshot() else { return };
+        let Ok(upgrades) = self.clusters.upgrades.snapshot() else { return };
         upgrades.in_namespace(&self.clusters.namespace).map(|upgrade| &upgrade.view.0).for_each(visit);
     }
 
     fn start(&self, executor: &Executor, shutdown: &CancellationToken) -> Tasks {
         let (mut tasks, metrics) = (Tasks::default(), executor.metrics());
-        let queue = Queue::default().concurrency(NODE_PASSES);
-        let triggers = Triggers::new(queue.waker(), &self.updates, &self.clusters);
+        let queue = Queue::default().concurrency(NODE_RECONCILES);
+        let triggers = node::Wakers::new(queue.waker(), &self.clusters);
         let node_updates = NodeUpdates {
-            updates: self.updates.clone(),
             clusters: self.clusters.clone(),
-            running_since: jiff::Timestamp::now(),
-            agent_image: self.agent_image.clone(),
+            delivery: self.agent_image.clone().map(|image| Delivery { image }),
             prometheus: self.prometheus.clone(),
         };
         tasks.controllers.push(queue.run(node_updates, executor.clone(), shutdown.clone()).boxed());
-        tasks.watches.push(self.updates.clone().watch(metrics.clone()).boxed());
+        tasks.watches.push(self.clusters.updates.clone().watch(metrics.clone()).boxed());
+        tasks.watches.push(self.clusters.admissions.clone().watch(metrics.clone()).boxed());
 
         if let Some(cluster) = &self.clusters.local {
             let queue = Queue::default();
-            let rollouts = Rollouts {
-                upgrades: self.upgrades.clone(),
-                updates: self.updates.clone(),
-                cluster: Arc::clone(cluster),
-                namespace: self.clusters.namespace.clone(),
-            };
+            let rollouts = Rollouts::new(self.clusters.clone(), Arc::clone(cluster));
             rollouts.wake_on_changes(&queue.waker());
             triggers.attach(self.clusters.local_cluster(), cluster);
             tasks.controllers.push(queue.run(rollouts, executor.clone(), shutdown.clone()).boxed());
-            tasks.watches.push(self.upgrades.clone().watch(metrics.clone()).boxed());
+            tasks.watches.push(self.clusters.upgrades.clone().watch(metrics.clone()).boxed());
             tasks.watches.push(refit_cluster_api::Observer::watch(Arc::clone(cluster), metrics.clone()));
         }
 
@@ -134,10 +128,18 @@ impl Family {
             let wakers = Wakers::new(&management, machines.waker(), chain.waker());
             tasks.controllers.extend([
                 machines
-                    .run(Managed::<Machines>::new(&management), executor.clone(), shutdown.clone())
+                    .run(
+                        Managed::<Machines>::new(&management, &self.clusters),
+                        executor.clone(),
+                        shutdown.clone(),
+                    )
                     .boxed(),
                 chain
-                    .run(Managed::<EksAnywherePlanner>::new(&management), executor.clone(), shutdown.clone())
+                    .run(
+                        Managed::<EksAnywherePlanner>::new(&management, &self.clusters),
+                        executor.clone(),
+                        shutdown.clone(),
+                    )
                     .boxed(),
             ]);
             let (namespace, listeners) =
@@ -166,9 +168,10 @@ impl refit_runtime::Family for Family {
     /// Workload clusters have no say: one that is away must not take the hooks from the others.
     fn readiness(&self) -> Result<(), Unknown> {
         let required = |why: Unknown| Unknown::Failed(why.to_string());
-        self.updates.snapshot().map_err(required)?;
+        self.clusters.updates.snapshot().map_err(required)?;
+        self.clusters.admissions.snapshot().map_err(required)?;
         if let Some(cluster) = &self.clusters.local {
-            self.upgrades.snapshot().map_err(required)?;
+            self.clusters.upgrades.snapshot().map_err(required)?;
             cluster.state()?;
         }
         self.clusters.management.iter().try_for_each(|management| {

@@ -1,8 +1,9 @@
-//! In-place upgrades.
+//! In-place upgrades. Imports run one way, from the top:
 //!
-//! A trigger decides *when* a node may go down, and says so with a NodeUpdate: `rollout` for a
-//! ClusterUpgrade, and [`hooks`] or [`eks_anywhere`] through `managed` for Cluster API's machines.
-//! `node_update` then takes that node through staging, drain, apply and verification.
+//! - [`triggers`] turn users' objects into runs and held NodeUpdates.
+//! - `admission` decides who may start, and `node` takes one node through its steps.
+//! - [`delivery`] gets a step to a host, and [`plan`] says what a goal means for a cluster.
+//! - [`observe`] says what a cluster looks like.
 
 pub mod delivery;
 pub mod observe;
@@ -21,10 +22,12 @@ mod fixtures;
 #[cfg(test)]
 mod simulation;
 
+pub use admission::{preview, preview_machines};
 pub use family::{Family, Settings};
 pub use observe::prometheus::Prometheus;
+pub use plan::rollback::preview_rollback;
 pub use plan::route::Refusal;
-pub use triggers::management::choose_policy;
+pub use triggers::machines::choose_policy;
 
 use refit_api::{ClusterUpgrade, NodeUpdate};
 use refit_runtime::{Cached, Full};

@@ -30,6 +30,11 @@ pub fn some_of<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String {
     }
 }
 
+/// "the canary a", "the canaries a and b".
+pub(crate) fn canaries(nodes: &[&str]) -> String {
+    format!("the {} {}", if nodes.len() == 1 { "canary" } else { "canaries" }, some_of(nodes))
+}
+
 /// The first of several problems, and how many follow.
 pub fn first_of(problems: &[impl ToString]) -> String {
     match problems {

@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use kube::ResourceExt;
 use kube::api::PostParams;
-use refit_api::{ClusterUpgrade, ClusterUpgradeSpec, RolloutPhase, Trigger, names};
+use refit_api::{ClusterUpgrade, ClusterUpgradeSpec, NodeUpdate, RolloutPhase, Trigger, names};
 use refit_upgrade::observe::Cluster;
 use refit_upgrade::plan::preview::Preview;
 use refit_upgrade::words::count;
@@ -13,8 +13,9 @@ use crate::args::{Format, Global, Goal, Upgrade};
 use crate::connection::Connection;
 use crate::driver::Driver;
 use crate::follow::Follower;
-use crate::objects::list;
+use crate::objects::{list, table_of};
 use crate::{install, show};
+use refit_runtime::{Scope, clock};
 
 /// The command keeps to one ClusterUpgrade, so a corrected version or flag replaces the mistaken one.
 const NAME: &str = "cluster";
@@ -93,13 +94,9 @@ async fn preview(
         .await
         .map_err(|error| connection.failure("read the nodes and their pods", &error))?;
     let upgrades = list::<ClusterUpgrade>(connection).await?;
-    let begun = upgrades.iter().any(|upgrade| {
-        upgrade.name_any() == NAME
-            && upgrade.spec.version == spec.version
-            && upgrade.has_begun()
-            && is_unfinished(upgrade)
-    });
-    let planned = Preview::of(spec, &state, begun);
+    let stored = upgrades.iter().find(|upgrade| upgrade.name_any() == NAME && is_unfinished(upgrade));
+    let updates = table_of::<NodeUpdate>(connection, Scope::default()).await?;
+    let planned = refit_upgrade::preview(spec, &state, &updates, stored, clock::now());
     if let (Err(refusal), Some(format)) = (&planned, output) {
         show::data(format, &Preview::refused(spec, &state, refusal))?;
     }

@@ -70,9 +70,10 @@ async fn until_end(connection: &Connection, subject: &Subject<'_>, progress: &Pr
         let Some(deployment) = deployments.get(key) else { bail!("the MachineDeployment {key} was deleted") };
         own.retain(|update| is_for_one_of(update, machines));
         let (problem, still_paused) = (deployment.meta.annotation(PROBLEM), deployment.rollouts_paused);
+        let is_stalled = deployment.meta.annotation(names::STALLED).is_some();
         // The NodeUpdates go at the end, and the count must not fall with them.
         upgraded = own.iter().filter(|it| it.phase() == NodePhase::Succeeded).count().max(upgraded);
-        progress.show(&overview(&own, upgraded, machines.len(), problem), &own);
+        progress.show(&overview(&own, upgraded, machines.len(), problem, is_stalled), &own);
 
         if deployment.meta.annotation(WORKERS_NEED_UPGRADE).is_none() {
             let reached = deployment.machine_spec["version"].as_str().and_then(|it| it.parse().ok());
@@ -81,7 +82,7 @@ async fn until_end(connection: &Connection, subject: &Subject<'_>, progress: &Pr
             return Ok(Some(End { problem, still_paused, updates: Vec::new() }));
         }
         let at_work = own.iter().any(|it| it.is_disruptive() || it.phase() == NodePhase::Staging);
-        let stuck = problem.is_some_and(|it| !names::is_wait(it)) && !at_work;
+        let stuck = problem.is_some() && is_stalled && !at_work;
         stuck_since = stuck_since.or_else(|| Some(Instant::now())).filter(|_| stuck);
         Ok(stuck_since.filter(|since| since.elapsed() >= SETTLED).map(|_| End {
             problem: problem.map(str::to_owned),
@@ -94,10 +95,16 @@ async fn until_end(connection: &Connection, subject: &Subject<'_>, progress: &Pr
     watch(deployments, scope, look, |why, lasted| progress.show_outage(why, lasted)).await
 }
 
-fn overview(updates: &[&NodeUpdate], upgraded: usize, machines: usize, problem: Option<&str>) -> Overview {
+fn overview(
+    updates: &[&NodeUpdate],
+    upgraded: usize,
+    machines: usize,
+    problem: Option<&str>,
+    is_stalled: bool,
+) -> Overview {
     let underway = updates.iter().filter(|update| update.is_disruptive());
     let (phase, message) = match problem {
-        Some(problem) if names::is_wait(problem) => (RolloutPhase::Waiting, problem.to_owned()),
+        Some(problem) if !is_stalled => (RolloutPhase::Waiting, problem.to_owned()),
         Some(problem) => (RolloutPhase::Halted, problem.to_owned()),
         None => (RolloutPhase::Upgrading, format!("{upgraded} of {} upgraded", count(machines, "machine"))),
     };

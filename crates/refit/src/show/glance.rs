@@ -221,7 +221,12 @@ mod tests {
         let updates = [
             update(Some("a"), "w1", &[(NodePhase::Succeeded, 0)], "Ready"),
             update(Some("b"), "w1", &[(NodePhase::Succeeded, 0)], "Ready"),
-            update(Some("b"), "w2", &[(NodePhase::Draining, 10)], "pod shop/db-0 is under the budget db"),
+            update(
+                Some("b"),
+                "w2",
+                &[(NodePhase::Draining, 10)],
+                "pod shop/db-0 is under the PodDisruptionBudget db",
+            ),
             update(Some("b"), "w3", &[], ""),
             update(Some("c"), "w1", &[(NodePhase::Failed, 60)], "the disk is \x1b[2Jfull"),
         ];
@@ -242,14 +247,14 @@ Warning:  no Refit holds a Lease for this, so it may be out of date
 fleet/c  v1.34.3  ──────────────────────────────  0/1  Stalled
   w1  Failed     15s  the disk is  [2Jfull
 fleet/b  v1.34.3  ━━━━━━━━━━────────────────────  1/3  Upgrading
-  w2  Draining   1m05s  pod shop/db-0 is under the budget db
+  w2  Draining   1m05s  pod shop/db-0 is under the PodDisruptionBudget db
   w3  Pending           waiting for a Refit to take it up
 fleet/a  v1.34.3  ━━━━━━━━━━━━━━━━━━━━━━━━━━━━━━  1/1  Succeeded";
         assert_eq!(lines(100), wide);
         let narrow = lines(40);
         assert!(narrow.lines().all(|line| line.chars().count() <= 40), "{narrow}");
         assert!(
-            narrow.contains("  w2  Draining   1m05s\n    pod shop/db-0 is under the budget db"),
+            narrow.contains("  w2  Draining   1m05s\n    pod shop/db-0 is under the PodDisruptionBudget db"),
             "{narrow}"
         );
     }

@@ -55,7 +55,7 @@ async fn a_real_prometheus_passes_one_canary_fails_another_and_passes_none_once_
     );
 
     let said = gated("vector(1)", "--canary 2 --soak 1s --promotion manual").ends_with(0).await?;
-    assert_has(&said, "passed; `refit resume` goes on");
+    assert_has(&said, "passed; run `refit resume` to continue");
     assert_eq!(bed.old_nodes().await?, ["w3"]);
 
     let url = prometheus.url().replace("//", "//user:secret@");

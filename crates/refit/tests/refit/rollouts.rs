@@ -51,7 +51,10 @@ async fn a_drain_waits_on_its_budget_without_knocking_and_a_blocked_worker_lets_
     Workload::new("db", 2).node_selector("kubernetes.io/hostname", "w1").create(&client).await?;
 
     let said = bed.upgrade("--drain-timeout 5s").ends_with(1).await?;
-    assert_has(&said, "is under the budget db, which allows no eviction until more of its pods are Ready");
+    assert_has(
+        &said,
+        "is under the PodDisruptionBudget db, which allows no eviction until more of its pods are Ready",
+    );
     assert_has(&said, "w2: cannot be drained: pod default/scratch has no controller");
     assert_eq!(bed.old_nodes().await?, ["w1", "w2"]);
     let refused =

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, HashMap};
 use refit_api::Pacing;
 use refit_runtime::Cached;
 
-use super::Holdup;
 use super::node_budget::NodeBudget;
 use crate::observe::Node;
+use jiff::Timestamp;
+use refit_runtime::Wait;
 
 pub struct NodeBudgets<'a> {
     pacing: &'a Pacing,
@@ -92,13 +93,13 @@ impl<'a> NodeBudgets<'a> {
     }
 
     /// `None` if the end of some update will make room.
-    pub fn holdup(&self, full: Exhausted) -> Option<Holdup> {
+    pub fn wait(&self, full: Exhausted, now: Timestamp) -> Option<Wait> {
         match full {
-            Exhausted::Overall => self.overall.holdup("", "--max-unavailable (maxUnavailable)"),
+            Exhausted::Overall => self.overall.wait("", "--max-unavailable (maxUnavailable)", now),
             Exhausted::Group(number) => {
                 let ((rule, value), node_budget) = &self.groups[number];
                 let of = format!(" for {}={value}", self.pacing.group_budgets[*rule].label);
-                node_budget.holdup(&of, "--group-budget (groupBudgets)")
+                node_budget.wait(&of, "--group-budget (groupBudgets)", now)
             }
         }
     }

@@ -1,5 +1,7 @@
 use refit_api::{Canary, NodePhase, Promotion};
+use refit_runtime::Wait;
 
+use super::Hold;
 use crate::{CachedUpdate, words};
 
 /// How far the first workers have come. Their NodeUpdates are the only record.
@@ -14,7 +16,7 @@ pub enum Canaries<'a> {
 }
 
 impl<'a> Canaries<'a> {
-    /// `updates` are those of one rollout, to its present version.
+    /// `updates` are the canaries of one run.
     pub fn among(
         updates: impl IntoIterator<Item = &'a CachedUpdate>,
         canary: Option<&Canary>,
@@ -22,7 +24,7 @@ impl<'a> Canaries<'a> {
     ) -> Self {
         let Some(canary) = canary else { return Self::Passed };
         let (mut passed, mut underway) = (Vec::new(), Vec::new());
-        for update in updates.into_iter().filter(|update| update.spec.soak.is_some()) {
+        for update in updates {
             if update.is_running() {
                 underway.push(&*update.spec.node_name);
             } else if update.phase() == NodePhase::Succeeded {
@@ -37,17 +39,15 @@ impl<'a> Canaries<'a> {
         }
     }
 
-    /// How many canaries may start now, `None` once workers need be none, or why no worker may.
-    /// `promote` is the command that would accept them.
-    pub fn room(&self, promote: &str) -> Result<Option<usize>, String> {
-        let these = |nodes: &[&str]| {
-            format!("the {} {}", if nodes.len() == 1 { "canary" } else { "canaries" }, words::some_of(nodes))
-        };
+    /// How many canaries may start now, or `None` once workers need be none.
+    pub fn wanted(self) -> Result<Option<usize>, Hold<'a>> {
         match self {
-            Self::Wanted(count) => Ok(Some(*count)),
+            Self::Wanted(count) => Ok(Some(count)),
             Self::Passed => Ok(None),
-            Self::Underway(nodes) => Err(format!("waiting for {} to soak", these(nodes))),
-            Self::AwaitPromotion(nodes) => Err(format!("{} passed; `{promote}` goes on", these(nodes))),
+            Self::Underway(nodes) => {
+                Err(Wait::transient(format!("waiting for {} to soak", words::canaries(&nodes))).into())
+            }
+            Self::AwaitPromotion(nodes) => Err(Hold::Promotion(nodes)),
         }
     }
 }

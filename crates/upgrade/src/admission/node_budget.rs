@@ -1,6 +1,9 @@
 use refit_runtime::Cached;
 
-use super::Holdup;
+use jiff::Timestamp;
+use refit_runtime::Wait;
+
+use super::wait_for_nodes;
 use crate::observe::Node;
 use crate::words;
 
@@ -35,16 +38,16 @@ impl<'a> NodeBudget<'a> {
     }
 
     /// For when no update's end would make room. `of` names the group, and `setting` what to raise.
-    pub fn holdup(&self, of: &str, setting: &str) -> Option<Holdup> {
+    pub fn wait(&self, of: &str, setting: &str, now: Timestamp) -> Option<Wait> {
         let state = |node: &&Cached<Node>| {
-            format!("{} ({})", node.name(), if node.ready { "cordoned" } else { "not Ready" })
+            format!("{} ({})", node.name(), if node.ready { "cordoned" } else { "NotReady" })
         };
         (self.already_down.len() >= self.budget).then(|| {
             let (budget, down) = (self.budget, words::some_of(self.already_down.iter().map(state)));
             let reason = format!(
-                "the budget of {budget}{of} is used up by {down}; bring a node back or raise {setting}"
+                "the limit of {budget} unavailable{of} is used up by {down}; bring a node back or raise {setting}"
             );
-            Holdup::by(self.already_down.iter().copied(), reason)
+            wait_for_nodes(self.already_down.iter().copied(), now, reason)
         })
     }
 }

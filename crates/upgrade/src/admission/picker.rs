@@ -7,13 +7,13 @@ use kube::core::{Selector, SelectorExt};
 use refit_api::{DrainPolicy, Pacing};
 use refit_runtime::Cached;
 
-use super::Holdup;
 use super::budgets::{Exhausted, Need, NodeBudgets};
 use super::pdb_load::{EvictionsByPdb, PdbLoad};
 use super::scheduler_model::{Mark, SchedulerModel};
 use super::spread::{Spread, Zone};
 use crate::observe::{ClusterState, Node, Pod};
 use crate::plan::drain::{Coverage, Drain};
+use refit_runtime::Wait;
 
 /// How many workers each pick compares. Without a bound, planning would grow with the square of the nodes.
 const LOOKAHEAD: usize = 100;
@@ -24,8 +24,6 @@ pub struct Candidate<'a> {
     pub node: &'a Cached<Node>,
     /// `None` if it will not be drained.
     pub drain: Option<&'a DrainPolicy>,
-    /// It goes before the others, whatever runs on it.
-    pub urgent: bool,
     /// Its long jobs have not had all their time yet.
     pub spares_jobs: bool,
 }
@@ -77,7 +75,7 @@ pub struct NodePicker<'a> {
     waiting: VecDeque<usize>,
     /// Places only get scarcer within a wave, so these need no second look until the next.
     passed_over: Vec<(usize, Obstacle<'a>)>,
-    places: NodeBudgets<'a>,
+    budgets: NodeBudgets<'a>,
     coverage: Coverage<'a>,
     pdb_load: PdbLoad,
     spread: Spread<'a>,
@@ -96,21 +94,21 @@ impl<'a> NodePicker<'a> {
     pub(super) fn new(
         pacing: &'a Pacing,
         cluster: &'a ClusterState,
-        places: NodeBudgets<'a>,
+        budgets: NodeBudgets<'a>,
         line: impl IntoIterator<Item = Candidate<'a>>,
         now: Timestamp,
     ) -> Self {
         let mut spread = Spread::default();
         let entries = line.into_iter().map(|candidate| Entry {
             candidate,
-            need: places.need_of(candidate.node),
+            need: budgets.need_of(candidate.node),
             zone: spread.zone_of(candidate.node),
             load: None,
             failed_fit: false,
         });
         let mut entries: Vec<_> = entries.collect();
-        entries.sort_by_cached_key(|Entry { candidate: Candidate { node, urgent, .. }, .. }| {
-            (!urgent, !node.is_down(), pacing.one_zone_at_a_time.then(|| node.zone()))
+        entries.sort_by_cached_key(|Entry { candidate: Candidate { node, .. }, .. }| {
+            (!node.is_down(), pacing.one_zone_at_a_time.then(|| node.zone()))
         });
         Self {
             pacing,
@@ -120,7 +118,7 @@ impl<'a> NodePicker<'a> {
             waiting: (0..entries.len()).collect(),
             entries,
             passed_over: Vec::new(),
-            places,
+            budgets,
             coverage: Coverage::default(),
             pdb_load: PdbLoad::default(),
             spread,
@@ -140,9 +138,9 @@ impl<'a> NodePicker<'a> {
         line: impl IntoIterator<Item = Candidate<'a>>,
         now: Timestamp,
     ) -> Self {
-        let places =
+        let budgets =
             NodeBudgets::new(pacing, budget, workers, 0, |node| node.ready && node.cordoned_by.is_some());
-        let mut picker = Self::new(pacing, cluster, places, line, now);
+        let mut picker = Self::new(pacing, cluster, budgets, line, now);
         picker.next_wave();
         picker
     }
@@ -187,13 +185,13 @@ impl<'a> NodePicker<'a> {
         };
         front.retain(|&number| number != best);
         front.into_iter().rev().for_each(|number| self.waiting.push_front(number));
-        self.places.take(&self.entries[best].need);
+        self.budgets.take(&self.entries[best].need);
         Some(self.start(best, unschedulable))
     }
 
     /// Moves on to when all the workers picked so far are back.
     pub fn next_wave(&mut self) {
-        self.places.release_all();
+        self.budgets.release_all();
         self.spread.release_all();
         self.draining.drain(..).for_each(|evictions| self.pdb_load.dequeue(&evictions));
         self.room.iter_mut().for_each(|room| room.go_back(Mark::default()));
@@ -229,16 +227,16 @@ impl<'a> NodePicker<'a> {
 
     /// A place is free, and no other worker is left to take it.
     pub(super) fn only_jobs_remain(&self) -> bool {
-        self.places.has_any()
+        self.budgets.has_any()
             && self.waiting.is_empty()
             && self.awaited_jobs().count() == self.passed_over.len()
     }
 
     /// A worker that will have no place even when every update has ended.
-    pub fn stuck(&self) -> Option<(&'a Cached<Node>, Holdup)> {
+    pub fn stuck(&self) -> Option<(&'a Cached<Node>, Wait)> {
         self.passed_over.iter().find_map(|&(number, obstacle)| match obstacle {
             Obstacle::Exhausted(full) => {
-                Some((self.entries[number].candidate.node, self.places.holdup(full)?))
+                Some((self.entries[number].candidate.node, self.budgets.wait(full, self.now)?))
             }
             _ => None,
         })
@@ -247,15 +245,15 @@ impl<'a> NodePicker<'a> {
     /// Takes the next workers that could start out of the line.
     fn front(&mut self) -> Vec<usize> {
         let (mut front, mut zone) = (Vec::new(), self.zone);
-        while self.places.has_any()
+        while self.budgets.has_any()
             && front.len() < LOOKAHEAD
             && let Some(number) = self.waiting.pop_front()
         {
-            let Candidate { node, urgent, drain, .. } = self.entries[number].candidate;
+            let Candidate { node, drain, .. } = self.entries[number].candidate;
             if let Some(obstacle) = self.obstacle(number, zone) {
                 self.passed_over.push((number, obstacle));
                 // Those behind it are up too, and so need no less.
-                if matches!(obstacle, Obstacle::Exhausted(Exhausted::Overall)) && !urgent {
+                if matches!(obstacle, Obstacle::Exhausted(Exhausted::Overall)) {
                     break;
                 }
                 continue;
@@ -263,7 +261,7 @@ impl<'a> NodePicker<'a> {
             front.push(number);
             zone = Some(self.entries[number].zone);
             // No other could do better. One that a user has cordoned costs the budget nothing more.
-            if front.len() == 1 && (urgent || node.is_down() || drain.is_none()) {
+            if front.len() == 1 && (node.is_down() || drain.is_none()) {
                 break;
             }
         }
@@ -273,7 +271,7 @@ impl<'a> NodePicker<'a> {
     fn obstacle(&mut self, number: usize, zone: Option<Zone>) -> Option<Obstacle<'a>> {
         let entry = &self.entries[number];
         let Candidate { node, spares_jobs, .. } = entry.candidate;
-        if let Some(full) = self.places.lack(&entry.need) {
+        if let Some(full) = self.budgets.lack(&entry.need) {
             return Some(Obstacle::Exhausted(full));
         }
         let other_zone = self.pacing.one_zone_at_a_time && zone.is_some_and(|zone| zone != entry.zone);

@@ -91,7 +91,7 @@ fn a_group_counts_its_nodes_that_are_down_already() {
     label(&mut world, "rack", &["a", "a", "b"]);
     world.set_ready("w1", false);
     world.upgrade("up", &json!({"maxUnavailable": 3, "groupBudgets": [{"label": "rack"}]}));
-    assert_has(says(&mut world), "the budget of 1 for rack=a is used up by w1 (not Ready)");
+    assert_has(says(&mut world), "the limit of 1 unavailable for rack=a is used up by w1 (NotReady)");
     assert_eq!(world.applied(), ["w3"]);
 }
 
@@ -135,7 +135,7 @@ fn the_rollout_wakes_when_a_pods_own_time_runs_out() {
     world.add("Pod", with(pod("training", "ml", "w1"), &timed));
     world.upgrade("up", &json!({}));
     let reconcile = Reconcile { now: world.settle().now, last_error: None };
-    let plan = world.caches().plan(&Work::Rollout, &Memory::default(), world.running_since, reconcile);
+    let plan = world.caches().plan(&Work::Rollout, &Memory::default(), world.fresh_since, reconcile);
     assert_eq!(plan.wake_at, Some(world.now + jiff::SignedDuration::from_mins(10)));
     assert_has(says(world.wait_minutes(10)), "Succeeded");
 }
@@ -177,7 +177,7 @@ fn canaries_soak_side_by_side_whatever_the_budget_and_may_wait_for_a_person() {
     assert_eq!((world.applied(), world.cordoned()), (vec!["w1", "w2"], vec![]));
     assert_eq!(
         says(world.wait_minutes(1)),
-        "Paused: 3 of 5 nodes upgraded; the canaries w1 and w2 passed; `refit resume` goes on"
+        "Paused: 3 of 5 nodes upgraded; the canaries w1 and w2 passed; run `refit resume` to continue"
     );
     world.annotate(KIND, "up", &json!({names::PROMOTED: "v1.34.2"}));
     assert_has(says(&mut world), "Paused");

@@ -148,7 +148,7 @@ impl Runner {
             Ok(None) => AgentState::Lost("its pod was deleted".into()),
             Err(error) => AgentState::Underway(Some(describe(error))),
         };
-        AgentPod { update: None, node: None, created: None, terminating: false, state }
+        AgentPod { step: None, update: None, node: None, created: None, terminating: false, state }
     }
 }
 

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use refit_api::NodePhase;
 
 use crate::CachedUpdate;
+use crate::observe::TargetCluster;
 use crate::observe::Wants;
-use crate::observe::targets::TargetCluster;
 
 /// How many updates need each of [`Wants`]. Counted, so that no change costs a look at them all.
 #[derive(Default)]

@@ -1,12 +1,12 @@
-//! The NodeUpdate controller: one node's way to one version.
+//! The NodeUpdate controller, which takes one node through its steps.
 
-mod confirm;
 mod demand;
 mod effect;
 mod gates;
-mod phases;
 mod plan;
-mod triggers;
+mod save;
+mod steps;
+mod wakers;
 
 #[cfg(test)]
 mod tests;
@@ -14,39 +14,33 @@ mod tests;
 use std::fmt;
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
-use refit_api::conditions::Health;
-use refit_api::{NodePhase, NodeUpdate, names};
-use refit_runtime::{Controller, Error, Event, Full, Index, Key, Plan, Reconcile, Writer};
-use serde_json::json;
+use refit_runtime::{AnyIndex, Controller, Error, Event, Key, Plan, Reconcile, Writer};
 
-pub use effect::{Effect, unfinished_mark};
-pub use phases::why_not_begun;
+pub use effect::Effect;
 pub use plan::{Snapshot, plan};
-pub use triggers::Triggers;
+pub use save::start_staging;
+pub use wakers::Wakers;
 
-use crate::observe::Cluster;
+use crate::delivery::Delivery;
 use crate::observe::evictions::Answers;
+use crate::observe::management::{TargetClusters, about};
 use crate::observe::prometheus::Prometheus;
-use crate::observe::targets::{TargetCluster, TargetClusters};
-use crate::triggers::management;
+use crate::observe::{Cluster, TargetCluster};
 
 pub struct NodeUpdates {
-    pub updates: Index<Full<NodeUpdate>>,
     pub clusters: TargetClusters,
-    pub running_since: Timestamp,
-    pub agent_image: Option<String>,
+    pub delivery: Option<Delivery>,
     pub prometheus: Option<Arc<Prometheus>>,
 }
 
 /// An effect, and the connection whose snapshot it was planned on.
-pub struct Sited {
+pub struct Connected {
     effect: Effect,
     cluster: Option<Arc<Cluster>>,
 }
 
-impl fmt::Display for Sited {
+impl fmt::Display for Connected {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.effect.fmt(f)
     }
@@ -54,89 +48,68 @@ impl fmt::Display for Sited {
 
 impl Controller for NodeUpdates {
     const NAME: &'static str = "node-update";
+
     type Key = Key;
-    type Effect = Sited;
+    type Effect = Connected;
 
     fn keys(&self) -> Vec<Key> {
-        let updates = self.updates.snapshot();
+        let updates = self.clusters.updates.snapshot();
         updates.iter().flat_map(|updates| updates.iter()).map(|update| update.id.key.clone()).collect()
     }
 
-    fn plan(&self, key: &Key, reconcile: Reconcile<'_>) -> Plan<Sited> {
-        let Ok(updates) = self.updates.snapshot() else { return Plan::default() };
+    fn plan(&self, key: &Key, reconcile: Reconcile<'_>) -> Plan<Connected> {
+        let Ok(updates) = self.clusters.updates.snapshot() else { return Plan::default() };
         let Some(update) = updates.get(key) else { return Plan::default() };
-        let target_cluster = TargetCluster::of(update);
-        let (cluster, Ok(lifecycle)) =
-            (self.clusters.cluster(&target_cluster), self.clusters.lifecycle(&target_cluster))
-        else {
-            return Plan::default();
-        };
-        let Plan { effects, wake_at } = if let Some(reason) = self.clusters.ignores(&target_cluster) {
+        let target = TargetCluster::of(update);
+        let Ok(lifecycle) = self.clusters.lifecycle(&target) else { return Plan::default() };
+        let cluster = self.clusters.cluster(&target);
+        let Plan { effects, wake_at } = if let Some(reason) = self.clusters.ignores(&target) {
             plan::disown(update, &reason, reconcile)
         } else {
             let state = cluster.as_ref().map_err(Clone::clone).and_then(|cluster| {
-                cluster.state().map_err(|why| match &target_cluster.cluster {
-                    Some(name) => management::about(name, why),
+                cluster.state().map_err(|why| match &target.cluster {
+                    Some(name) => about(name, why),
                     None => why,
                 })
             });
-            let (answers, none) =
-                (cluster.as_ref().map(|cluster| cluster.evictions.answers()), Answers::new());
-            let (answers, agent_image) = (answers.as_deref().unwrap_or(&none), self.agent_image.as_deref());
+            let answers = cluster.as_ref().map(|cluster| cluster.evictions.answers());
+            let no_answers = Answers::new();
             let reading = self.prometheus.as_ref().and_then(|prometheus| prometheus.reading(&update.id.uid));
-            plan(
-                &Snapshot {
-                    update,
-                    lifecycle,
-                    cluster: state.as_ref(),
-                    answers,
-                    reading: reading.as_ref(),
-                    has_prometheus: self.prometheus.is_some(),
-                    running_since: self.running_since,
-                    agent_image,
-                },
-                reconcile,
-            )
+            let admissions = self.clusters.admissions.snapshot();
+            let of_updates = self.clusters.updates.fresh_since();
+            let snapshot = Snapshot {
+                update,
+                admissions: admissions.as_deref().ok(),
+                lifecycle,
+                cluster: state.as_ref(),
+                answers: answers.as_deref().unwrap_or(&no_answers),
+                reading: reading.as_ref(),
+                has_prometheus: self.prometheus.is_some(),
+                fresh_since: cluster
+                    .as_ref()
+                    .map_or(of_updates, |cluster| cluster.fresh_since().max(of_updates)),
+                delivery: self.delivery.as_ref(),
+            };
+            plan(&snapshot, reconcile)
         };
-        let effects = effects.into_iter().map(|effect| Sited { effect, cluster: cluster.clone().ok() });
+        let effects = effects.into_iter().map(|effect| Connected { effect, cluster: cluster.clone().ok() });
         Plan { effects: effects.collect(), wake_at }
     }
 
-    async fn perform(&self, Sited { effect, cluster }: &Sited, writer: &Writer) -> Result<(), Error> {
+    async fn perform(&self, Connected { effect, cluster }: &Connected, writer: &Writer) -> Result<(), Error> {
         let reached =
             || cluster.as_deref().ok_or_else(|| Error::Failed("its cluster is out of reach".into()));
-        let cordon = |by: Option<&String>| json!({"metadata": {"annotations": {names::CORDONED_BY: by}}, "spec": {"unschedulable": by.map(|_| true)}});
         let outcome = match effect {
-            Effect::SetStatus { update, status, .. } => {
-                return writer.set_status(&self.updates, update, status).await;
-            }
-            Effect::SetFinalizers { update, finalizers } => {
-                return writer
-                    .patch(&self.updates, update, json!({"metadata": {"finalizers": finalizers}}))
-                    .await;
-            }
-            Effect::Cordon { node, update_uid } => {
-                writer.patch(&reached()?.nodes, node, cordon(Some(update_uid))).await
-            }
-            Effect::Uncordon { node } => writer.patch(&reached()?.nodes, node, cordon(None)).await,
-            Effect::MarkUnfinished { node, is_unfinished } => {
-                writer.patch(&reached()?.nodes, node, unfinished_mark(*is_unfinished)).await
-            }
-            Effect::ConfirmUpdate(update) => return confirm::as_seen(&self.updates, update).await,
-            Effect::ConfirmNode(node) => confirm::as_seen(&reached()?.nodes, node).await,
-            Effect::ConfirmGone { node, uid } => confirm::gone(&reached()?.nodes, node, uid).await,
+            Effect::Write(write) => return self.clusters.apply(write, cluster.as_deref(), writer).await,
             Effect::Evict(evictions) => reached()?.evictions.send(evictions, &reached()?.pods, writer).await,
             Effect::SetEtcdTag(tag) => reached()?.set_etcd_tag(tag, writer).await,
-            Effect::StartAgent(pod) => reached()?.start_agent(pod, writer).await,
             Effect::StartHook(run) => reached()?.start_hook(run, writer).await,
-            Effect::StopHook(job) => writer.delete(&reached()?.hooks, job).await,
             Effect::Query { update_uid, queries } => {
                 if let Some(prometheus) = &self.prometheus {
                     prometheus.ask(update_uid, queries).await;
                 }
                 Ok(())
             }
-            Effect::RemoveAgent(pod) => writer.delete(&reached()?.agents, pod).await,
         };
         if let Err(Error::Failed(_)) = outcome {
             reached()?.invalidate();
@@ -144,20 +117,12 @@ impl Controller for NodeUpdates {
         outcome
     }
 
-    fn event(&self, Sited { effect, .. }: &Sited) -> Option<Event> {
-        let Effect::SetStatus { update, status, new_phase: true } = effect else { return None };
-        let (regarding, reason) = (self.updates.reference(update), format!("{:?}", status.phase));
-        match status.phase {
-            NodePhase::Staging | NodePhase::Staged | NodePhase::Verifying | NodePhase::Gating => None,
-            NodePhase::Unhealthy => Some(Event::warning(regarding, reason, status.message())),
-            phase if phase.health() == Health::Stalled => {
-                Some(Event::warning(regarding, reason, status.message()))
-            }
-            _ => Some(Event::normal(regarding, reason, status.message())),
-        }
+    fn event(&self, Connected { effect, .. }: &Connected) -> Option<Event> {
+        let Effect::Write(write) = effect else { return None };
+        self.clusters.event(write)
     }
 
     fn subject(&self, key: &Key) -> Option<ObjectReference> {
-        Some(self.updates.reference(&self.updates.snapshot().ok()?.get(key)?.id))
+        self.clusters.updates.reference_by_key(key)
     }
 }

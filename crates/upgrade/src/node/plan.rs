@@ -1,93 +1,153 @@
-//! The life of a NodeUpdate: take the finalizer, run the phases, let go.
+//! The life of a NodeUpdate: take the finalizer and a slot, run the steps, let go.
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use refit_api::conditions;
-use refit_api::{NodePhase, NodeUpdateStatus, names};
-use refit_cluster_api::Meta;
-use refit_runtime::{Cached, Key, Plan, Reconcile, Unknown};
+use refit_api::{Admission, NodePhase, NodeUpdate, Slot, names};
+use refit_runtime::{Cached, Full, Key, Kind as _, Plan, Reconcile, Table, Unknown};
 
 use super::Effect;
-use super::phases::{Phases, Wait};
+use super::save::{save, set_finalizer};
+use super::steps::{Runner, Stop};
 use crate::CachedUpdate;
+use crate::delivery::Delivery;
 use crate::observe::evictions::Answers;
+use crate::observe::management::ClusterLifecycle;
 use crate::observe::prometheus::Reading;
-use crate::observe::{AgentPod, ClusterState, Node};
-use crate::triggers::management::ClusterLifecycle;
+use crate::observe::{AgentPod, AgentState, ClusterState, Kind, Node, Write, kind};
+use crate::plan::goal::Goal;
 
 pub struct Snapshot<'a> {
     pub update: &'a CachedUpdate,
+    pub admissions: Option<&'a Table<Full<Admission>>>,
     pub lifecycle: ClusterLifecycle,
     pub cluster: Result<&'a ClusterState, &'a Unknown>,
     pub answers: &'a Answers,
     /// What Prometheus last said to this update's queries.
     pub reading: Option<&'a Reading>,
     pub has_prometheus: bool,
-    pub running_since: Timestamp,
-    pub agent_image: Option<&'a str>,
+    /// Since when this Refit has had a fresh view without a break. Deadlines count no earlier time.
+    pub fresh_since: Timestamp,
+    pub delivery: Option<&'a Delivery>,
 }
 
 pub fn plan(snapshot: &Snapshot<'_>, reconcile: Reconcile<'_>) -> Plan<Effect> {
-    let update = snapshot.update;
+    let stored = snapshot.update;
     let known = snapshot.cluster.and_then(|cluster| cluster.agents.as_ref().map(|_| cluster));
+    let mut update = stored.clone();
+    if let Some(slot) = snapshot.cluster.ok().and_then(|cluster| new_slot(snapshot, cluster)) {
+        take_slot(&mut update.view.0, slot);
+    }
     let cluster = match known {
         Ok(cluster) if snapshot.lifecycle != ClusterLifecycle::Gone => cluster,
-        _ => return Vec::from_iter(without_cluster(snapshot, known.err(), reconcile)).into(),
+        _ => return writes(without_cluster(snapshot, known.err(), reconcile)),
     };
-
-    let mut plan = with_cluster(snapshot, cluster, reconcile);
-    // Giving up on a node that is only missing from the index would strand it.
-    let was_found = update.status.as_ref().is_some_and(|status| status.entered(NodePhase::Staging).is_some());
-    if !plan.effects.is_empty() && !update.spec.hold && was_found && cluster.node_of(update).is_none() {
-        let (node, uid) = (Key::unscoped(&update.spec.node_name), update.spec.node_uid.clone());
-        plan.effects.insert(0, Effect::ConfirmGone { node, uid });
+    let mut plan = if update.is_running() {
+        run(snapshot, &update, cluster, reconcile)
+    } else {
+        writes(let_go(stored, &update, cluster, reconcile.now))
+    };
+    // Giving up on a node that is only missing from the cache would strand it.
+    let was_found = stored.phase() != NodePhase::Pending;
+    if !plan.effects.is_empty() && !update.spec.hold && was_found && cluster.node_of(stored).is_none() {
+        let node = Key::unscoped(&stored.spec.node_name);
+        plan.effects.insert(0, Kind::Node.confirm_gone(&node, &stored.spec.node_uid).into());
     }
     plan
 }
 
-fn with_cluster(snapshot: &Snapshot<'_>, cluster: &ClusterState, reconcile: Reconcile<'_>) -> Plan<Effect> {
-    let update = snapshot.update;
-    if !update.is_running() {
-        let effects = release(update, &update.status.clone().unwrap_or_default(), cluster);
-        let keeps_cordon = own_cordon(update, cluster).is_some();
-        if effects.is_empty() && !keeps_cordon && update.has_finalizer() {
-            return confirm_release(update, cluster)
-                .into_iter()
-                .chain([set_finalizer(update, false)])
-                .collect::<Vec<_>>()
-                .into();
-        }
-        return confirm_status(update, &effects).into_iter().chain(effects).collect::<Vec<_>>().into();
-    }
-    if !update.has_finalizer() && update.metadata.deletion_timestamp.is_none() {
-        return vec![set_finalizer(update, true)].into();
-    }
+fn writes(writes: impl IntoIterator<Item = Write>) -> Plan<Effect> {
+    writes.into_iter().map(Effect::from).collect::<Vec<_>>().into()
+}
 
-    let (status, Wait { mut message, mut effects, wake_at }) =
-        Phases::new(snapshot, cluster, reconcile).run();
-    if status.phase.is_final() {
-        effects = release(update, &status, cluster);
+fn new_slot<'a>(snapshot: &Snapshot<'a>, cluster: &ClusterState) -> Option<&'a Slot> {
+    let update = snapshot.update;
+    let slots = &snapshot.admissions?.get(&Key::unscoped(&*cluster.id))?.spec.slots;
+    slots.iter().find(|slot| slot.uid == update.id.uid && slot.number > update.slots_taken())
+}
+
+/// This is stored with the next status.
+fn take_slot(update: &mut NodeUpdate, slot: &Slot) {
+    update.status.get_or_insert_default().slots_taken = slot.number;
+    if slot.rollback.is_some() {
+        update.spec.rollback.clone_from(&slot.rollback);
+        update.spec.rollback_drain.clone_from(&slot.rollback_drain);
+    } else if update.spec.hold && update.is_running() {
+        update.spec.hold = false;
+        update.spec.soak = slot.soak;
+        update.status.get_or_insert_default().wait = None;
+        if let Some(end) = &slot.start_by {
+            update.annotations_mut().insert(names::START_BY.into(), end.0.to_string());
+        }
+    }
+    update.metadata.annotations.iter_mut().for_each(|all| _ = all.remove(names::AWAITS_JOBS_SINCE));
+}
+
+fn run(
+    snapshot: &Snapshot<'_>,
+    update: &CachedUpdate,
+    cluster: &ClusterState,
+    reconcile: Reconcile<'_>,
+) -> Plan<Effect> {
+    let stored = snapshot.update;
+    let mut next = update.view.0.clone();
+    set_finalizer(&mut next, true);
+    let runner = Runner::new(snapshot, update, cluster, reconcile);
+    let (status, confirmations, Stop { mut message, mut effects, wake_at, is_recorded }) = runner.run();
+    next.status = Some(status);
+    let confirm = || Effect::from(Kind::NodeUpdate.confirm(&stored.id));
+
+    // The usual end takes one write to the NodeUpdate, after the node is released.
+    if next.phase() == NodePhase::Succeeded && next.slots_taken() > 0 && !next.is_running() {
+        let mut effects: Vec<_> = release(update, &next, cluster).into_iter().map(Effect::from).collect();
+        if !effects.is_empty() {
+            effects.insert(0, confirm());
+        }
+        set_finalizer(&mut next, false);
+        effects.extend(save(stored, next, Some(&message), reconcile.now).map(Effect::from));
+        return effects.into();
+    }
+    if next.phase().is_final() {
+        effects = release(update, &next, cluster).into_iter().map(Effect::from).collect();
     } else if let Some(error) = reconcile.last_error {
         message = format!("{message}; {error}");
     }
-    let intent = record(update, status, &message, reconcile).or_else(|| confirm_status(update, &effects));
-    Plan { effects: intent.into_iter().chain(effects).collect(), wake_at }
+    let saved = save(stored, next, Some(&message), reconcile.now);
+    // A new leader's cache may show an update as it was long ago, and with no write to it nothing would fail
+    // on that. Evictions go without a confirmation: they are many, and the API server judges each.
+    let needs_confirming =
+        effects.iter().any(|effect| !matches!(effect, Effect::Evict(_) | Effect::Query { .. }));
+    let intent = match saved {
+        Some(saved) if is_recorded => confirmations.into_iter().chain([saved]).map(Effect::from).collect(),
+        _ => Vec::from_iter(needs_confirming.then(confirm)),
+    };
+    Plan { effects: [intent, effects].concat(), wake_at }
 }
 
-/// A new leader's index may show an update as it was long ago, and with no new status no write would fail on
-/// that. Evictions go without: they are many, and the API server judges each.
-fn confirm_status(update: &CachedUpdate, effects: &[Effect]) -> Option<Effect> {
-    effects.iter().find(|effect| !matches!(effect, Effect::Evict(_) | Effect::Query { .. }))?;
-    Some(Effect::ConfirmUpdate(update.id.clone()))
+/// For an update that has ended.
+fn let_go(
+    stored: &CachedUpdate,
+    update: &CachedUpdate,
+    cluster: &ClusterState,
+    now: Timestamp,
+) -> Vec<Write> {
+    let mut next = update.view.0.clone();
+    let mut writes = release(update, update, cluster);
+    if !writes.is_empty() {
+        writes.insert(0, Kind::NodeUpdate.confirm(&stored.id));
+    } else if own_cordon(update, cluster).is_none() && update.has_finalizer() {
+        writes.extend(confirm_release(update, cluster));
+        set_finalizer(&mut next, false);
+    }
+    writes.extend(save(stored, next, None, now));
+    writes
 }
 
-/// An index that does not show the cordon yet looks like one that shows its removal. A Node that shows the
+/// A cache that does not show the cordon yet looks like one that shows its removal. A Node that shows the
 /// upgrade is past that doubt.
-fn confirm_release(update: &CachedUpdate, cluster: &ClusterState) -> Option<Effect> {
-    let (node, status) = (cluster.node_of(update)?, update.status.as_ref()?);
-    let cordons = status.entered(NodePhase::BeforeDrain).or(status.entered(NodePhase::Draining)).is_some();
-    (cordons && (status.going_back || !node.runs(&update.spec.version)))
-        .then(|| Effect::ConfirmNode(node.id.clone()))
+fn confirm_release(update: &CachedUpdate, cluster: &ClusterState) -> Option<Write> {
+    let node = cluster.node_of(update)?;
+    let is_in_doubt = !update.spec.hold && (update.is_going_back() || !Goal::of(update).is_met(node));
+    is_in_doubt.then(|| Kind::Node.confirm(&node.id))
 }
 
 /// A NodeUpdate that cannot have left anything in its cluster, or whose cluster is gone, needs no answer from it.
@@ -95,55 +155,62 @@ fn without_cluster(
     snapshot: &Snapshot<'_>,
     why: Option<&Unknown>,
     reconcile: Reconcile<'_>,
-) -> Option<Effect> {
-    let (update, gone) = (snapshot.update, snapshot.lifecycle == ClusterLifecycle::Gone);
-    let mut status = update.status.clone().unwrap_or_default();
+) -> Option<Write> {
+    let stored = snapshot.update;
+    let mut next = stored.view.0.clone();
+    let is_gone = snapshot.lifecycle == ClusterLifecycle::Gone;
     let why = why.filter(|&why| *why != Unknown::NotYet);
-    let harmless = update.spec.hold || update.phase() == NodePhase::Pending;
-    if update.metadata.deletion_timestamp.is_some() && (gone || (harmless && why.is_some())) {
-        return update.has_finalizer().then(|| set_finalizer(update, false));
+    let is_harmless = stored.spec.hold || stored.phase() == NodePhase::Pending;
+    let is_deleting = stored.metadata.deletion_timestamp.is_some();
+    if (is_deleting && is_harmless && why.is_some())
+        || (is_gone && (is_deleting || stored.phase().is_final()))
+    {
+        set_finalizer(&mut next, false);
+        return save(stored, next, None, reconcile.now);
     }
-    if update.phase().is_final() {
-        return (gone && update.has_finalizer()).then(|| set_finalizer(update, false));
-    }
-    // A new Cluster may be seen after its first NodeUpdate.
-    if gone && status.phase != NodePhase::Pending {
-        status.phase = NodePhase::Cancelled;
-        return record(update, status, "its Cluster is gone", reconcile);
-    }
-    let why = if gone { "its Cluster does not exist".to_owned() } else { why?.to_string() };
-    record(update, status, &format!("waiting: {why}"), reconcile)
+    let message = match why {
+        _ if stored.phase().is_final() => return None,
+        // A new Cluster may be seen after its first NodeUpdate.
+        _ if is_gone && stored.phase() == NodePhase::Pending => {
+            "waiting: its Cluster does not exist".to_owned()
+        }
+        _ if is_gone => {
+            next.status.get_or_insert_default().end(NodePhase::Cancelled, reconcile.now);
+            "its Cluster is gone".to_owned()
+        }
+        why => format!("waiting: {}", why?),
+    };
+    save(stored, next, Some(&message), reconcile.now)
 }
 
 /// Another Refit may own the NodeUpdate, so a status is never overwritten.
 pub fn disown(update: &CachedUpdate, reason: &str, reconcile: Reconcile<'_>) -> Plan<Effect> {
-    let message = format!("ignored: {reason}");
-    let status = NodeUpdateStatus::default();
-    Vec::from_iter(record(update, status, &message, reconcile).filter(|_| update.status.is_none())).into()
+    if update.status.is_some() {
+        return Plan::default();
+    }
+    writes(save(update, update.view.0.clone(), Some(&format!("ignored: {reason}")), reconcile.now))
 }
 
-fn own_cordon<'a>(update: &CachedUpdate, cluster: &'a ClusterState) -> Option<&'a Cached<Node>> {
+pub fn own_cordon<'a>(update: &CachedUpdate, cluster: &'a ClusterState) -> Option<&'a Cached<Node>> {
     cluster.node_of(update).filter(|node| node.cordoned_by.as_ref() == Some(&update.id.uid))
 }
 
-/// Undoes what this update did, and nothing else.
-fn release(update: &CachedUpdate, status: &NodeUpdateStatus, cluster: &ClusterState) -> Vec<Effect> {
-    let may_serve = !status.needs_repair || update.metadata.deletion_timestamp.is_some();
-    let uncordon = own_cordon(update, cluster)
-        .filter(|_| may_serve)
-        .map(|node| Effect::Uncordon { node: node.id.clone() });
+/// Undoes what this update did, and nothing else. `ended` is the update as it ends.
+fn release(update: &CachedUpdate, ended: &NodeUpdate, cluster: &ClusterState) -> Vec<Write> {
+    let mut writes = Vec::new();
+    if !ended.needs_repair() || update.metadata.deletion_timestamp.is_some() {
+        writes.extend(own_cordon(update, cluster).map(kind::uncordon));
+    }
     // Jobs that have ended stay for their logs, until Kubernetes removes them.
     let jobs = cluster.hooks.iter().flat_map(|jobs| jobs.group(&update.id.uid));
-    let stop_hooks = jobs.filter(|job| job.outcome.is_none()).map(|job| Effect::StopHook(job.id.clone()));
-    uncordon.into_iter().chain(stop_hooks).chain(remove_agents(update, cluster)).collect()
-}
-
-/// Does not wait for terminating pods: a dead host never confirms a deletion, and no kubelet starts a deleted pod.
-pub fn remove_agents<'a>(
-    update: &CachedUpdate,
-    cluster: &'a ClusterState,
-) -> impl Iterator<Item = Effect> + use<'a> {
-    agents_of(update, cluster).filter(|pod| !pod.terminating).map(|pod| Effect::RemoveAgent(pod.id.clone()))
+    writes.extend(jobs.filter(|job| job.outcome.is_none()).map(|job| Kind::Job.delete(&job.id)));
+    // Admission deletes the spent pods of those that it let start, many at a time.
+    let is_swept = ended.phase() == NodePhase::Succeeded && ended.slots_taken() > 0;
+    let stays = |pod: &AgentPod| is_swept && !matches!(pod.state, AgentState::Underway(_));
+    // A dead host never confirms a deletion, and no kubelet starts a deleted pod.
+    let pods = agents_of(update, cluster).filter(|pod| !pod.terminating && !stays(pod));
+    writes.extend(pods.map(|pod| Kind::AgentPod.delete(&pod.id)));
+    writes
 }
 
 pub fn agents_of<'a>(
@@ -151,29 +218,4 @@ pub fn agents_of<'a>(
     cluster: &'a ClusterState,
 ) -> impl Iterator<Item = &'a Cached<AgentPod>> + use<'a> {
     cluster.agents.as_ref().map(|agents| agents.group(&update.id.uid)).into_iter().flatten()
-}
-
-fn set_finalizer(update: &CachedUpdate, held: bool) -> Effect {
-    let meta = Meta { finalizers: update.finalizers().to_vec(), ..Meta::default() };
-    Effect::SetFinalizers {
-        update: update.id.clone(),
-        finalizers: meta.finalizers_with(names::FINALIZER, held),
-    }
-}
-
-fn record(
-    update: &CachedUpdate,
-    mut status: NodeUpdateStatus,
-    message: &str,
-    reconcile: Reconcile<'_>,
-) -> Option<Effect> {
-    let generation = update.metadata.generation;
-    let phase = (status.phase, status.phase.health());
-    status.conditions = conditions::of_phase(phase, message, generation, &status.conditions, reconcile.now);
-    status.observed_generation = generation;
-    (update.status.as_ref() != Some(&status)).then(|| Effect::SetStatus {
-        update: update.id.clone(),
-        new_phase: status.phase != update.phase(),
-        status: Box::new(status),
-    })
 }

@@ -12,6 +12,8 @@ use serde::Deserialize;
 pub struct AgentPod {
     /// The UID of its NodeUpdate.
     pub update: Option<String>,
+    /// The step that it runs, as its label has it.
+    pub step: Option<String>,
     pub node: Option<String>,
     pub created: Option<Timestamp>,
     pub terminating: bool,
@@ -51,8 +53,10 @@ struct Spec {
 
 impl From<Wire> for AgentPod {
     fn from(Wire { metadata, spec, status }: Wire) -> Self {
+        let mut labels = metadata.labels.unwrap_or_default();
         Self {
-            update: metadata.labels.and_then(|mut labels| labels.remove(names::AGENT_FOR)),
+            update: labels.remove(names::AGENT_FOR),
+            step: labels.remove(names::AGENT_STEP),
             node: spec.node_name,
             created: metadata.creation_timestamp.map(|time| time.0),
             terminating: metadata.deletion_timestamp.is_some(),

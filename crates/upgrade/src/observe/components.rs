@@ -152,7 +152,7 @@ mod tests {
         let pods = [("kube-apiserver", "v1.34.0"), ("kube-controller-manager", OLD), ("kube-scheduler", NEW)];
         let joined = join(&nodes(), &table(&pods.map(|(name, version)| component(name, "cp", version))));
         let cp = joined.get(&Key::unscoped("cp")).unwrap();
-        assert_eq!((cp.runs(&v(NEW)), cp.oldest_version()), (false, Some(&v(OLD))));
+        assert_eq!((cp.lagging_components.is_none(), cp.oldest_version()), (false, Some(&v(OLD))));
     }
 
     #[test]

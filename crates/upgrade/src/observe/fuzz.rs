@@ -26,7 +26,7 @@ proptest! {
         let node: Node = from_value(world.get("Node", "w1").clone()).unwrap();
         prop_assert!(node.architecture.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'));
 
-        world.upgrade("cluster", &json!({}));
+        world.upgrade("cluster", &json!({"skipBlockedNodes": true}));
         let said = world.settle().says("ClusterUpgrade", "cluster");
         let status = world.get("ClusterUpgrade", "cluster")["status"].to_string();
         assert_fit_to_show(&said, 1500);

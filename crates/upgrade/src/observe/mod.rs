@@ -5,7 +5,9 @@ pub mod components;
 mod condition;
 pub(crate) mod evictions;
 mod hook_job;
+pub(crate) mod kind;
 pub(crate) mod kubeadm_config;
+pub(crate) mod management;
 pub mod namespace;
 mod node;
 mod pdb;
@@ -17,7 +19,7 @@ mod replicas;
 mod resources;
 mod server_version;
 mod state;
-pub(crate) mod targets;
+mod target;
 pub mod unfit;
 mod writes;
 
@@ -28,12 +30,13 @@ use std::convert::Infallible;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use futures::future::BoxFuture;
+use jiff::Timestamp;
 use k8s_openapi::api::{apps, batch, core, policy};
 use kube::Client;
 use refit_api::names;
 use refit_cluster_api::Observer;
 use refit_protocol::Version;
-use refit_runtime::{Index, Metrics, NameOnly, Scope, Unknown, describe};
+use refit_runtime::{AnyIndex, Index, Metrics, NameOnly, Scope, Unknown, describe};
 use tokio::sync::watch;
 
 pub use agent_pod::{AgentPod, AgentState};
@@ -41,6 +44,7 @@ use components::{Component, JoinCache};
 use condition::Condition;
 pub(crate) use hook_job::missing_hook;
 pub use hook_job::{HookJob, HookRun};
+pub(crate) use kind::{Kind, Object, Write};
 pub use node::Node;
 pub use pdb::Pdb;
 pub use placement::{NeighbourRule, NodeRules, Placement, Taint};
@@ -48,8 +52,8 @@ pub use pod::{Controller, Owner, Pod, PodState};
 pub use replicas::{Replicas, Replicated};
 pub use resources::Resources;
 pub use server_version::ServerVersion;
-pub(crate) use state::Busy;
 pub use state::{ClusterState, Workloads};
+pub(crate) use target::TargetCluster;
 
 use evictions::Evictions;
 
@@ -132,16 +136,37 @@ impl Cluster {
     }
 
     pub fn state(&self) -> Result<ClusterState, Unknown> {
+        let nodes = self.joined.join(&self.nodes.snapshot()?, &self.components.snapshot()?);
+        let (server, id) = self.server_version.get()?;
         Ok(ClusterState {
-            nodes: self.joined.join(&self.nodes.snapshot()?, &self.components.snapshot()?),
+            agent_namespace: self.agent_namespace.as_str().into(),
+            id,
+            nodes,
             removed_apis: self.removed_apis.borrow().clone(),
             agents: self.agents.snapshot(),
-            server: self.server_version.get()?,
+            server,
             workloads: self.workloads(),
             replicas: self.replicas(),
             hooks: self.hooks.snapshot(),
             hook_templates: self.hook_templates.snapshot(),
         })
+    }
+
+    /// Since when the indexes that a step waits on have been fresh without a break.
+    pub(crate) fn fresh_since(&self) -> Timestamp {
+        let pods = self.pods.snapshot().is_ok().then(|| self.pods.fresh_since());
+        pods.into_iter().fold(self.nodes.fresh_since().max(self.agents.fresh_since()), Timestamp::max)
+    }
+
+    /// `None` for a kind that is not in the cluster of the nodes.
+    pub(crate) fn index_of(&self, kind: Kind) -> Option<&dyn AnyIndex> {
+        match kind {
+            Kind::Node => Some(&self.nodes),
+            Kind::Pod => Some(&self.pods),
+            Kind::AgentPod => Some(&self.agents),
+            Kind::Job => Some(&self.hooks),
+            _ => None,
+        }
     }
 
     fn replicas(&self) -> Result<Replicas, Unknown> {
@@ -179,6 +204,8 @@ impl Cluster {
             agent_namespace: self.agent_namespace.clone(),
         };
         Ok(ClusterState {
+            agent_namespace: self.agent_namespace.as_str().into(),
+            id: Arc::default(),
             server,
             nodes: components::join(&nodes.into(), &components),
             removed_apis: Err(Unknown::NotYet),

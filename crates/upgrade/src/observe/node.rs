@@ -3,8 +3,9 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use refit_api::names;
 use refit_protocol::{InvalidVersion, Version, printable, shortened};
-use refit_runtime::{Cached, Table, View};
+use refit_runtime::{Cached, FIELD_MANAGER, Table, View};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::{Condition, Resources, Taint};
 use crate::observe::unfit::{Description, Unfit};
@@ -43,6 +44,8 @@ pub struct Node {
     pub cordoned: bool,
     /// The UID of the NodeUpdate that set the cordon.
     pub cordoned_by: Option<String>,
+    /// Someone lifted that cordon and set their own, which leaves the mark.
+    pub is_cordoned_anew: bool,
     pub boot_id: String,
     pub architecture: String,
     pub allocatable: Resources,
@@ -74,11 +77,7 @@ impl Node {
     }
 
     pub fn is_cordoned_by_user(&self) -> bool {
-        self.cordoned && self.cordoned_by.is_none()
-    }
-
-    pub fn runs(&self, version: &Version) -> bool {
-        self.lagging_components.is_none() && !self.is_unfinished && self.has_kubelet(version)
+        self.cordoned && (self.cordoned_by.is_none() || self.is_cordoned_anew)
     }
 
     pub fn has_kubelet(&self, version: &Version) -> bool {
@@ -100,10 +99,31 @@ struct Wire {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Metadata {
     labels: BTreeMap<String, String>,
     annotations: BTreeMap<String, String>,
+    managed_fields: Vec<ManagedFields>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ManagedFields {
+    manager: String,
+    fields_v1: OwnedFields,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct OwnedFields {
+    #[serde(rename = "f:spec")]
+    spec: OwnedSpec,
+}
+
+#[derive(Default, Deserialize)]
+struct OwnedSpec {
+    #[serde(rename = "f:unschedulable")]
+    unschedulable: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -136,7 +156,11 @@ struct Info {
 impl From<Wire> for Node {
     fn from(Wire { mut metadata, spec, status }: Wire) -> Self {
         let ready = Condition::ready(&status.conditions);
+        let mut cordoners =
+            metadata.managed_fields.iter().filter(|it| it.fields_v1.spec.unschedulable.is_some());
+        let is_marked = metadata.annotations.contains_key(names::CORDONED_BY);
         Self {
+            is_cordoned_anew: is_marked && cordoners.any(|it| it.manager != FIELD_MANAGER),
             unfit: Unfit::of(Description {
                 labels: &metadata.labels,
                 operating_system: &status.node_info.operating_system,

@@ -2,10 +2,13 @@ use std::convert::Infallible;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use kube::Client;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{Api, Client};
 use refit_protocol::Version;
 use refit_runtime::{Unknown, describe};
 use tokio::sync::{Notify, watch};
+
+use super::kubeadm_config::NAMESPACE;
 
 const REFRESH: Duration = Duration::from_mins(5);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
@@ -16,8 +19,8 @@ type Listeners = Vec<Box<dyn Fn() + Send + Sync>>;
 /// The API server's version. No watch tells of it, so it is read again on any hint of a change.
 #[derive(Clone)]
 pub struct ServerVersion {
-    known: watch::Sender<Result<Version, Unknown>>,
-    invalidate: Arc<Notify>,
+    known: watch::Sender<Result<(Version, Arc<str>), Unknown>>,
+    invalidated: Arc<Notify>,
     listeners: Arc<Mutex<Listeners>>,
 }
 
@@ -25,7 +28,7 @@ impl Default for ServerVersion {
     fn default() -> Self {
         Self {
             known: watch::Sender::new(Err(Unknown::NotYet)),
-            invalidate: Arc::default(),
+            invalidated: Arc::default(),
             listeners: Arc::default(),
         }
     }
@@ -37,12 +40,13 @@ impl ServerVersion {
         info.git_version.parse().map_err(|error| format!("{error}"))
     }
 
-    pub fn get(&self) -> Result<Version, Unknown> {
+    /// With the cluster's ID.
+    pub fn get(&self) -> Result<(Version, Arc<str>), Unknown> {
         self.known.borrow().clone()
     }
 
     pub fn invalidate(&self) {
-        self.invalidate.notify_one();
+        self.invalidated.notify_one();
     }
 
     pub fn on_change(&self, listener: impl Fn() + Send + Sync + 'static) {
@@ -57,18 +61,29 @@ impl ServerVersion {
         self.listeners.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    async fn read_with_id(client: &Client, id: &mut Option<Arc<str>>) -> Result<(Version, Arc<str>), String> {
+        let version = Self::read(client).await;
+        let version = version.map_err(|cause| format!("cannot read the API server's version: {cause}"))?;
+        if id.is_none() {
+            let namespace = Api::<Namespace>::all(client.clone()).get_metadata(NAMESPACE).await;
+            let namespace =
+                namespace.map_err(|error| format!("cannot read {NAMESPACE}: {}", describe(&error)))?;
+            *id = namespace.metadata.uid.map(Arc::from);
+        }
+        Ok((version, id.clone().ok_or_else(|| format!("{NAMESPACE} has no UID"))?))
+    }
+
     pub async fn follow(&self, client: &Client) -> Infallible {
         let mut retry = FIRST_RETRY;
+        let mut id = None;
         loop {
-            let read = Self::read(client).await;
-            let read = read
-                .map_err(|cause| Unknown::Failed(format!("cannot read the API server's version: {cause}")));
+            let read = Self::read_with_id(client, &mut id).await.map_err(Unknown::Failed);
             let pause = if read.is_ok() { REFRESH } else { retry };
             retry = if read.is_ok() { FIRST_RETRY } else { (2 * retry).min(LONGEST_RETRY) };
             if self.known.send_replace(read.clone()) != read {
                 self.tell();
             }
-            let _ = tokio::time::timeout(pause, self.invalidate.notified()).await;
+            let _ = tokio::time::timeout(pause, self.invalidated.notified()).await;
         }
     }
 }

@@ -1,20 +1,21 @@
 //! The writes to a cluster that take more than one request.
 
-use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Pod, ServiceAccount};
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, ServiceAccount};
 use kube::Api;
 use kube::api::{Patch, PatchParams, PostParams};
 use refit_runtime::{Error, Index, NameOnly, Scope, Writer};
 use serde_json::json;
 
-use super::Cluster;
 use super::kubeadm_config::{KEY, NAME, NAMESPACE, with_etcd_tag};
 use super::namespace::{default_account, privileged};
+use super::{Cluster, Write};
 
 impl Cluster {
     /// Makes the agents' namespace if the cluster lacks it. One that exists keeps its labels.
-    pub(crate) async fn start_agent(&self, pod: &Pod, writer: &Writer) -> Result<(), Error> {
+    pub(crate) async fn start_agent(&self, pod: &Write, writer: &Writer) -> Result<(), Error> {
         let (client, namespace) = (self.nodes.client(), &self.agent_namespace);
-        let Err(failure) = writer.create(&self.agents, namespace, pod).await else { return Ok(()) };
+        let create = || pod.apply(|kind| self.index_of(kind), writer);
+        let Err(failure) = create().await else { return Ok(()) };
         if !matches!(Api::<Namespace>::all(client.clone()).get_metadata_opt(namespace).await, Ok(None)) {
             return Err(failure);
         }
@@ -31,7 +32,27 @@ impl Cluster {
                 }
             }
         }
-        writer.create(&self.agents, namespace, pod).await
+        create().await
+    }
+
+    /// The answer names no resource version, so the next reconcile waits for each pod to go instead.
+    pub(crate) async fn delete_agents(
+        &self,
+        write: &Write,
+        labels: &[(&str, Vec<String>)],
+        writer: &Writer,
+    ) -> Result<(), Error> {
+        let is_named = |value: &Option<String>| {
+            value.iter().any(|value| labels.iter().any(|(_, all)| all.contains(value)))
+        };
+        let pods = self.agents.snapshot().unwrap_or_default();
+        let doomed =
+            pods.iter().filter(|pod| !pod.terminating && is_named(&pod.update) && is_named(&pod.step));
+        let doomed: Vec<_> = doomed.map(|pod| pod.id.clone()).collect();
+        drop(pods);
+        write.apply(|kind| self.index_of(kind), writer).await?;
+        doomed.iter().for_each(|pod| writer.expect_change(&self.agents, pod));
+        Ok(())
     }
 
     /// kubeadm takes etcd's version from the cluster's own configuration.

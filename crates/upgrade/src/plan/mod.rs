@@ -7,5 +7,7 @@ pub mod rollback;
 
 pub(crate) mod drain;
 pub(crate) mod goal;
+pub(crate) mod pacing;
 pub(crate) mod route;
 pub(crate) mod skew;
+pub(crate) mod steps;

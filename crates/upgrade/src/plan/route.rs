@@ -1,14 +1,15 @@
-//! Which nodes an upgrade concerns, and whether Kubernetes allows it.
+//! The stages that lead from a cluster as it is to a goal, if Kubernetes allows it.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};
 use refit_api::{ClusterUpgradeSpec, NodeNote};
 use refit_protocol::{Version, printable};
 use refit_runtime::Cached;
 
-use crate::admission;
 use crate::observe::unfit::Unfit;
 use crate::observe::{ClusterState, Node};
-use crate::plan::goal;
+use crate::plan::goal::{Goal, Impossible};
+use crate::plan::pacing;
 use crate::plan::skew::{Skew, Violation};
 
 /// Why an upgrade does not begin at all.
@@ -23,29 +24,60 @@ pub enum Refusal {
     #[error(transparent)]
     Skew(#[from] Box<Violation>),
     #[error(transparent)]
-    Impossible(#[from] goal::Impossible),
+    Impossible(#[from] Impossible),
 }
 
-/// Taken afresh on every pass, so joins, removals and edits need no handling of their own.
+/// Nodes that go under one rule, and their goal. The next stage begins when none of them is left.
+#[derive(Clone, Debug)]
+pub struct Stage<'a> {
+    pub group: NodeGroup,
+    pub goal: Goal<'a>,
+    /// In order, and never empty.
+    pub nodes: Vec<&'a Cached<Node>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodeGroup {
+    ControlPlanes,
+    Workers,
+}
+
+impl<'a> Stage<'a> {
+    /// Control planes first. A worker that a user has cordoned is down already, so it costs nothing and leads.
+    pub fn all(goal: Goal<'a>, nodes: Vec<&'a Cached<Node>>) -> Vec<Self> {
+        let (control_planes, mut workers): (Vec<_>, Vec<_>) =
+            nodes.into_iter().partition(|node| node.is_control_plane());
+        workers.sort_by_key(|node| !node.is_cordoned_by_user());
+        let groups = [(NodeGroup::ControlPlanes, control_planes), (NodeGroup::Workers, workers)];
+        let stages = groups.into_iter().map(|(group, nodes)| Self { group, goal, nodes });
+        stages.filter(|stage| !stage.nodes.is_empty()).collect()
+    }
+}
+
+/// Made afresh in every reconcile, so joins, removals and edits need no handling of their own.
 #[derive(Debug)]
-pub struct Survey<'a> {
+pub struct Route<'a> {
     pub selected: Vec<&'a Cached<Node>>,
-    /// The nodes to upgrade, in order.
-    pub behind: Vec<&'a Cached<Node>>,
+    /// What is left to do, in order.
+    pub stages: Vec<Stage<'a>>,
     /// Selected nodes that Refit will not touch.
     pub excluded: Vec<NodeNote>,
     /// How many of the selected workers may be down.
-    pub budget: usize,
+    pub max_unavailable: usize,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> Route<'a> {
     /// Once an upgrade has `begun`, a node that breaks a rule is left out and does not stop the rest.
-    pub fn take(spec: &ClusterUpgradeSpec, cluster: &'a ClusterState, begun: bool) -> Result<Self, Refusal> {
+    pub fn take(
+        spec: &'a ClusterUpgradeSpec,
+        cluster: &'a ClusterState,
+        begun: bool,
+    ) -> Result<Self, Refusal> {
         let selector = Selector::try_from(spec.node_selector.clone())
             .map_err(|error| Refusal::InvalidSelector(printable(&error.to_string())))?;
         let (selected, others): (Vec<_>, Vec<_>) =
             cluster.nodes.iter().partition(|node| selector.matches(&node.labels));
-        if selected.is_empty() && !begun {
+        if selected.is_empty() {
             return Err(Refusal::NoNodes(selector.to_string()));
         }
 
@@ -57,7 +89,7 @@ impl<'a> Survey<'a> {
 
     /// For nodes that Cluster API's objects have chosen, rather than the spec's selector.
     pub fn of(
-        spec: &ClusterUpgradeSpec,
+        spec: &'a ClusterUpgradeSpec,
         cluster: &'a ClusterState,
         selected: Vec<&'a Cached<Node>>,
         others: Vec<&'a Cached<Node>>,
@@ -66,39 +98,43 @@ impl<'a> Survey<'a> {
     }
 
     fn judge(
-        spec: &ClusterUpgradeSpec,
+        spec: &'a ClusterUpgradeSpec,
         cluster: &'a ClusterState,
         (selected, others): (Vec<&'a Cached<Node>>, Vec<&'a Cached<Node>>),
         begun: bool,
         unfit: impl Fn(&Node) -> Option<Unfit>,
     ) -> Result<Self, Refusal> {
-        admission::check(&spec.pacing).map_err(Refusal::InvalidPolicy)?;
+        pacing::check(&spec.pacing).map_err(Refusal::InvalidPolicy)?;
         let target = &spec.version;
-        goal::check_version(target)?;
+        let goal = Goal::kubernetes(target);
+        goal.check()?;
         let before = Skew::of(&cluster.server, &cluster.nodes);
         // Workers come last, so they are judged by the cluster as the selected control planes will leave it.
         let moves_server =
-            selected.iter().any(|node| node.is_control_plane() && (begun || !node.runs(target)));
+            selected.iter().any(|node| node.is_control_plane() && (begun || !goal.is_met(node)));
         let after = Skew::among(if moves_server { target } else { &cluster.server }, others.into_iter())
             .configured_by(&cluster.server);
 
         let workers = selected.iter().filter(|node| !node.is_control_plane()).count();
-        let mut survey = Self {
+        let mut route = Self {
             selected,
-            behind: Vec::new(),
+            stages: Vec::new(),
             excluded: Vec::new(),
-            budget: spec.max_unavailable.of(workers),
+            max_unavailable: spec.max_unavailable.of(workers),
         };
-        survey.selected.sort_by_key(|node| !node.is_control_plane());
-        for &node in survey.selected.iter().filter(|node| !node.runs(target)) {
+        let mut behind = Vec::new();
+        route.selected.sort_by_key(|node| !node.is_control_plane());
+        for &node in route.selected.iter().filter(|node| !goal.is_met(node)) {
             // No other version would help such a node, so this reason comes before any rule of skew.
             let is_ahead = node.version.as_ref().is_ok_and(|from| target.is_older_than(from));
-            if let Some(reason) = unfit(node).filter(|_| !is_ahead) {
-                survey.excluded.push(NodeNote { node: node.name().to_owned(), message: reason.to_string() });
+            if let Some(reason) = unfit(node)
+                && !is_ahead
+            {
+                route.excluded.push(NodeNote { node: node.name().to_owned(), message: reason.to_string() });
                 continue;
             }
-            if let Err(impossible) = goal::check_node(&spec.procedure, node, target) {
-                survey
+            if let Err(impossible) = goal.check_node(&spec.procedure, node) {
+                route
                     .excluded
                     .push(NodeNote { node: node.name().to_owned(), message: impossible.to_string() });
                 continue;
@@ -110,15 +146,14 @@ impl<'a> Survey<'a> {
                 Ok((from, _)) if target.is_older_than(from) => continue,
                 Ok((_, Err(violation))) => violation.to_string(),
                 Ok(_) => {
-                    survey.behind.push(node);
+                    behind.push(node);
                     continue;
                 }
             };
-            survey.excluded.push(NodeNote { node: node.name().to_owned(), message: problem });
+            route.excluded.push(NodeNote { node: node.name().to_owned(), message: problem });
         }
-        // A worker that a user has cordoned is down already, so upgrading it costs nothing.
-        survey.behind.sort_by_key(|node| (!node.is_control_plane(), !node.is_cordoned_by_user()));
-        Ok(survey)
+        route.stages = Stage::all(goal, behind);
+        Ok(route)
     }
 
     /// Once no node is behind: why the API server contradicts that. Its pods may be missing, or pinned by digest.
@@ -135,17 +170,33 @@ impl<'a> Survey<'a> {
         })
     }
 
+    pub fn behind(&self) -> impl Iterator<Item = &'a Cached<Node>> {
+        self.stages.iter().flat_map(|stage| &stage.nodes).copied()
+    }
+
+    /// Excludes the nodes for which there is a reason.
+    pub fn leave_out(&mut self, reason: impl Fn(&Cached<Node>) -> Option<String>) {
+        for stage in &mut self.stages {
+            stage.nodes.retain(|node| {
+                let Some(message) = reason(node) else { return true };
+                self.excluded.push(NodeNote { node: node.name().to_owned(), message });
+                false
+            });
+        }
+        self.stages.retain(|stage| !stage.nodes.is_empty());
+    }
+
     pub fn workers(&self) -> impl Iterator<Item = &'a Cached<Node>> {
         self.selected.iter().copied().filter(|node| !node.is_control_plane())
     }
 
     pub fn up_to_date(&self) -> usize {
-        self.selected.len() - self.behind.len() - self.excluded.len()
+        self.selected.len() - self.behind().count() - self.excluded.len()
     }
 }
 
 /// Whatever their versions.
-pub fn selected_workers<'a>(spec: &ClusterUpgradeSpec, cluster: &'a ClusterState) -> Vec<&'a Cached<Node>> {
-    let selector = Selector::try_from(spec.node_selector.clone()).unwrap_or_default();
+pub fn selected_workers<'a>(selector: &LabelSelector, cluster: &'a ClusterState) -> Vec<&'a Cached<Node>> {
+    let selector = Selector::try_from(selector.clone()).unwrap_or_default();
     cluster.nodes.iter().filter(|node| !node.is_control_plane() && selector.matches(&node.labels)).collect()
 }

@@ -80,8 +80,8 @@ impl Simulation {
         let Ok(state) = caches.state() else { return Ok(()) };
         match update::decide(&Key::new(FLEET, machine), &v(NEW), &state) {
             Answer::Start(create) => {
-                let Planned { text, writes } = (*create).into();
-                self.land(&caches, &format!("[hook on replica {replica}] {text}"), &writes[0])?;
+                let Planned { text, requests } = (*create).into();
+                self.land(&caches, &format!("[hook on replica {replica}] {text}"), &requests[0])?;
             }
             Answer::Done(message) => {
                 self.tell(format!("[hook on replica {replica}] done: {message}"));

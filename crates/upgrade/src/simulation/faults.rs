@@ -22,6 +22,10 @@ pub enum Fault {
     /// A pass stops waiting to see its own writes.
     Impatience,
     ClockJumps,
+    /// The API server's clock is set back.
+    ClockGoesBack,
+    /// Refit's process stands still for long, and notices that when it goes on.
+    Sleep,
     NodeFlickers,
     HostAils,
     GateFails,
@@ -29,7 +33,7 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 13] = [
         Self::IndexLags,
         Self::WatchFails,
         Self::CutOff,
@@ -37,6 +41,8 @@ impl Fault {
         Self::Handover,
         Self::Impatience,
         Self::ClockJumps,
+        Self::ClockGoesBack,
+        Self::Sleep,
         Self::NodeFlickers,
         Self::HostAils,
         Self::GateFails,
@@ -72,8 +78,11 @@ impl Simulation {
 
     fn inflict(&mut self, fault: Fault) -> Verdict {
         // Most decisions rest on a few kinds.
-        let kinds =
-            if self.rng.bool() { &["Node", "NodeUpdate", "AgentPod", "Pod"][..] } else { &self.kinds };
+        let kinds = if self.rng.bool() {
+            &["Node", "Admission", "NodeUpdate", "AgentPod", "Pod"][..]
+        } else {
+            &self.kinds
+        };
         let kind = *self.rng.choice(kinds).unwrap();
         let node = self.rng.choice(self.world.names("Node")).unwrap();
         match fault {
@@ -112,6 +121,20 @@ impl Simulation {
                 let jump = SignedDuration::from_secs(self.rng.choice([5, 15, 40, 360, 1500]).unwrap());
                 self.tell_trouble(fault, format!("{jump:#}"));
                 self.pass_time(jump)?;
+            }
+            Fault::ClockGoesBack => {
+                let jump = SignedDuration::from_secs(self.rng.choice([2, 20, 600]).unwrap());
+                self.tell_trouble(fault, format!("{jump:#}"));
+                self.strays.clear();
+                self.world.now -= jump;
+            }
+            Fault::Sleep => {
+                self.tell_trouble(fault, "");
+                self.pass_time(SignedDuration::from_hours(2))?;
+                for kind in self.kinds.clone() {
+                    self.replicas[self.leader].lose_watch(kind);
+                }
+                self.replicas[self.leader].fresh_since = self.world.now;
             }
             Fault::NodeFlickers => self.flicker(&node),
             Fault::HostAils => {

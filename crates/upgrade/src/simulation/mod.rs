@@ -19,6 +19,7 @@ use std::thread;
 
 use refit_model::{Outcome, run_seeds};
 
+use plot::Flaw;
 use run::Simulation;
 
 const SEEDS: Range<u64> = 0..200;
@@ -29,7 +30,13 @@ fn the_promises_hold_whatever_goes_wrong() {
         .chain(requests::Fate::ALL.iter().map(|it| format!("{it:?}")))
         .chain(users::Act::ALL.iter().map(|it| format!("{it:?}")))
         .chain(plot::Trigger::ALL.iter().map(|it| format!("{it:?}")));
-    run_seeds(SEEDS, possible, |seed, _| Simulation::run(seed).0);
+    run_seeds(SEEDS, possible, |seed, _| Simulation::run(seed, Flaw::None).0);
+}
+
+#[test]
+fn the_seeds_notice_a_budget_without_its_guard() {
+    let mut failures = SEEDS.filter_map(|seed| Simulation::run(seed, Flaw::UnconditionalAdmission).0.failure);
+    assert!(failures.any(|failure| failure.starts_with("promise 1")));
 }
 
 #[test]
@@ -37,7 +44,7 @@ fn a_seed_replays_exactly() {
     let mut histories = BTreeSet::new();
     for seed in 0..6 {
         // Each thread orders its hash maps differently.
-        let run = move || thread::spawn(move || Simulation::run(seed));
+        let run = move || thread::spawn(move || Simulation::run(seed, Flaw::None));
         let [first, second]: [(Outcome, String); 2] = [run(), run()].map(|thread| thread.join().unwrap());
         assert!(first == second, "seed {seed} ran in two ways");
         histories.insert(first.0.history);

@@ -7,7 +7,9 @@ use super::faults::Fault;
 use super::requests::Fate;
 use super::users::Act;
 use super::workloads;
-use crate::fixtures::{NEW, World};
+use crate::fixtures::{NEW, World, with};
+use crate::observe::{Kind, Write};
+use refit_runtime::{Error, Verb};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Trigger {
@@ -30,8 +32,34 @@ impl Trigger {
     }
 }
 
+/// A guard that is taken away, to show that the seeds would notice.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Flaw {
+    None,
+    /// A write to the Admission lands whatever has become of it.
+    UnconditionalAdmission,
+}
+
+impl Flaw {
+    /// What becomes of a write that the API server has refused with `error`.
+    pub fn apply(self, world: &mut World, write: &Write, error: Error) -> Result<(), Error> {
+        match (self, write.kind, &write.verb) {
+            (
+                Self::UnconditionalAdmission,
+                Kind::Admission,
+                Verb::Create { body, .. } | Verb::Patch(_, body),
+            ) => {
+                world.edit("Admission", &write.key.name, body);
+                Ok(())
+            }
+            _ => Err(error),
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct Plot {
+    pub flaw: Flaw,
     pub trigger: Trigger,
     /// How many control planes are old. With none, there is one that is new.
     pub old_control_planes: usize,
@@ -69,6 +97,7 @@ impl Plot {
         let workers = rng.usize(2..=4);
         let budget = if workers > 2 && one_in(rng, 3) { 2 } else { 1 };
         Self {
+            flaw: Flaw::None,
             trigger,
             old_control_planes: rng.choice([0, 0, 0, 1, 2]).unwrap(),
             workers,
@@ -79,7 +108,11 @@ impl Plot {
             },
             names_machines: trigger != Trigger::Both || rng.bool(),
             budget,
-            policy: policy(rng, budget),
+            // Beside an annotation, a ClusterUpgrade leaves the Machines' nodes out.
+            policy: with(
+                policy(rng, budget),
+                &json!({"skipBlockedNodes": trigger == Trigger::Both || rng.bool()}),
+            ),
             target: NEW,
             stormy_steps: rng.usize(200..1200),
             calm: rng.choice([8, 20, 50]).unwrap(),

@@ -6,11 +6,11 @@ use fastrand::Rng;
 use jiff::Timestamp;
 use refit_runtime::{Identity, Unknown};
 
-use crate::fixtures::{Caches, Memory, Shelves, Work, Write};
+use crate::fixtures::{Caches, Memory, Request, Shelves, Work};
 
 /// The kinds that are read from the cluster of the nodes.
 pub const OF_NODES: [&str; 7] = ["Node", "AgentPod", "Pod", "Budget", "Job", "CronJob", "Server"];
-pub const OF_UPGRADES: [&str; 2] = ["NodeUpdate", "ClusterUpgrade"];
+pub const OF_UPGRADES: [&str; 3] = ["Admission", "NodeUpdate", "ClusterUpgrade"];
 pub const OF_MACHINES: [&str; 11] = [
     "Cluster",
     "Machine",
@@ -29,7 +29,7 @@ pub struct Replica {
     pub caches: Caches,
     pub watches: Vec<Watch>,
     pub memory: Memory,
-    pub running_since: Timestamp,
+    pub fresh_since: Timestamp,
     pub slots: Vec<Slot>,
     /// What the slots have been woken for.
     heeded: Caches,
@@ -57,7 +57,7 @@ pub struct Slot {
 /// A pass between its plan and its end.
 pub struct Flight {
     pub basis: Caches,
-    pub writes: VecDeque<(String, Write)>,
+    pub writes: VecDeque<(String, Request)>,
     /// The writes that were answered. The key's next pass waits until the indexes show them.
     pub unseen: Vec<Unseen>,
     /// Its process stood still while another led.
@@ -81,7 +81,7 @@ impl Replica {
                 .map(|&kind| Watch { kind, at: 0, listed: false, stalled_until: 0 })
                 .collect(),
             memory: Memory::default(),
-            running_since: now,
+            fresh_since: now,
             slots: Vec::new(),
         }
     }
@@ -159,8 +159,8 @@ impl Replica {
 fn concerns(work: &Work, kind: &str, name: &str) -> bool {
     match (work, kind) {
         (Work::Update(key), "NodeUpdate") => key.name == name,
-        (Work::Update(_), _) => OF_NODES.contains(&kind) || kind == "Cluster",
-        (_, "AgentPod" | "Job") | (Work::EksAnywhere(_), "Pod" | "Budget") => false,
+        (Work::Update(_), _) => OF_NODES.contains(&kind) || ["Cluster", "Admission"].contains(&kind),
+        (_, "Job") | (Work::EksAnywhere(_), "AgentPod" | "Pod" | "Budget") => false,
         (Work::Rollout, _) => !OF_MACHINES.contains(&kind),
         _ => kind != "ClusterUpgrade",
     }

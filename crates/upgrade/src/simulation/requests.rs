@@ -1,13 +1,14 @@
 //! Refit's requests on their way to the API server, one at a time, and what may become of each.
 
 use jiff::{SignedDuration, Timestamp};
+use refit_runtime::Verb;
 
 use super::plot::one_in;
 use super::promises::{Breach, Verdict};
 use super::replica::Unseen;
 use super::run::Simulation;
 use super::workloads;
-use crate::fixtures::{Caches, Verb, Work, Write};
+use crate::fixtures::{Caches, Request, Work};
 
 /// The API server gives up on a request after this long.
 const REQUEST_TIMEOUT: SignedDuration = SignedDuration::from_mins(1);
@@ -32,7 +33,7 @@ pub struct Stray {
     work: Work,
     basis: Caches,
     text: String,
-    write: Write,
+    write: Request,
     sent: Timestamp,
 }
 
@@ -52,9 +53,10 @@ impl Simulation {
             self.tell_trouble(fate, "for the next write");
         }
         let kind = match &write {
-            Write::Object { kind, .. } => kind.as_str(),
-            _ => "Pod",
+            Request::Write(write) => write.kind.to_string(),
+            _ => "Pod".to_owned(),
         };
+        let kind = &*kind;
         if fate == Some(Fate::Deposed) {
             self.abandon(number);
             self.hand_over();
@@ -93,7 +95,7 @@ impl Simulation {
     pub fn abandon(&mut self, number: usize) {
         let slot = &mut self.replicas[self.leader].slots[number];
         let Some(flight) = &mut slot.flight else { return };
-        if let Some((text, write @ (Write::Object { .. } | Write::Evict(_)))) = flight.writes.pop_front() {
+        if let Some((text, write @ (Request::Write(_) | Request::Evict(_)))) = flight.writes.pop_front() {
             let (work, basis) = (slot.work.clone(), flight.basis.clone());
             self.strays.push(Stray { work, basis, text, write, sent: self.world.now });
         }
@@ -125,20 +127,24 @@ impl Simulation {
     }
 
     /// Returns whether the pass may go on.
-    pub fn land(&mut self, basis: &Caches, text: &str, write: &Write) -> Result<bool, Breach> {
+    pub fn land(&mut self, basis: &Caches, text: &str, write: &Request) -> Result<bool, Breach> {
         let memory = &mut self.replicas[self.leader].memory;
         let (accepted, remark) = match write {
-            Write::Object { kind, name, verb } => match self.world.serve(kind, name, verb) {
+            Request::Write(write) => match self
+                .world
+                .serve(write)
+                .or_else(|error| self.plot.flaw.apply(&mut self.world, write, error))
+            {
                 Ok(()) => (true, String::new()),
                 Err(conflict) => (false, format!(" ({conflict:?})")),
             },
-            Write::Evict(eviction) => {
+            Request::Evict(eviction) => {
                 let answer = workloads::evict(&mut self.world, eviction);
                 let remark = format!(" ({}: {answer:?})", eviction.pod.key.name);
                 memory.answers.insert(eviction.pod.uid.clone(), answer);
                 (true, remark)
             }
-            Write::Query { update_uid, queries } => {
+            Request::Query { update_uid, queries } => {
                 memory.readings.insert(update_uid.clone(), self.world.read(queries));
                 (true, String::new())
             }
@@ -148,13 +154,20 @@ impl Simulation {
     }
 
     /// The writer waits to see neither an eviction nor an annotation on a kind that it does not watch.
-    fn answer(&mut self, number: usize, write: Write) {
+    fn answer(&mut self, number: usize, write: Request) {
         let unseen = match write {
-            Write::Object { verb: Verb::Annotate(_) | Verb::Find(_) | Verb::Miss(_), .. }
-            | Write::Evict(_)
-            | Write::Query { .. } => None,
-            Write::Object { kind, name, verb } => {
-                match (self.world.get(&kind, &name)["metadata"]["resourceVersion"].as_str(), verb) {
+            Request::Evict(_) | Request::Query { .. } => None,
+            Request::Write(write) => {
+                let kind = write.kind.to_string();
+                match (
+                    self.world.get(&kind, &write.key.name)["metadata"]["resourceVersion"].as_str(),
+                    write.verb,
+                ) {
+                    _ if kind == "InfrastructureMachine" => None,
+                    (_, Verb::Confirm(_) | Verb::ConfirmGone(_)) => None,
+                    (_, Verb::DeleteLabelled(_)) => {
+                        Some(Unseen::Revision(kind.clone(), self.world.revision_of(&kind)))
+                    }
                     (_, Verb::Delete(id)) | (None, Verb::Patch(id, _)) => Some(Unseen::Change(kind, id)),
                     (version, _) => version.map(|it| Unseen::Revision(kind, it.parse().unwrap())),
                 }

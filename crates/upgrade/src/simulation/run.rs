@@ -10,7 +10,7 @@ use refit_model::Outcome;
 use refit_runtime::Reconcile;
 
 use super::hosts::Hosts;
-use super::plot::{Plot, Trigger, one_in};
+use super::plot::{Flaw, Plot, Trigger, one_in};
 use super::promises::{self, Breach, Checker, Verdict};
 use super::replica::{Flight, OF_MACHINES, OF_NODES, OF_UPGRADES, Replica};
 use super::requests::Stray;
@@ -52,8 +52,9 @@ enum Move {
 
 impl Simulation {
     /// Also returns every object as it was left.
-    pub fn run(seed: u64) -> (Outcome, String) {
+    pub fn run(seed: u64, flaw: Flaw) -> (Outcome, String) {
         let mut simulation = Self::new(seed);
+        simulation.plot.flaw = flaw;
         let failure = match catch_unwind(AssertUnwindSafe(|| simulation.course())) {
             Ok(verdict) => verdict.err().map(|breach| breach.to_string()),
             Err(panic) => Some(format!(
@@ -169,10 +170,10 @@ impl Simulation {
     }
 
     fn plan(&mut self, slot: usize) {
-        let Replica { caches, memory, running_since, slots, .. } = &mut self.replicas[self.leader];
+        let Replica { caches, memory, fresh_since, slots, .. } = &mut self.replicas[self.leader];
         let slot = &mut slots[slot];
         let reconcile = Reconcile { now: self.world.now, last_error: slot.last_error.as_deref() };
-        let plan = caches.plan(&slot.work, memory, *running_since, reconcile);
+        let plan = caches.plan(&slot.work, memory, *fresh_since, reconcile);
         (slot.due, slot.wake_at) = (false, plan.wake_at);
         if plan.effects.is_empty() {
             slot.due = slot.last_error.take().is_some();
@@ -181,7 +182,7 @@ impl Simulation {
         let writes = plan
             .effects
             .into_iter()
-            .flat_map(|planned| planned.writes.into_iter().map(move |write| (planned.text.clone(), write)));
+            .flat_map(|planned| planned.requests.into_iter().map(move |write| (planned.text.clone(), write)));
         slot.flight = Some(Flight {
             basis: caches.clone(),
             writes: writes.collect(),

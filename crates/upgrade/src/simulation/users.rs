@@ -28,6 +28,8 @@ pub enum Act {
     Resume,
     EditBudget,
     EditVersion,
+    /// A new command, or a new selector, replaces the run.
+    ReplaceRun,
     AskTwice,
     DeleteRequest,
     DeleteUpdate,
@@ -39,13 +41,14 @@ pub enum Act {
 }
 
 impl Act {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 15] = [
         Self::Pause,
         Self::Abort,
         Self::RollBack,
         Self::Resume,
         Self::EditBudget,
         Self::EditVersion,
+        Self::ReplaceRun,
         Self::AskTwice,
         Self::DeleteRequest,
         Self::DeleteUpdate,
@@ -106,6 +109,16 @@ impl Simulation {
                 self.plot.target = NEWER;
                 self.world.annotate_workers(NEWER);
                 Some(NEWER.into())
+            }
+            Act::ReplaceRun => {
+                let token = format!("run-{}", self.steps);
+                let all = json!({"matchExpressions": [{"key": token, "operator": "DoesNotExist"}]});
+                let edits = [
+                    json!({"metadata": {"annotations": {names::RUN: token}}}),
+                    json!({"spec": {"nodeSelector": all}}),
+                ];
+                let edit = self.rng.choice(edits)?;
+                self.patch_any(UPGRADE, &edit)
             }
             Act::AskTwice if on_upgrade && self.world.get(UPGRADE, "second").is_null() => {
                 self.world.upgrade("second", &with(json!({"version": target}), &self.plot.policy));
@@ -192,7 +205,7 @@ impl Simulation {
     pub fn repair(&mut self) -> Verdict {
         self.repair_hosts();
         self.world.patch("Budget", "web", &json!({"spec": {"minAvailable": 2}}));
-        for name in self.world.nodes_that(|node| node.runs(&v(ANCIENT))) {
+        for name in self.world.nodes_that(|node| node.has_kubelet(&v(ANCIENT))) {
             self.replace_node(&name, OLD)?;
         }
         for name in self.world.nodes_that(Node::is_cordoned_by_user) {
@@ -216,7 +229,11 @@ impl Simulation {
         for kind in [UPGRADE, "UpgradePolicy"].into_iter().filter(|_| self.plot.policy["canary"].is_object())
         {
             for name in self.world.names(kind) {
-                self.world.annotate(kind, &name, &json!({names::PROMOTED: self.plot.target}));
+                let run = self.world.get(kind, &name)["status"]["run"]["id"]
+                    .as_str()
+                    .unwrap_or(self.plot.target)
+                    .to_owned();
+                self.world.annotate(kind, &name, &json!({names::PROMOTED: run}));
             }
         }
         self.tell("canaries are accepted");

@@ -23,7 +23,7 @@ use crate::args::{Format, Global, Goal, Upgrade};
 use crate::connection::Connection;
 use crate::driver::Driver;
 use crate::follow::{follow_deployment, is_for_one_of};
-use crate::objects::list_in;
+use crate::objects::{list_in, table_of};
 use crate::{install, show};
 
 struct Deployment {
@@ -179,7 +179,16 @@ impl Deployment {
             spec.procedure.source = format!("image:{}", image.trim()).parse()?;
         }
         let nodes: Vec<_> = self.machines.iter().filter_map(|machine| machine.node.as_deref()).collect();
-        let mut preview = Preview::of_nodes(&spec, &state, &nodes);
+        let updates = table_of::<NodeUpdate>(connection, Scope::namespace(&key.namespace)).await?;
+        let owner = key.beside(&self.object.cluster);
+        let mut preview = refit_upgrade::preview_machines(
+            &spec,
+            &state,
+            &updates,
+            &owner,
+            &nodes,
+            refit_runtime::clock::now(),
+        );
         if let (Err(refusal), Some(format)) = (&preview, output) {
             show::data(format, &Preview::refused(&spec, &state, refusal))?;
         }

@@ -137,7 +137,9 @@ fn a_worker_that_has_served_is_drained_before_it_goes_back_or_else_stays() {
         says(world.wait_minutes(5).wait_minutes(10)),
         "Failed: a gate failed for 5m: w1; it stays at v1.34.3 and cannot go back",
     );
-    assert!(world.old_nodes().is_empty() && world.cordoned().is_empty());
+    assert!(world.old_nodes().is_empty());
+    assert_eq!(world.cordoned(), ["w1"], "it gets no more pods at the version that failed");
+    assert_eq!(world.get("NodeUpdate", "w1")["status"]["host"], "AtGoal");
 }
 
 #[test]

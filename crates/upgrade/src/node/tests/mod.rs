@@ -38,14 +38,11 @@ fn a_worker_is_staged_drained_changed_and_released_in_that_order() {
         .filter(|it| !it.starts_with("record"))
         .map(|it| it.split('-').next().unwrap())
         .collect();
-    let (start, remove, finalizers) = (
-        "create the agent pod refit",
-        "delete the agent pod refit",
-        "set the finalizers of NodeUpdate refit",
-    );
+    let (start, remove) = ("create AgentPod refit", "delete AgentPod refit");
+    let release = "set the finalizers of NodeUpdate refit";
     assert_eq!(
         verbs,
-        [finalizers, start, "cordon w1", "evict apps/web", start, "uncordon w1", remove, remove, finalizers]
+        [start, "cordon Node w1", "evict apps/web", start, "uncordon Node w1", remove, remove, release]
     );
 }
 
@@ -114,11 +111,11 @@ fn a_drain_that_runs_out_of_time_names_the_pod_and_the_budget_and_uncordons() {
     assert_eq!(says(&mut world), "Draining: evicting its pods");
     assert_has(
         says(world.wait_minutes(1)),
-        "Draining: 1 pod to evict; pod apps/web-1 is under the budget web",
+        "Draining: 1 pod to evict; pod apps/web-1 is under the PodDisruptionBudget web",
     );
     assert_has(
         says(world.wait_minutes(9)),
-        "Blocked: cannot be drained: pod apps/web-1 is under the budget web",
+        "Blocked: cannot be drained: pod apps/web-1 is under the PodDisruptionBudget web",
     );
     assert!(world.cordoned().is_empty() && world.applied().is_empty());
 }
@@ -128,7 +125,7 @@ fn a_drains_time_starts_again_with_refit() {
     let mut world = world(None, &json!({}));
     world.add("Budget", budget("web", 0));
     world.settle().now += jiff::SignedDuration::from_hours(1);
-    world.running_since = world.now;
+    world.fresh_since = world.now;
     assert_has(says(world.wait_minutes(9)), "Draining");
     assert_has(says(world.wait_minutes(1)), "Blocked");
 }

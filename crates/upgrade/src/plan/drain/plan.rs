@@ -67,10 +67,13 @@ impl<'a> Drain<'a> {
         self.leaving.len()
     }
 
+    pub fn pods(&self) -> impl Iterator<Item = &'a Cached<Pod>> {
+        self.leaving.iter().map(|leaving| leaving.pod)
+    }
+
     /// The pods that an eviction would stop.
     pub fn running(&self) -> impl Iterator<Item = &'a Cached<Pod>> {
-        let pods = self.leaving.iter().map(|leaving| leaving.pod);
-        pods.filter(|pod| !matches!(pod.state, PodState::Finished | PodState::Terminating))
+        self.pods().filter(|pod| !matches!(pod.state, PodState::Finished | PodState::Terminating))
     }
 
     /// Those of them that a controller will start again elsewhere.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use refit_api::{Pacing, Procedure};
 
 use super::PlannedNode;
-use crate::admission::Pick;
+use crate::observe::Node;
 
 const CHECKS_SECONDS: u64 = 30;
 const WORKER_SECONDS: u64 = 30;
@@ -15,9 +15,9 @@ const ROUND_SECONDS: u64 = 30;
 const REBOOT_SECONDS: u64 = 120;
 const HOOK_SECONDS: u64 = 30;
 
-pub fn of_node(pick: &Pick<'_>, procedure: &Procedure) -> u64 {
-    let host = if pick.node.is_control_plane() { CONTROL_PLANE_SECONDS } else { WORKER_SECONDS };
-    host + ROUND_SECONDS * pick.rounds as u64
+pub fn of_node(node: &Node, rounds: usize, procedure: &Procedure) -> u64 {
+    let host = if node.is_control_plane() { CONTROL_PLANE_SECONDS } else { WORKER_SECONDS };
+    host + ROUND_SECONDS * rounds as u64
         + REBOOT_SECONDS * u64::from(procedure.reboot)
         + HOOK_SECONDS * procedure.hooks.iter().count() as u64
 }

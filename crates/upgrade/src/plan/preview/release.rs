@@ -15,7 +15,7 @@ use crate::words;
 const RUNTIME_CHECK: &str = "ContainerRuntime";
 
 impl Preview {
-    pub(super) fn judge_release(&mut self, spec: &ClusterUpgradeSpec, nodes: &[&Cached<Node>]) {
+    pub(crate) fn judge_release(&mut self, spec: &ClusterUpgradeSpec, nodes: &[&Cached<Node>]) {
         let ClusterUpgradeSpec { version, procedure, .. } = spec;
         self.warnings.extend(releases::caveats(version).iter().map(general));
 

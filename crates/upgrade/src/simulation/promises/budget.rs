@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use super::objects::{
-    by_uid, has, is_at_work, is_control_plane, is_deleting, is_down, is_ready, name, needs_repair, node_name,
-    node_uid, text, uid,
+    by_uid, has, is_at_work, is_control_plane, is_deleting, is_down, is_open, is_ready, may_start, name,
+    needs_repair, node_name, node_uid, slots, text, uid,
 };
 use super::{Checker, Scene, Verdict, keep};
 use crate::fixtures::{Difference, Shelves};
@@ -21,20 +21,36 @@ pub struct Start {
 
 impl Checker {
     pub(super) fn follow_starts(&mut self, difference: &Difference<'_>, scene: &Scene<'_>) -> Verdict {
-        let &Difference { kind: "NodeUpdate", old, new: update, .. } = difference else { return Ok(()) };
-        if let Some(start) = self.starts.get_mut(node_uid(update)).filter(|_| needs_repair(update)) {
+        let &Difference { kind, old, new, .. } = difference;
+        if kind == "NodeUpdate"
+            && needs_repair(new)
+            && let Some(start) = self.starts.get_mut(node_uid(new))
+        {
             (start.down_anyway, start.left_to_a_person) = (true, true);
         }
-        let forwards = old["spec"]["hold"] != false && update["spec"]["hold"] == false;
-        if !forwards && (update.is_null() || old["spec"]["rollback"] == update["spec"]["rollback"]) {
-            return Ok(());
+        let is_new = |slot: &&Value| {
+            slots(old).all(|it| (&it["uid"], &it["number"]) != (&slot["uid"], &slot["number"]))
+        };
+        for slot in slots(new).filter(is_new) {
+            let update = by_uid(scene.now, "NodeUpdate", text(&slot["uid"]));
+            if is_open(slot, update) {
+                self.judge_start(update, slot["rollback"].is_null(), scene)?;
+            }
         }
+        Ok(())
+    }
+
+    fn judge_start(&mut self, update: &Value, forwards: bool, scene: &Scene<'_>) -> Verdict {
         let (seen, starting) = (&scene.basis.objects, node_name(update));
         let (node, trigger) =
             (seen.get("Node", starting), text(&update["metadata"]["labels"]["refit.dev/trigger"]));
         let owner = by_uid(seen, "ClusterUpgrade", text(&update["metadata"]["ownerReferences"][0]["uid"]));
         if forwards {
             may_go_forwards(update, owner, scene)?;
+        } else if by_uid(seen, "NodeUpdate", uid(update))["status"]["failure"].is_null() {
+            keep(7, update["spec"]["run"] == owner["status"]["run"]["id"], || {
+                format!("{starting} is rolled back with another run")
+            })?;
         }
         let budget = match trigger {
             "cluster-api" => self.hook_budget,
@@ -47,8 +63,12 @@ impl Checker {
         let start = Start { budget, down_anyway: is_down(node), left_to_a_person: false };
         self.starts.insert(node_uid(update).to_owned(), start);
 
-        let at_work =
-            |node: &Value| scene.now.all("NodeUpdate").any(|it| node_uid(it) == uid(node) && is_at_work(it));
+        let at_work = |node: &Value| {
+            scene
+                .now
+                .all("NodeUpdate")
+                .any(|it| node_uid(it) == uid(node) && (is_at_work(it) || may_start(it, scene.now)))
+        };
         let others = || scene.now.all("Node").filter(|other| name(other) != starting);
         for other in others() {
             let alone = is_control_plane(node) || is_control_plane(other);

@@ -87,3 +87,17 @@ pub fn is_at_work(update: &Value) -> bool {
     let serves = ["Soaking", "Unhealthy"].contains(&phase(update)) && !is_asked_back(update);
     update["spec"]["hold"] == false && !has_ended(update) && !serves
 }
+
+pub fn slots(admission: &Value) -> impl Iterator<Item = &Value> {
+    admission["spec"]["slots"].as_array().into_iter().flatten()
+}
+
+/// Whether the slot lets the update start or go back, and it has yet to.
+pub fn is_open(slot: &Value, update: &Value) -> bool {
+    let is_new = slot["number"].as_u64() > update["status"]["slotsTaken"].as_u64().or(Some(0));
+    slot["uid"] == uid(update) && is_new && (slot["rollback"].is_string() || !has_ended(update))
+}
+
+pub fn may_start(update: &Value, objects: &Shelves) -> bool {
+    objects.all("Admission").flat_map(slots).any(|slot| is_open(slot, update))
+}

@@ -72,7 +72,8 @@ fn is_explained(upgrade: &Value, now: &Shelves) -> bool {
                     || is_control_plane(node)
                     || update["status"]["fromVersion"] == kubelet(node)
             };
-            has(upgrade, "refit.dev/rollback") && own().all(is_back)
+            let is_of_run = |update: &&Value| update["spec"]["run"] == upgrade["status"]["run"]["id"];
+            has(upgrade, "refit.dev/rollback") && own().filter(is_of_run).all(is_back)
         }
         "Waiting" | "Blocked" | "Halted" | "Refused" => names_a_cause(),
         // A node that went away between its start and its first step is waited for.
@@ -129,7 +130,7 @@ pub fn goal_is_reached(checker: &Checker, now: &Shelves, target: &str) -> Verdic
             format!("after the repairs, the Machine {} is not recorded as upgraded", name(machine))
         })?;
     }
-    let chain = ["MachineDeploymentUpgrade", "ControlPlaneUpgrade", "NodeUpgrade"];
+    let chain = ["Admission", "MachineDeploymentUpgrade", "ControlPlaneUpgrade", "NodeUpgrade"];
     let left = chain.iter().flat_map(|kind| now.all(kind)).next();
     keep(6, left.is_none(), || format!("after the repairs, {} is left", left.map_or("", name)))?;
     for (kind, mark, _) in MARKS {

@@ -1,8 +1,6 @@
 //! The ClusterUpgrade controller. Its one key is the cluster, which owns the budget.
 
-mod admission;
-mod control_planes;
-mod effect;
+mod advance;
 mod plan;
 mod progress;
 mod rollback;
@@ -11,35 +9,64 @@ mod updates;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::ObjectReference;
-use refit_api::conditions::Health;
-use refit_api::{ClusterUpgrade, NodeUpdate, RolloutPhase};
-use refit_runtime::{Change, Controller, Error, Event, Full, Index, Plan, Reconcile, View, Waker, Writer};
+use refit_api::RolloutPhase;
+use refit_runtime::{Change, Controller, Error, Event, Index, Plan, Reconcile, View, Waker, Writer};
 
-pub use crate::plan::route::{Refusal, Survey};
-pub use control_planes::{ailing_peer, heed_control_planes, unready_control_planes};
-pub use effect::Effect;
-pub use plan::{Snapshot, plan};
+pub use plan::{Planned, Snapshot, plan};
 
-use crate::admission::claims;
-use crate::node::why_not_begun;
-use crate::observe::Cluster;
-use crate::observe::targets::TargetCluster;
-
+use crate::observe::management::TargetClusters;
+use crate::observe::{Cluster, Write};
 use crate::{CachedUpdate, CachedUpgrade};
 
 const THIS_CLUSTER: &str = "cluster";
 
+/// The API server bounds a large rollout, so writes that each node would cause are shared by several.
+const COUNTS_EVERY: SignedDuration = SignedDuration::from_secs(2);
+const BATCH_FOR: SignedDuration = SignedDuration::from_millis(150);
+
 pub struct Rollouts {
-    pub upgrades: Index<Full<ClusterUpgrade>>,
-    pub updates: Index<Full<NodeUpdate>>,
-    pub cluster: Arc<Cluster>,
-    pub namespace: String,
+    clusters: TargetClusters,
+    cluster: Arc<Cluster>,
+    pace: Mutex<Pace>,
+}
+
+#[derive(Default)]
+struct Pace {
+    counted_at: Timestamp,
+    batching_since: Option<Timestamp>,
+}
+
+impl Pace {
+    fn apply(&mut self, Planned { mut plan, counts, could_batch }: Planned, now: Timestamp) -> Plan<Write> {
+        if could_batch {
+            let due = *self.batching_since.get_or_insert(now) + BATCH_FOR;
+            if now < due {
+                return Plan { effects: Vec::new(), wake_at: Some(due) };
+            }
+        }
+        self.batching_since = None;
+        if !counts.is_empty() {
+            let due = self.counted_at + COUNTS_EVERY;
+            if now < due {
+                plan.wake_by(due);
+            } else {
+                self.counted_at = now;
+                plan.effects.extend(counts);
+            }
+        }
+        plan
+    }
 }
 
 impl Rollouts {
+    pub fn new(clusters: TargetClusters, cluster: Arc<Cluster>) -> Self {
+        Self { clusters, cluster, pace: Mutex::default() }
+    }
+
     pub fn wake_on_changes(&self, waker: &Waker<&'static str>) {
         fn wake_when<T: View>(
             index: &Index<T>,
@@ -53,106 +80,101 @@ impl Rollouts {
                 }
             });
         }
-
-        let milestones = |update: &CachedUpdate| {
-            // These messages are repeated in the upgrade's.
-            let soak = update.phase().is_in_service().then(|| update.message());
-            let said = soak.or(why_not_begun(update)).map(str::to_owned);
-            let marks = (update.has_finalizer(), claims::is_claimed(update));
-            (update.id.uid.clone(), update.phase(), update.metadata.generation, marks, said)
+        let TargetClusters { upgrades, updates, admissions, .. } = &self.clusters;
+        let any_upgrade = |test: fn(&CachedUpgrade) -> bool| {
+            let upgrades = upgrades.clone();
+            move || upgrades.snapshot().is_ok_and(|all| all.iter().any(test))
         };
+
         // A rollback chooses its first nodes before any NodeUpdate is running.
-        let (upgrades, cluster) = (self.upgrades.clone(), Arc::clone(&self.cluster));
-        self.upgrades.on_change(move |_| {
-            let rolls_back =
-                |it: &CachedUpgrade| it.is_rolled_back() && it.phase() != RolloutPhase::RolledBack;
-            cluster.want_for_rollback(upgrades.snapshot().is_ok_and(|all| all.iter().any(rolls_back)));
-        });
-        wake_when(&self.upgrades, waker, |_| true);
+        let rolls_back = any_upgrade(|it| it.is_rolled_back() && it.phase() != RolloutPhase::RolledBack);
+        let cluster = Arc::clone(&self.cluster);
+        upgrades.on_change(move |_| cluster.want_for_rollback(rolls_back()));
+
+        wake_when(upgrades, waker, |_| true);
+        wake_when(admissions, waker, |_| true);
         wake_when(&self.cluster.nodes, waker, |_| true);
+        wake_when(&self.cluster.agents, waker, |change| matches!(change, Change::Object { new: None, .. }));
         let on_server = waker.clone();
         self.cluster.on_server_change(move || on_server.wake(THIS_CLUSTER));
         wake_when(
-            &self.updates,
+            updates,
             waker,
-            move |change| !matches!(change, Change::Object { old: Some(old), new: Some(new) } if milestones(old) == milestones(new)),
+            |change| !matches!(change, Change::Object { old: Some(old), new: Some(new) } if milestones(old) == milestones(new)),
         );
 
         // A node goes on as soon as the pod that was in its way has gone.
-        let (updates, target_cluster) = (self.updates.clone(), TargetCluster::local(&self.namespace));
+        let is_blocked = any_upgrade(|it| it.phase() == RolloutPhase::Blocked);
+        let updates = updates.clone();
+        let target = self.clusters.local_cluster();
         wake_when(&self.cluster.pods, waker, move |change| {
-            if change.object().is_some_and(|pod| pod.is_control_plane_component()) {
+            if change.object().is_some_and(|pod| pod.is_control_plane_component()) || is_blocked() {
                 return true;
             }
             let Some(node) = change.object().and_then(|pod| pod.node.as_ref()) else { return false };
-            let key = target_cluster.update_key(node);
+            let key = target.update_key(node);
             updates.snapshot().is_ok_and(|updates| updates.get(&key).is_some_and(|it| it.awaits_pods()))
         });
-        let upgrades = self.upgrades.clone();
-        let any_problem = move || {
-            let statuses = upgrades.snapshot();
-            statuses
-                .iter()
-                .flat_map(|table| table.iter())
-                .flat_map(|u| &u.status)
-                .any(|status| !status.problems.is_empty())
-        };
-        let on_budget = any_problem.clone();
+        let has_problems = || any_upgrade(|it| it.status.iter().any(|status| !status.problems.is_empty()));
+        let (on_budget, on_daemon_set, on_replica_set, on_stateful_set) =
+            (has_problems(), has_problems(), has_problems(), has_problems());
         wake_when(&self.cluster.budgets, waker, move |_| on_budget());
-        wake_when(&self.cluster.daemon_sets, waker, move |_| any_problem());
+        wake_when(&self.cluster.daemon_sets, waker, move |_| on_daemon_set());
+        wake_when(&self.cluster.replica_sets, waker, move |_| on_replica_set());
+        wake_when(&self.cluster.stateful_sets, waker, move |_| on_stateful_set());
     }
+}
+
+/// What the rollout reads of a NodeUpdate that changes.
+fn milestones(update: &CachedUpdate) -> impl PartialEq + '_ {
+    // A soak's message is repeated in the upgrade's.
+    let said = update.phase().is_in_service().then(|| update.message());
+    let marks =
+        (update.has_finalizer(), update.metadata.deletion_timestamp.is_some(), update.awaits_rollback());
+    (&update.id.uid, update.phase(), update.spec.hold, update.slots_taken(), update.wait(), marks, said)
 }
 
 impl Controller for Rollouts {
     const NAME: &'static str = "cluster-upgrade";
+
     type Key = &'static str;
-    type Effect = Effect;
+    type Effect = Write;
 
     fn keys(&self) -> Vec<Self::Key> {
         vec![THIS_CLUSTER]
     }
 
-    fn plan(&self, _: &Self::Key, reconcile: Reconcile<'_>) -> Plan<Effect> {
-        let (Ok(upgrades), Ok(updates)) = (self.upgrades.snapshot(), self.updates.snapshot()) else {
+    fn plan(&self, _: &Self::Key, reconcile: Reconcile<'_>) -> Plan<Write> {
+        let (Ok(upgrades), Ok(updates)) =
+            (self.clusters.upgrades.snapshot(), self.clusters.updates.snapshot())
+        else {
             return Plan::default();
         };
+        let admissions = self.clusters.admissions.snapshot();
         let cluster = self.cluster.state();
-        plan(
-            &Snapshot {
-                namespace: &self.namespace,
-                upgrades: &upgrades,
-                updates: &updates,
-                cluster: cluster.as_ref(),
-            },
-            reconcile,
-        )
+        let snapshot = Snapshot {
+            namespace: &self.clusters.namespace,
+            upgrades: &upgrades,
+            updates: &updates,
+            admissions: admissions.as_deref(),
+            cluster: cluster.as_ref(),
+        };
+        let planned = plan(&snapshot, reconcile);
+        self.pace.lock().unwrap_or_else(PoisonError::into_inner).apply(planned, reconcile.now)
     }
 
-    async fn perform(&self, effect: &Effect, writer: &Writer) -> Result<(), Error> {
-        match effect {
-            Effect::SetStatus { upgrade, status, .. } => {
-                writer.set_status(&self.upgrades, upgrade, status).await
-            }
-            Effect::Prepare(update) => writer.create(&self.updates, &self.namespace, update).await,
-            Effect::Grant(update, grant) => writer.patch(&self.updates, update, grant.patch()).await,
-            Effect::Delete(update) => writer.delete(&self.updates, update).await,
-        }
+    async fn perform(&self, write: &Write, writer: &Writer) -> Result<(), Error> {
+        self.clusters.apply(write, Some(&self.cluster), writer).await
     }
 
-    fn event(&self, effect: &Effect) -> Option<Event> {
-        let Effect::SetStatus { upgrade, status, new_phase: true } = effect else { return None };
-        let (regarding, reason) = (self.upgrades.reference(upgrade), format!("{:?}", status.phase));
-        Some(match status.phase.health() {
-            Health::Stalled => Event::warning(regarding, reason, status.message()),
-            _ => Event::normal(regarding, reason, status.message()),
-        })
+    fn event(&self, write: &Write) -> Option<Event> {
+        self.clusters.event(write)
     }
 
     fn subject(&self, _: &Self::Key) -> Option<ObjectReference> {
-        let upgrades = self.upgrades.snapshot().ok()?;
-
-        let active =
-            upgrades.in_namespace(&self.namespace).min_by_key(|u| u.phase() != RolloutPhase::Upgrading)?;
-        Some(self.upgrades.reference(&active.id))
+        let upgrades = self.clusters.upgrades.snapshot().ok()?;
+        let own = upgrades.in_namespace(&self.clusters.namespace);
+        let active = own.min_by_key(|upgrade| upgrade.phase() != RolloutPhase::Upgrading)?;
+        Some(self.clusters.upgrades.reference(&active.id))
     }
 }

@@ -3,29 +3,37 @@
 use std::collections::HashSet;
 
 use jiff::Timestamp;
-use refit_api::{ClusterUpgradeStatus, NodeNote, Pacing, RolloutPhase, conditions};
+use refit_api::{ClusterUpgradeStatus, NodeNote, Pacing, Procedure, RolloutPhase, conditions};
+use refit_runtime::{Cached, Kind as _, Wait};
 
-use super::{Effect, Refusal, Snapshot, Survey};
-use crate::admission;
-use crate::observe::ClusterState;
-use crate::observe::targets::TargetCluster;
+use super::Snapshot;
+use crate::admission::{Halt, Round, Run};
+use crate::observe::{ClusterState, Kind, TargetCluster, Write};
+use crate::plan::goal::Goal;
+use crate::plan::rollback;
+use crate::plan::route::{Refusal, Route};
 use crate::{CachedUpdate, CachedUpgrade, words};
 
-const LISTED_PROBLEMS: usize = 20;
+pub const LISTED_PROBLEMS: usize = 20;
+pub const TO_CONTINUE: &str = "run `refit resume` to continue";
 
 pub struct Rollout<'a> {
     pub upgrade: &'a CachedUpgrade,
     pub(super) snapshot: &'a Snapshot<'a>,
-    pub(super) target_cluster: TargetCluster,
+    pub(super) target: TargetCluster,
     pub(super) cluster: &'a ClusterState,
-    pub(super) survey: Result<Survey<'a>, Refusal>,
-    /// The NodeUpdates that this upgrade made.
+    pub(super) now: Timestamp,
+    pub(super) route: Result<Route<'a>, Refusal>,
+    /// What the object asks for now. A rollback is of the last run that began, which may be an earlier one.
+    pub(super) run: refit_api::Run,
+    pub(super) procedure: Procedure,
+    /// The NodeUpdates that this upgrade made, in any of its runs.
     pub(super) own: Vec<&'a CachedUpdate>,
 }
 
-/// How strong an upgrade's claim to the cluster's one turn is, strongest first.
+/// Which upgrade has the cluster's one turn, strongest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Claim {
+pub enum Priority {
     NodesUnderway,
     Unfinished,
     New,
@@ -35,15 +43,16 @@ pub enum Claim {
 pub struct Decision {
     pub status: ClusterUpgradeStatus,
     pub message: String,
-    pub effects: Vec<Effect>,
+    pub writes: Vec<Write>,
     pub wake_at: Option<Timestamp>,
-    /// Nodes were held up only for a first list.
-    pub is_premature: bool,
+    /// Nodes were held only for a first list.
+    pub is_not_read: bool,
 }
 
 impl Decision {
-    pub(super) fn wake_by(&mut self, time: Option<Timestamp>) {
-        self.wake_at = self.wake_at.into_iter().chain(time).min();
+    pub(super) fn heed(&mut self, wait: &Wait) {
+        self.wake_at = self.wake_at.into_iter().chain(wait.until).min();
+        self.is_not_read |= wait.is_not_read();
     }
 
     pub(super) fn with(mut self, phase: RolloutPhase, message: impl Into<String>) -> Self {
@@ -54,177 +63,201 @@ impl Decision {
 }
 
 impl<'a> Rollout<'a> {
-    pub fn new(upgrade: &'a CachedUpgrade, snapshot: &'a Snapshot<'a>, cluster: &'a ClusterState) -> Self {
-        let own =
-            snapshot.updates.in_namespace(snapshot.namespace).filter(|update| upgrade.owns(update)).collect();
+    pub fn new(
+        upgrade: &'a CachedUpgrade,
+        snapshot: &'a Snapshot<'a>,
+        cluster: &'a ClusterState,
+        now: Timestamp,
+    ) -> Self {
+        let target = TargetCluster::local(snapshot.namespace);
+        let mut route = Route::take(&upgrade.spec, cluster, upgrade.has_begun());
+        if let Ok(route) = &mut route {
+            route.leave_out(|node| {
+                let update = snapshot.updates.get(&target.update_key(node.name()))?;
+                let is_anothers = !upgrade.owns(update) && update.spec.node_uid == node.id.uid;
+                if is_anothers { rollback::protects(update) } else { None }
+            });
+        }
         Self {
             upgrade,
             snapshot,
-            target_cluster: TargetCluster::local(snapshot.namespace),
+            target,
             cluster,
-            survey: Survey::take(&upgrade.spec, cluster, upgrade.has_begun()),
-            own,
+            now,
+            route,
+            run: upgrade.requested_run(),
+            procedure: upgrade.procedure(),
+            own: snapshot
+                .updates
+                .in_namespace(snapshot.namespace)
+                .filter(|update| upgrade.owns(update))
+                .collect(),
         }
     }
 
-    pub fn claim(&self) -> Claim {
-        let has_work =
-            self.survey.as_ref().is_ok_and(|survey| !survey.behind.is_empty() || !self.failures().is_empty());
-        let finished = self.upgrade.phase() == RolloutPhase::Succeeded;
+    pub fn priority(&self) -> Priority {
+        let has_failed = || self.answered_for().any(|update| update.halts_others());
+        let has_work = self.route.as_ref().is_ok_and(|route| !route.stages.is_empty() || has_failed());
         if self.own.iter().any(|update| !update.is_released()) {
-            Claim::NodesUnderway
-        } else if self.upgrade.is_rolled_back() && !self.upgrade.is_aborted() {
-            if self.to_roll_back().is_empty() { Claim::None } else { Claim::Unfinished }
+            Priority::NodesUnderway
+        } else if self.rolls_back() {
+            if self.to_roll_back().is_empty() { Priority::None } else { Priority::Unfinished }
         } else if !has_work || self.upgrade.is_aborted() {
-            Claim::None
-        } else if self.upgrade.has_begun() && !finished {
-            Claim::Unfinished
+            Priority::None
+        } else if self.upgrade.has_begun() && self.upgrade.phase() != RolloutPhase::Succeeded {
+            Priority::Unfinished
         } else {
-            Claim::New
+            Priority::New
         }
     }
 
     /// `ahead` names the upgrade whose turn it is, if that is another.
-    pub fn decide(&self, ahead: Option<&str>, now: Timestamp) -> Decision {
-        let running: Vec<_> =
-            self.own.iter().filter(|u| u.is_disruptive()).map(|u| u.spec.node_name.clone()).collect();
-        let mut decision = self.tidy(running);
-        let retrying = self.is_retrying();
-        if !retrying && let Some(token) = self.upgrade.pending_retry() {
+    pub fn decide(&self, ahead: Option<&str>, round: &mut Round<'a>) -> Decision {
+        let mut decision = self.tidy(round);
+        let is_retrying = self.is_retrying();
+        if !is_retrying && let Some(token) = self.upgrade.pending_retry() {
             decision.status.last_handled_retry = Some(token.clone());
         }
-
-        if self.upgrade.is_rolled_back() && !self.upgrade.is_aborted() && !self.upgrade.is_paused() {
-            return self.roll_back(decision, ahead, now);
+        if self.rolls_back() && !self.upgrade.is_paused() {
+            return self.roll_back(decision, ahead, round);
         }
-        let holdup = if ahead.is_none() { self.restore_unhealthy(&mut decision, now) } else { None };
-        let held_up = holdup.map(|it| format!("; to be restored: {}", it.reason)).unwrap_or_default();
-
+        let wait = if ahead.is_none() { self.restore_unhealthy(&mut decision, round) } else { None };
+        let restoring = wait.map(|wait| format!("; to be restored: {wait}")).unwrap_or_default();
         let finishing = match &*decision.status.in_progress {
             [] => String::new(),
             nodes => format!("; finishing {}", words::some_of(nodes)),
         };
-        if self.upgrade.is_rolled_back() && !self.upgrade.is_aborted() {
-            let message = format!("the rollback is paused{finishing}; `refit resume` goes on");
-            return decision.with(RolloutPhase::Paused, message);
+        if self.rolls_back() {
+            return decision
+                .with(RolloutPhase::Paused, format!("the rollback is paused{finishing}; {TO_CONTINUE}"));
         }
-        let settled = self.own.iter().all(|update| update.is_released());
         // An abort does not wait for a soak, which disturbs nothing.
-        let stopping = !finishing.is_empty()
-            || self.own.iter().any(|update| !update.is_released() && !update.phase().is_in_service());
-        let survey = match &self.survey {
-            _ if self.upgrade.is_aborted() && stopping => {
+        let route = match &self.route {
+            _ if self.upgrade.is_aborted() && (!finishing.is_empty() || self.is_releasing()) => {
                 return decision.with(RolloutPhase::Aborting, format!("nothing new starts{finishing}"));
             }
             Err(_) if self.upgrade.is_aborted() => return decision.with(RolloutPhase::Aborted, "aborted"),
             Err(refusal) => return decision.with(RolloutPhase::Refused, format!("{refusal}{finishing}")),
-            Ok(survey) => survey,
+            Ok(route) => route,
         };
-        let failures = self.failures();
+        let run = self.as_run(route);
+        let halt = round.halt(&run);
         let tally = format!(
             "{} of {} upgraded",
             decision.status.upgraded,
-            words::count(survey.selected.len(), "node")
+            words::count(route.selected.len(), "node")
         );
-
-        if survey.up_to_date() == survey.selected.len() && settled && failures.is_empty() {
-            self.begin(&mut decision.status, now);
-            match survey.old_server(self.cluster, &self.upgrade.spec.version) {
+        let is_released = finishing.is_empty() && self.own.iter().all(|update| update.is_released());
+        if route.up_to_date() == route.selected.len() && is_released && halt.is_none() {
+            let problem = route.old_server(self.cluster, &self.upgrade.spec.version);
+            self.begin(&mut decision.status, problem.is_none());
+            match problem {
                 Some(problem) => decision.with(RolloutPhase::Blocked, problem),
                 None => decision.with(RolloutPhase::Succeeded, tally),
             }
         } else if self.upgrade.is_aborted() {
-            decision.with(RolloutPhase::Aborted, format!("aborted with {tally}; `refit resume` goes on"))
-        } else if retrying {
-            decision.with(RolloutPhase::Upgrading, format!("{tally}; retrying{held_up}"))
-        } else if !failures.is_empty() {
-            let said: Vec<_> = failures
-                .iter()
-                .map(|it| format!("{}: {}", it.spec.node_name, it.problem().trim_end_matches('.')))
-                .collect();
-            let (exceeded, first) = (admission::exceeded(&failures, self.pacing()), words::first_of(&said));
+            decision.with(RolloutPhase::Aborted, format!("aborted with {tally}; {TO_CONTINUE}"))
+        } else if is_retrying {
+            decision.with(RolloutPhase::Upgrading, format!("{tally}; retrying{restoring}"))
+        } else if let Some(halt @ Halt::Failures { .. }) = &halt {
             decision.with(
                 RolloutPhase::Halted,
-                format!("{exceeded}{first}{finishing}{held_up}; `refit resume` tries again"),
+                format!("{halt}{finishing}{restoring}; run `refit resume` to try again"),
             )
         } else if self.upgrade.is_paused() {
-            decision.with(RolloutPhase::Paused, format!("{tally}{finishing}; `refit resume` goes on"))
-        } else if let Some(ahead) = ahead.filter(|_| !survey.behind.is_empty()) {
+            decision.with(RolloutPhase::Paused, format!("{tally}{finishing}; {TO_CONTINUE}"))
+        } else if let Some(ahead) = ahead
+            && !route.stages.is_empty()
+        {
             decision.with(
                 RolloutPhase::Waiting,
                 format!("waiting for ClusterUpgrade {ahead} to finish or be aborted"),
             )
-        } else if let Some(repair) = self.repair_left_by_others().filter(|_| !survey.behind.is_empty()) {
-            decision.with(RolloutPhase::Halted, format!("{repair}{finishing}{held_up}"))
+        } else if let Some(halt) = halt {
+            decision.with(RolloutPhase::Halted, format!("{halt}{finishing}{restoring}"))
         } else {
-            self.begin(&mut decision.status, now);
-            self.advance(survey, decision, &tally, now)
+            self.begin(&mut decision.status, false);
+            self.advance(route, &run, decision, &tally, round)
         }
     }
 
     /// What holds in every phase: the counts, and the NodeUpdates that have to go.
-    fn tidy(&self, running: Vec<String>) -> Decision {
+    fn tidy(&self, round: &Round<'a>) -> Decision {
         let mut status = self.upgrade.status.clone().unwrap_or_default();
-        let survey = self.survey.as_ref().ok();
-        let behind: HashSet<&str> =
-            survey.iter().flat_map(|survey| &survey.behind).map(|node| node.name()).collect();
+        let route = self.route.as_ref().ok();
+        let behind: HashSet<&str> = route.iter().flat_map(|route| route.behind()).map(Cached::name).collect();
         let stalled = self.own.iter().filter(|update| is_stalled(update));
         let stalled = stalled
             .map(|update| NodeNote { node: update.spec.node_name.clone(), message: update.message().into() });
-        let excluded = survey.iter().flat_map(|survey| survey.excluded.iter().cloned());
+        let excluded = route.iter().flat_map(|route| route.excluded.iter().cloned());
+        let goal = Goal::kubernetes(&self.upgrade.spec.version);
         let unproven = self
             .own
             .iter()
             .filter(|update| (!update.spec.hold && !update.is_released()) || is_stalled(update));
-        let unproven = unproven.filter(|update| {
-            self.cluster.node_of(update).is_some_and(|node| node.runs(&self.upgrade.spec.version))
-        });
+        let unproven =
+            unproven.filter(|update| self.cluster.node_of(update).is_some_and(|node| goal.is_met(node)));
         let count = |nodes: usize| u32::try_from(nodes).unwrap_or(u32::MAX);
-
-        status.nodes = count(survey.map_or(0, |survey| survey.selected.len()));
-        status.upgraded = count(survey.map_or(0, Survey::up_to_date).saturating_sub(unproven.count()));
+        status.nodes = count(route.map_or(0, |route| route.selected.len()));
+        status.upgraded = count(route.map_or(0, Route::up_to_date).saturating_sub(unproven.count()));
         status.problems = stalled.chain(excluded).take(LISTED_PROBLEMS).collect();
-        status.in_progress = running;
+        status.in_progress = self.in_progress(round);
         status.awaits_promotion = false;
-
+        status.run = if self.upgrade.has_begun() { Some(self.run.clone()) } else { self.upgrade.run() };
         let live = self.own.iter().filter(|update| update.metadata.deletion_timestamp.is_none());
         let unwanted =
-            live.filter(|update| self.is_unwanted(update, behind.contains(&*update.spec.node_name)));
-        let effects = unwanted.map(|update| Effect::Delete(update.id.clone())).collect();
-        Decision { status, message: String::new(), effects, wake_at: None, is_premature: false }
+            live.filter(|update| self.is_unwanted(update, behind.contains(&*update.spec.node_name), round));
+        let writes = unwanted.map(|update| Kind::NodeUpdate.delete(&update.id)).collect();
+        Decision { status, message: String::new(), writes, wake_at: None, is_not_read: false }
     }
 
-    /// The NodeUpdates that halt the rollout.
-    fn failures(&self) -> Vec<&'a CachedUpdate> {
-        let failed = self.own.iter().copied().filter(|update| {
-            let superseded = update.spec.version != self.upgrade.spec.version
-                && update.is_released()
-                && !update.needs_repair();
-            update.halts_others() && !superseded
-        });
-        admission::halting(failed.collect(), self.pacing())
+    pub(super) fn in_progress(&self, round: &Round<'a>) -> Vec<String> {
+        let admitted = self.own.iter().filter(|update| round.has_slot(update));
+        admitted.map(|update| update.spec.node_name.clone()).collect()
     }
 
-    /// What to do about a host that another upgrade, or a person, left broken. No retry clears that.
-    fn repair_left_by_others(&self) -> Option<String> {
-        let namespace = self.snapshot.namespace;
-        let mut here =
-            self.snapshot.updates.in_namespace(namespace).filter(|it| self.target_cluster.holds(it));
-        let broken = here.find(|update| self.awaits_repair(update) && !self.upgrade.owns(update))?;
-        let (node, problem, name) =
-            (&broken.spec.node_name, broken.problem().trim_end_matches('.'), broken.name());
-        Some(format!("{node}: {problem}; then run `kubectl -n {namespace} delete nodeupdate {name}`"))
+    fn as_run<'r>(&'r self, route: &'r Route<'a>) -> Run<'r, 'a> {
+        let staged = |node: &Cached<_>| self.staged_update_of(node);
+        Run {
+            updates: self.own.iter().copied().filter(|update| self.is_current(update)).collect(),
+            queue: route.behind().filter_map(staged).collect(),
+            answers_for: self.answered_for().collect(),
+            is_promoted: self.upgrade.is_promoted(),
+            ..Run::of(route, self.pacing(), &self.procedure)
+        }
+    }
+
+    /// An earlier run's failure counts only until its node is back in service.
+    fn answered_for(&self) -> impl Iterator<Item = &'a CachedUpdate> {
+        self.own
+            .iter()
+            .copied()
+            .filter(|update| self.is_current(update) || !update.is_released() || update.needs_repair())
+    }
+
+    pub(super) fn is_current(&self, update: &CachedUpdate) -> bool {
+        update.is_of_run(&self.run.id) && update.spec.version == self.upgrade.spec.version
+    }
+
+    pub(super) fn is_releasing(&self) -> bool {
+        self.own.iter().any(|update| !update.is_released() && !update.phase().is_in_service())
+    }
+
+    fn rolls_back(&self) -> bool {
+        self.upgrade.is_rolled_back() && !self.upgrade.is_aborted()
     }
 
     pub(super) fn pacing(&self) -> &'a Pacing {
         &self.upgrade.spec.pacing
     }
 
-    fn begin(&self, status: &mut ClusterUpgradeStatus, now: Timestamp) {
+    fn begin(&self, status: &mut ClusterUpgradeStatus, has_succeeded: bool) {
         if !self.upgrade.has_begun() {
             status.started_version = Some(self.upgrade.spec.version.clone());
-            status.started_at = Some(conditions::time(now));
+            status.started_at = Some(conditions::time(self.now));
         }
+        status.run =
+            Some(refit_api::Run { succeeded: self.run.succeeded || has_succeeded, ..self.run.clone() });
     }
 }
 

@@ -4,40 +4,36 @@ use std::collections::HashSet;
 
 use kube::Resource;
 use refit_api::{NodePhase, NodeUpdate, NodeUpdateSpec, Trigger, names};
-use refit_runtime::{Cached, Key};
+use refit_runtime::{Cached, Key, Kind as _};
+use serde_json::json;
 
 use super::progress::{Rollout, is_stalled};
-use super::{Effect, Survey};
 use crate::CachedUpdate;
-use crate::node::why_not_begun;
-use crate::observe::Node;
+use crate::admission::Round;
+use crate::node;
+use crate::observe::{Kind, Node, Write};
+use crate::plan::drain;
+use crate::plan::goal::Goal;
+use crate::plan::route::Route;
 
-/// A pass hears nothing, not even an abort, until its writes are done.
-const PREPARED_PER_PASS: usize = 200;
+/// A reconcile hears nothing, not even an abort, until its writes are done.
+const PREPARED_AT_ONCE: usize = 200;
 
 impl<'a> Rollout<'a> {
     /// Gives every node a held NodeUpdate, which checks it, first clearing away what an earlier upgrade left.
-    pub(super) fn prepare(&self, survey: &Survey<'a>, planned: &[Effect]) -> Vec<Effect> {
-        let leaving: HashSet<&Key> = planned.iter().filter_map(Effect::deleted).collect();
-        let next =
-            survey.behind.iter().filter(|node| node.ready).filter_map(|node| match self.update_of(node) {
-                None if self
-                    .snapshot
-                    .updates
-                    .unreadable()
-                    .contains_key(&self.target_cluster.update_key(node.name())) =>
-                {
-                    None
-                }
-                None => Some(Effect::Prepare(Box::new(self.new_update(node)))),
-                Some(old) if old.metadata.deletion_timestamp.is_some() || leaving.contains(&old.id.key) => {
-                    None
-                }
-                Some(old) if is_stalled(old) && self.upgrade.owns(old) => None,
-                Some(old) if self.awaits_repair(old) => None,
-                Some(old) => old.is_released().then(|| Effect::Delete(old.id.clone())),
-            });
-        next.take(PREPARED_PER_PASS).collect()
+    pub(super) fn prepare(&self, route: &Route<'a>, planned: &[Write]) -> Vec<Write> {
+        let leaving: HashSet<&Key> = planned.iter().map(|write| &write.key).collect();
+        let next = route.behind().filter(|node| node.ready).filter_map(|node| match self.update_of(node) {
+            None if self.snapshot.updates.unreadable().contains_key(&self.target.update_key(node.name())) => {
+                None
+            }
+            None => Some(self.create_update(node)),
+            Some(old) if old.metadata.deletion_timestamp.is_some() || leaving.contains(&old.id.key) => None,
+            Some(old) if is_stalled(old) && self.upgrade.owns(old) => None,
+            Some(old) if self.awaits_repair(old) => None,
+            Some(old) => old.is_released().then(|| Kind::NodeUpdate.delete(&old.id)),
+        });
+        next.take(PREPARED_AT_ONCE).collect()
     }
 
     /// Deleting such an update would uncordon a host that may be half changed.
@@ -48,14 +44,13 @@ impl<'a> Rollout<'a> {
     }
 
     /// The nodes whose checks are under way, or will be once an earlier NodeUpdate has gone.
-    pub(super) fn unchecked(&self, survey: &Survey<'a>) -> Vec<&'a str> {
+    pub(super) fn unchecked(&self, route: &Route<'a>) -> Vec<&'a str> {
         let is_open = |update: &CachedUpdate| {
             let checking = update.spec.hold && !update.is_released() && update.phase() != NodePhase::Staged;
             let making_way = update.metadata.deletion_timestamp.is_some() && !update.is_disruptive();
             (checking && self.upgrade.owns(update)) || making_way
         };
-        let unchecked =
-            survey.behind.iter().filter(|node| node.ready && self.update_of(node).is_some_and(is_open));
+        let unchecked = route.behind().filter(|node| node.ready && self.update_of(node).is_some_and(is_open));
         unchecked.map(|node| node.name()).collect()
     }
 
@@ -67,18 +62,17 @@ impl<'a> Rollout<'a> {
     }
 
     /// A retry is a new NodeUpdate, so a failed one is unwanted once there is cause to try again.
-    pub(super) fn is_unwanted(&self, update: &CachedUpdate, behind: bool) -> bool {
-        let spec = &self.upgrade.spec;
-        let other_target = update.spec.version != spec.version;
-        let outdated = other_target || update.spec.procedure != spec.procedure;
+    pub(super) fn is_unwanted(&self, update: &CachedUpdate, behind: bool, round: &Round<'a>) -> bool {
+        let is_earlier = !self.is_current(update);
+        let outdated = is_earlier || update.spec.procedure != self.procedure;
         let node = self.cluster.node_of(update);
         let rolls_back = self.upgrade.is_rolled_back();
         let stops = rolls_back || self.upgrade.is_aborted();
         match update.phase() {
-            _ if update.awaits_rollback() => false,
+            _ if update.awaits_rollback() || (update.phase().is_final() && round.has_slot(update)) => false,
             // Only the NodeUpdate knows the way back.
             phase if !phase.is_final() && stops => !update.is_past_cancellation() && !update.has_applied(),
-            _ if why_not_begun(update).is_some() => outdated || self.upgrade.is_paused(),
+            _ if update.why_not_begun().is_some() => outdated || self.upgrade.is_paused(),
             phase if !phase.is_final() => {
                 // A check that began before the repair could still fail for the old cause.
                 let doubtful = phase != NodePhase::Staged && self.is_retrying();
@@ -91,9 +85,9 @@ impl<'a> Rollout<'a> {
             NodePhase::RolledBack => !stops,
             _ if self.is_stranded(update) => false,
             _ if self.upgrade.pending_retry().is_some() => self.is_unhealthy(update) == Some(false),
-            _ if other_target && self.survey.is_ok() => !update.needs_repair(),
+            _ if is_earlier && self.route.is_ok() => !update.needs_repair(),
             NodePhase::Blocked if !update.is_control_plane() => {
-                outdated || !behind || node.is_none() || self.cluster.has_unblocked(update)
+                outdated || !behind || node.is_none() || drain::has_unblocked(update, self.cluster)
             }
             _ => false,
         }
@@ -118,26 +112,27 @@ impl<'a> Rollout<'a> {
         let node = self
             .cluster
             .node_of(update)
-            .filter(|node| update.needs_repair() && node.runs(&update.spec.version));
+            .filter(|node| update.needs_repair() && Goal::of(update).is_met(node));
         let Some(node) = node else { return Some(false) };
         Some(!node.ready || !self.cluster.unready_components(node.name()).ok()?.is_empty())
     }
 
-    fn new_update(&self, node: &Cached<Node>) -> NodeUpdate {
+    fn create_update(&self, node: &Cached<Node>) -> Write {
         let spec = NodeUpdateSpec {
             hold: true,
-            procedure: self.upgrade.spec.procedure.clone(),
+            run: Some(self.run.id.clone()),
+            procedure: self.procedure.clone(),
             ..NodeUpdateSpec::new(node.name(), &node.id.uid, self.upgrade.spec.version.clone())
         };
-        let mut update = NodeUpdate::new(&self.target_cluster.update_key(node.name()).name, spec);
-        update.metadata.namespace = Some(self.snapshot.namespace.to_owned());
+        let mut update = NodeUpdate::new(&self.target.update_key(node.name()).name, spec);
         update.metadata.labels = Some([(names::TRIGGER.to_owned(), Trigger::Upgrade.to_string())].into());
         update.metadata.finalizers = Some(vec![names::FINALIZER.to_owned()]);
         update.metadata.owner_references = self.upgrade.controller_owner_ref(&()).map(|owner| vec![owner]);
-        update
+        node::start_staging(&mut update, node, self.now);
+        Kind::NodeUpdate.create(&self.target.update_key(node.name()), json!(update), None)
     }
 
     pub(super) fn update_of(&self, node: &Cached<Node>) -> Option<&'a CachedUpdate> {
-        self.snapshot.updates.get(&self.target_cluster.update_key(node.name()))
+        self.snapshot.updates.get(&self.target.update_key(node.name()))
     }
 }

@@ -1,13 +1,14 @@
 //! A NodeUpdate's phases as a NodeUpgrade's conditions.
 
 use jiff::Timestamp;
-use refit_api::NodePhase;
 use refit_api::conditions::{self, Health};
+use refit_api::{NodePhase, NodeStep};
 use refit_protocol::{printable, shortened};
 
 use super::views::{Condition, NodeUpgrade};
 use crate::CachedUpdate;
-use crate::triggers::management::order;
+use crate::triggers::machines::desired;
+use refit_runtime::Wait;
 
 /// In order. containerd and the CNI plugins change together with the kubelet, and a skipped step counts as passed.
 const STEPS: [&str; 7] = [
@@ -43,16 +44,16 @@ impl Progress {
             Health::Stalled => "Error",
             _ => "Info",
         };
-        Self { passed: steps_passed(update), severity, sentence: order::progress_of(update) }
+        Self { passed: steps_passed(update), severity, sentence: desired::progress_of(update) }
     }
 
     pub fn waiting(update: Option<&CachedUpdate>, sentence: &str) -> Self {
         Self { passed: update.map_or(0, steps_passed), severity: "Info", sentence: sentence.into() }
     }
 
-    pub fn held_up(update: Option<&CachedUpdate>, problem: String) -> Self {
-        let severity = if refit_api::names::is_wait(&problem) { "Warning" } else { "Error" };
-        Self { passed: update.map_or(0, steps_passed), severity, sentence: problem }
+    pub fn held_up(update: Option<&CachedUpdate>, wait: Wait) -> Self {
+        let severity = if wait.is_blocked() { "Error" } else { "Warning" };
+        Self { passed: update.map_or(0, steps_passed), severity, sentence: wait.message }
     }
 
     pub fn is_complete(&self) -> bool {
@@ -100,19 +101,18 @@ impl NodeUpgrade {
 
 /// Never all: the last step passes when the node is released and its Machine written.
 fn steps_passed(update: &CachedUpdate) -> usize {
-    let passed = |phase| match phase {
-        NodePhase::Staging => 1,
-        NodePhase::Staged | NodePhase::ControlPlane => 4,
-        NodePhase::Draining | NodePhase::Applying => 4 + usize::from(update.is_control_plane()),
-        NodePhase::Restoring => 5,
-        NodePhase::Verifying | NodePhase::Succeeded => 6,
-        _ => 0,
+    let passed = |step| match step {
+        NodeStep::Stage => 1,
+        NodeStep::Start | NodeStep::BeforeDrain | NodeStep::ControlPlane => 4,
+        NodeStep::Drain | NodeStep::Apply | NodeStep::Reboot => 4 + usize::from(update.is_control_plane()),
+        NodeStep::AwaitRollback | NodeStep::RollBack | NodeStep::VerifyRollback => 5,
+        NodeStep::Verify | NodeStep::BeforeUncordon | NodeStep::Gate | NodeStep::Soak => {
+            6 - usize::from(update.is_going_back())
+        }
     };
-    update
-        .status
-        .iter()
-        .flat_map(|status| &status.history)
-        .map(|entry| passed(entry.phase))
-        .max()
-        .unwrap_or(0)
+    if update.phase() == NodePhase::Succeeded {
+        return 6;
+    }
+    let steps = update.status.iter().flat_map(|status| &status.steps);
+    steps.filter(|step| step.started_at.is_some()).map(|step| passed(step.name)).max().unwrap_or(0)
 }

@@ -1,22 +1,25 @@
 //! From an annotated MachineDeployment or KubeadmControlPlane to its upgrade object, and back.
 
-use refit_api::names::PROBLEM;
+use jiff::Timestamp;
+use refit_api::names::{PROBLEM, STALLED};
 use refit_cluster_api::Machine;
-use refit_runtime::{Cached, Key};
+use refit_runtime::{Cached, Key, Plan};
 use serde_json::{Value, json};
 
 use super::names::{self, Role};
-use super::target::{Group, Stop, Target, encode};
+use super::target::{Target, encode};
 use super::views::GroupUpgrade;
 use super::{EksAnywhereState, health_checks, parent, write_back};
-use crate::triggers::management::State;
-use crate::triggers::management::effect::{Effect, Kind};
+use crate::observe::management::{Group, State};
+use crate::observe::{Kind, Write};
 use crate::words;
+use refit_runtime::Kind as _;
+use refit_runtime::Wait;
 
-pub fn plan(role: Role, key: &Key, state: &State, chain: &EksAnywhereState) -> Vec<Effect> {
+pub fn plan(role: Role, key: &Key, state: &State, chain: &EksAnywhereState, now: Timestamp) -> Plan<Write> {
     let group = chain.group(role, key);
     if chain.is_unreadable(role, key) || group.is_some_and(|group| group.is_paused(state)) {
-        return Vec::new();
+        return Plan::default();
     }
     let parent = chain.parents(role).get(&key.beside(role.parent_name(&key.name)));
     let asking = group.filter(Group::asks);
@@ -26,18 +29,16 @@ pub fn plan(role: Role, key: &Key, state: &State, chain: &EksAnywhereState) -> V
     if let Some((parent, owner)) = parent.zip(owner)
         && (parent.meta.is_deleting() || asking.is_none_or(|group| group.id.uid != owner.uid))
     {
-        return Vec::from_iter((!parent.meta.is_deleting()).then(|| role.parent_kind().delete(&parent.id)));
+        return Vec::from_iter((!parent.meta.is_deleting()).then(|| role.parent_kind().delete(&parent.id)))
+            .into();
     }
     let Some(group) = asking else {
         let mut effects = health_checks::resume(role, key, chain);
         effects.extend(group.and_then(|group| let_go(group, chain)));
-        return effects;
+        return effects.into();
     };
-    match advance(group, parent, state, chain) {
-        Ok(effects) => effects,
-        Err(Stop::Silent) => Vec::new(),
-        Err(Stop::Problem(problem)) => Vec::from_iter(report(group, Some(&problem))),
-    }
+    advance(group, parent, state, chain, now)
+        .unwrap_or_else(|wait| Vec::from_iter(report(group, Some(&wait))).into())
 }
 
 fn advance(
@@ -45,16 +46,19 @@ fn advance(
     parent: Option<&Cached<GroupUpgrade>>,
     state: &State,
     chain: &EksAnywhereState,
-) -> Result<Vec<Effect>, Stop> {
+    now: Timestamp,
+) -> Result<Plan<Write>, Wait> {
     let (role, key) = (group.role, &group.id.key);
     if !chain.installed {
         let fix = "install them with `refit crds --eks-anywhere | kubectl apply -f -`";
-        return Err(format!("waiting for EKS Anywhere's three kinds; {fix}").into());
+        return Err(Wait::transient(format!("waiting for EKS Anywhere's three kinds; {fix}")));
     }
     if let Some(parent) = parent.filter(|parent| !parent.meta.is_owned_by(&group.id.uid)) {
-        return Err(
-            format!("the {:?} {} is someone else's; delete it", role.parent_kind(), parent.name()).into()
-        );
+        return Err(Wait::blocked(format!(
+            "the {:?} {} is someone else's; delete it",
+            role.parent_kind(),
+            parent.name()
+        )));
     }
     let target = Target::of_group(group, state)?;
     let machines = group.machines(state);
@@ -64,9 +68,10 @@ fn advance(
     // Nothing says that such a Machine has arrived, so the upgrade must not be called done.
     let mut unread = state.machines.unreadable_with(role.machine_label(), &key.name);
     if let Some((machine, why)) = unread.find(|(it, _)| it.namespace == key.namespace).filter(|_| !has_work) {
-        return Err(
-            format!("the Machine {} cannot be read: {why}; correct or delete it", machine.name).into()
-        );
+        return Err(Wait::blocked(format!(
+            "the Machine {} cannot be read: {why}; correct or delete it",
+            machine.name
+        )));
     }
     let finished = !has_work && write_back::has_landed(&target, chain);
     let spec = parent_spec(&target, &machines, parent);
@@ -75,10 +80,10 @@ fn advance(
             let note = format!("{} at {}", words::count(machines.len(), "machine"), target.version);
             let mut effects = health_checks::resume(role, key, chain);
             effects.push(finish(group).announcing("Upgraded", note));
-            return Ok(effects);
+            return Ok(effects.into());
         }
         Some(parent) if finished && parent.status.ready => {
-            return Ok(vec![role.parent_kind().delete(&parent.id)]);
+            return Ok(vec![role.parent_kind().delete(&parent.id)].into());
         }
         Some(parent) => (!is_current(parent, &spec, role))
             .then(|| role.parent_kind().patch(&parent.id, "replan", json!({"spec": spec}))),
@@ -87,15 +92,16 @@ fn advance(
             let create = role.parent_kind().create(
                 &key.beside(role.parent_name(&key.name)),
                 body,
-                (role.group_kind(), group.id),
+                Some((role.group_kind(), group.id)),
             );
             Some(create.announcing("Upgrading", format!("upgrading in place to {}", target.version)))
         }
     };
     let mut effects = health_checks::pause(role, key, &machines, chain);
     effects.extend(change);
-    effects.extend(report(group, parent::obstacle(&target, &machines, state, chain).as_deref()));
-    Ok(effects)
+    let obstacle = parent::obstacle(&target, &machines, state, chain, now);
+    effects.extend(report(group, obstacle.as_ref()));
+    Ok(Plan { effects, wake_at: obstacle.and_then(|wait| wait.until) })
 }
 
 /// A machine that has been upgraded stays listed while the version does, so that the counts add up.
@@ -131,8 +137,8 @@ fn is_current(parent: &GroupUpgrade, spec: &Value, role: Role) -> bool {
         && wanted.eq(parent.machines.iter().map(|machine| Some(&*machine.name)))
 }
 
-fn finish(group: Group<'_>) -> Effect {
-    let mut patch = json!({"metadata": {"annotations": {group.role.annotation(): null, PROBLEM: null, names::UNPAUSE: null}}});
+fn finish(group: Group<'_>) -> Write {
+    let mut patch = json!({"metadata": {"annotations": {group.role.annotation(): null, PROBLEM: null, STALLED: null, names::UNPAUSE: null}}});
     if group.meta.annotation(names::UNPAUSE).is_some() {
         patch["spec"] = json!({"paused": null});
     }
@@ -140,7 +146,7 @@ fn finish(group: Group<'_>) -> Effect {
 }
 
 /// For a group that no longer asks.
-fn let_go(group: Group<'_>, chain: &EksAnywhereState) -> Option<Effect> {
+fn let_go(group: Group<'_>, chain: &EksAnywhereState) -> Option<Write> {
     if group.meta.is_deleting() {
         return None;
     }
@@ -151,11 +157,11 @@ fn let_go(group: Group<'_>, chain: &EksAnywhereState) -> Option<Effect> {
     if still_paused && !write_back::set_has_landed(group, group.spec, chain) {
         let problem = "the upgrade was called off, and spec.paused stays because Cluster API would replace the \
                        machines; restore the old version, run `refit upgrade` again, or unpause";
-        return report(group, Some(problem));
+        return report(group, Some(&Wait::blocked(problem)));
     }
     Some(finish(group))
 }
 
-fn report(group: Group<'_>, problem: Option<&str>) -> Option<Effect> {
+fn report(group: Group<'_>, problem: Option<&Wait>) -> Option<Write> {
     group.role.group_kind().report(group.id, group.meta, problem)
 }

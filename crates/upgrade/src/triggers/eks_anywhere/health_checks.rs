@@ -7,7 +7,8 @@ use serde_json::json;
 
 use super::EksAnywhereState;
 use super::names::{PAUSED_FOR, Role};
-use crate::triggers::management::effect::{Effect, Kind};
+use crate::observe::{Kind, Write};
+use refit_runtime::Kind as _;
 
 pub fn holders(check: &MachineHealthCheck) -> impl Iterator<Item = &str> {
     check.meta.annotation(PAUSED_FOR).unwrap_or_default().split(',').filter(|holder| !holder.is_empty())
@@ -27,12 +28,7 @@ pub fn covering<'a>(
 }
 
 /// A check that someone else has paused is left as it is, now and afterwards.
-pub fn pause(
-    role: Role,
-    group: &Key,
-    machines: &[&Cached<Machine>],
-    chain: &EksAnywhereState,
-) -> Vec<Effect> {
+pub fn pause(role: Role, group: &Key, machines: &[&Cached<Machine>], chain: &EksAnywhereState) -> Vec<Write> {
     let holder = role.holder(&group.name);
     let pause = |check: &Cached<MachineHealthCheck>| {
         let others: Vec<_> = holders(check).filter(|other| *other != holder).collect();
@@ -47,7 +43,7 @@ pub fn pause(
 }
 
 /// The last group to let go of a check resumes it.
-pub fn resume(role: Role, group: &Key, chain: &EksAnywhereState) -> Vec<Effect> {
+pub fn resume(role: Role, group: &Key, chain: &EksAnywhereState) -> Vec<Write> {
     let holder = role.holder(&group.name);
     let held = chain
         .health_checks

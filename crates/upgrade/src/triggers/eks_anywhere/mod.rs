@@ -8,17 +8,13 @@
 //!
 //! Every level decides from the Nodes and the target on each pass, and trusts no earlier list.
 
-pub mod names;
-
 mod conditions;
 mod crds;
 mod group;
 mod health_checks;
-mod indexes;
 mod node_upgrade;
 mod parent;
 mod target;
-mod views;
 mod write_back;
 
 #[cfg(test)]
@@ -27,13 +23,14 @@ mod tests;
 use refit_api::names::PROBLEM;
 use refit_runtime::{Key, Plan, Reconcile};
 
+pub use crate::observe::management::eks_names as names;
 pub use crds::crds;
-pub(crate) use indexes::{EksAnywhere, EksAnywhereState};
 use names::Role;
 pub(crate) use node_upgrade::{asks_for, is_about_to_ask};
 
-use crate::triggers::management::effect::{Effect, Kind, Object};
-use crate::triggers::management::{Planner, State};
+use crate::observe::management::{EksAnywhereState, State, eks_views as views};
+use crate::observe::{Kind, Object, Write};
+use crate::triggers::machines::Planner;
 
 pub(crate) struct EksAnywherePlanner;
 
@@ -44,15 +41,16 @@ impl Planner for EksAnywherePlanner {
         state.chain.as_ref().map(|chain| unfinished(chain, None)).unwrap_or_default()
     }
 
-    fn plan(Object { kind, key }: &Object, state: &State, reconcile: Reconcile<'_>) -> Plan<Effect> {
+    fn plan(Object { kind, key }: &Object, state: &State, reconcile: Reconcile<'_>) -> Plan<Write> {
         let Ok(chain) = &state.chain else { return Plan::default() };
-        Plan::from(match kind {
-            Kind::MachineDeployment => group::plan(Role::Workers, key, state, chain),
-            Kind::KubeadmControlPlane => group::plan(Role::ControlPlane, key, state, chain),
-            Kind::MachineDeploymentUpgrade => parent::plan(Role::Workers, key, state, chain),
-            Kind::ControlPlaneUpgrade => parent::plan(Role::ControlPlane, key, state, chain),
-            _ => node_upgrade::plan(key, state, chain, reconcile),
-        })
+        let now = reconcile.now;
+        match kind {
+            Kind::MachineDeployment => group::plan(Role::Workers, key, state, chain, now),
+            Kind::KubeadmControlPlane => group::plan(Role::ControlPlane, key, state, chain, now),
+            Kind::MachineDeploymentUpgrade => parent::plan(Role::Workers, key, state, chain, now),
+            Kind::ControlPlaneUpgrade => parent::plan(Role::ControlPlane, key, state, chain, now),
+            _ => node_upgrade::plan(key, state, chain, reconcile).into(),
+        }
     }
 }
 

@@ -8,15 +8,19 @@ use serde_json::json;
 
 use super::conditions::Progress;
 use super::names::{self, NODE_UPGRADE_FINALIZER, Role};
-use super::target::{Stop, Target, decode, encode};
+use super::target::{Target, decode, encode};
 use super::views::{GroupUpgrade, NodeUpgrade, NodeUpgradeStatus};
 use super::{EksAnywhereState, health_checks, parent, write_back};
 use crate::CachedUpdate;
-use crate::triggers::management::State;
-use crate::triggers::management::effect::{Effect, Kind};
-use crate::triggers::management::order::{self, DesiredUpdate};
+use crate::observe::management::State;
+use crate::observe::management::{node_of, version_of};
+use crate::observe::{Kind, Write};
+use crate::plan::goal::Goal;
+use crate::triggers::machines::desired::{self, DesiredUpdate};
+use refit_runtime::Kind as _;
+use refit_runtime::Wait;
 
-pub fn plan(key: &Key, state: &State, chain: &EksAnywhereState, reconcile: Reconcile<'_>) -> Vec<Effect> {
+pub fn plan(key: &Key, state: &State, chain: &EksAnywhereState, reconcile: Reconcile<'_>) -> Vec<Write> {
     let Some(upgrade) = chain.node_upgrades.get(key) else { return Vec::new() };
     if upgrade.meta.is_deleting() {
         return wind_down(upgrade, state, chain);
@@ -29,8 +33,8 @@ pub fn plan(key: &Key, state: &State, chain: &EksAnywhereState, reconcile: Recon
     }
     let (mut effects, progress) = match advance(upgrade, state, chain) {
         Ok(advance) => advance,
-        Err(Stop::Silent) => return Vec::new(),
-        Err(Stop::Problem(problem)) => (Vec::new(), Progress::held_up(update_of(upgrade, state), problem)),
+        Err(wait) if wait.is_not_read() => return Vec::new(),
+        Err(problem) => (Vec::new(), Progress::held_up(update_of(upgrade, state), problem)),
     };
     let status = NodeUpgradeStatus {
         completed: progress.is_complete(),
@@ -112,19 +116,21 @@ fn advance(
     upgrade: &Cached<NodeUpgrade>,
     state: &State,
     chain: &EksAnywhereState,
-) -> Result<(Vec<Effect>, Progress), Stop> {
-    let key = upgrade.spec.machine.from(&upgrade.id.key)?;
-    let version: Version = upgrade.spec.kubernetes_version.parse().map_err(|error| format!("{error}"))?;
+) -> Result<(Vec<Write>, Progress), Wait> {
+    let key = upgrade.spec.machine.from(&upgrade.id.key).map_err(Wait::blocked)?;
+    let version: Version =
+        upgrade.spec.kubernetes_version.parse().map_err(|error| Wait::blocked(format!("{error}")))?;
     let machine = state.machines.get(&key).filter(|machine| !machine.meta.is_deleting());
     let Some(machine) = machine else {
         let unread = state.machines.unreadable().contains_key(&key);
         let own = update_of(upgrade, state).filter(|it| it.metadata.deletion_timestamp.is_none() && !unread);
-        let progress = Progress::held_up(None, format!("the Machine {} does not exist", key.name));
+        let progress =
+            Progress::held_up(None, Wait::blocked(format!("the Machine {} does not exist", key.name)));
         return Ok((Vec::from_iter(own.map(|update| Kind::NodeUpdate.delete(&update.id))), progress));
     };
     let cluster = state.workload_of(machine)?;
     let mut order = DesiredUpdate::new(state, &cluster, machine, &version, Trigger::EksAnywhere)?;
-    if let Some(source) = image_source(upgrade, chain)? {
+    if let Some(source) = image_source(upgrade, chain).map_err(Wait::blocked)? {
         order.spec.procedure.source = source;
     }
     if order.node.is_control_plane() {
@@ -132,7 +138,7 @@ fn advance(
     }
 
     if let Some(problem) = state.unreadable_update_of(machine) {
-        return Err(problem.into());
+        return Err(Wait::blocked(problem));
     }
     let Some(update) = state.update_of(machine) else {
         return Ok((
@@ -143,7 +149,7 @@ fn advance(
     let ended = update.is_released() && update.phase() == NodePhase::Succeeded;
     if order.displaces(update) {
         Ok((vec![Kind::NodeUpdate.delete(&update.id)], Progress::waiting(None, "starting")))
-    } else if ended && order.node.ready && order.node.runs(&version) {
+    } else if ended && order.node.ready && Goal::kubernetes(&version).is_met(order.node) {
         Ok((Vec::from_iter(record_version(upgrade, machine)), Progress::complete()))
     } else if ended {
         Ok((Vec::new(), Progress::waiting(Some(update), "waiting for the node to be Ready")))
@@ -154,19 +160,19 @@ fn advance(
             Vec::new(),
             Progress::waiting(
                 None,
-                &format!("waiting for another NodeUpdate: {}", order::progress_of(update)),
+                &format!("waiting for another NodeUpdate: {}", desired::progress_of(update)),
             ),
         ))
     }
 }
 
 /// Ends the NodeUpdate, records what it achieved, and lets go. A Machine or Cluster that is gone holds nothing up.
-fn wind_down(upgrade: &Cached<NodeUpgrade>, state: &State, chain: &EksAnywhereState) -> Vec<Effect> {
+fn wind_down(upgrade: &Cached<NodeUpgrade>, state: &State, chain: &EksAnywhereState) -> Vec<Write> {
     if let Some(update) = update_of(upgrade, state) {
         return Vec::from_iter(call_off(update));
     }
     let mut effects = match record_arrival(upgrade, state, chain) {
-        Err(Stop::Silent) => return Vec::new(),
+        Err(wait) if wait.is_not_read() => return Vec::new(),
         recorded => recorded.unwrap_or_default(),
     };
     effects.extend(Kind::NodeUpgrade.hold(&upgrade.id, &upgrade.meta, NODE_UPGRADE_FINALIZER, false));
@@ -175,7 +181,7 @@ fn wind_down(upgrade: &Cached<NodeUpgrade>, state: &State, chain: &EksAnywhereSt
 
 /// Deleting a NodeUpdate uncordons its node. So a host that is being changed finishes first, and one that
 /// needs repair keeps its NodeUpdate, which then goes with its Machine.
-fn call_off(update: &CachedUpdate) -> Option<Effect> {
+fn call_off(update: &CachedUpdate) -> Option<Write> {
     if update.metadata.deletion_timestamp.is_some() || update.is_past_cancellation() {
         None
     } else if update.needs_repair() {
@@ -190,13 +196,13 @@ fn record_arrival(
     upgrade: &Cached<NodeUpgrade>,
     state: &State,
     chain: &EksAnywhereState,
-) -> Result<Vec<Effect>, Stop> {
+) -> Result<Vec<Write>, Wait> {
     let machine = machine_of(upgrade, state).filter(|machine| !state.is_paused(machine));
     let Some((machine, version)) = machine.zip(upgrade.spec.kubernetes_version.parse().ok()) else {
         return Ok(Vec::new());
     };
     let cluster = state.workload_of(machine)?;
-    if order::node_of(&cluster, machine).is_none_or(|node| !node.runs(&version)) {
+    if node_of(&cluster, machine).is_none_or(|node| !Goal::kubernetes(&version).is_met(node)) {
         return Ok(Vec::new());
     }
     // Later on, nothing would show that this node got its etcd tag and its kube-vip.
@@ -207,18 +213,18 @@ fn record_arrival(
         && target.is_behind(machine)
     {
         match target.check(&[machine], chain).and_then(|()| write_back::machine(&target, machine, chain)) {
-            Err(Stop::Problem(_)) => {}
+            Err(wait) if !wait.is_not_read() => {}
             recorded => return recorded,
         }
     }
-    let is_behind = order::version_of(machine).is_some_and(|recorded| recorded.is_older_than(&version));
+    let is_behind = version_of(machine).is_some_and(|recorded| recorded.is_older_than(&version));
     Ok(Vec::from_iter(record_version(upgrade, machine).filter(|_| is_behind)))
 }
 
-fn record_version(upgrade: &NodeUpgrade, machine: &Cached<Machine>) -> Option<Effect> {
+fn record_version(upgrade: &NodeUpgrade, machine: &Cached<Machine>) -> Option<Write> {
     let version = &upgrade.spec.kubernetes_version;
     let patch = json!({"spec": {"version": version}});
-    (order::version_of(machine) != version.parse().ok())
+    (version_of(machine) != version.parse().ok())
         .then(|| Kind::Machine.patch(&machine.id, "record the version of", patch))
 }
 
@@ -237,7 +243,7 @@ fn control_plane_changes(
     upgrade: &Cached<NodeUpgrade>,
     machine: &Cached<Machine>,
     chain: &EksAnywhereState,
-) -> Result<Option<ControlPlaneChanges>, Stop> {
+) -> Result<Option<ControlPlaneChanges>, Wait> {
     let saved = parent_of(upgrade, chain).and_then(|(_, parent)| decode(&parent.data));
     let changes = ControlPlaneChanges {
         etcd_image_tag: upgrade.spec.etcd_version.clone().filter(|tag| !tag.is_empty()),

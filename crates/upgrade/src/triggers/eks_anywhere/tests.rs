@@ -280,7 +280,7 @@ fn deleting_a_node_upgrade_does_not_interrupt_the_host() {
     let mut world = midway();
     world.delete("NodeUpgrade", "m-w1-node-upgrader");
     assert_has(world.settle().says("NodeUpdate", &World::lock("w1")), "Applying");
-    assert_eq!(world.names("AgentPod").len(), 1);
+    assert_eq!(world.all("AgentPod").filter(|pod| pod["status"].is_null()).count(), 1);
     assert_finished(go_on(&mut world));
     assert_eq!(world.applied(), ["w1", "w2", "w3"]);
 }
@@ -366,9 +366,11 @@ fn a_blocked_drain_lets_others_go_on_and_follows_once_it_can() {
     world.add("Budget", with(budget("db", 0), &json!({"status": {"desiredHealthy": 3}})));
     assert_has(
         world.annotate_workers(NEW).settle().problem(MD, "md"),
-        "pod apps/db-0 is under the budget db",
+        "pod apps/db-0 is under the PodDisruptionBudget db",
     );
-    assert_eq!(world.applied(), ["w2"]);
+    assert!(world.applied().is_empty());
+    world.add_named("UpgradePolicy", "skips", &json!({"spec": {"skipBlockedNodes": true}}));
+    assert_eq!(world.settle().applied(), ["w2"]);
     world.patch("Budget", "db", &budget("db", 1));
     assert_finished(world.settle());
 }

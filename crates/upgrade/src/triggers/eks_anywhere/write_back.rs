@@ -11,11 +11,13 @@ use sha2::{Digest, Sha256};
 
 use super::EksAnywhereState;
 use super::names::{RECORDED, Role};
-use super::target::{Group, Stop, Target};
+use super::target::Target;
 use super::views::Bootstrap;
 use crate::json::{contains, differences, merge_patch};
-use crate::triggers::management::effect::{Action, Effect, Kind};
-use crate::triggers::management::{LOCAL_MODE, order};
+use crate::observe::management::{Group, LOCAL_MODE, version_of};
+use crate::observe::{Kind, Write};
+use refit_runtime::Kind as _;
+use refit_runtime::Wait;
 
 const CLUSTER_CONFIGURATION: &str = "controlplane.cluster.x-k8s.io/kubeadm-cluster-configuration";
 const ETCD_TAG: &str = "clusterConfiguration.etcd.local.imageTag";
@@ -54,7 +56,7 @@ const DEFAULTS: [(&str, &str); 3] = [
 ];
 
 pub fn is_recorded(target: &Target<'_>, machine: &Machine) -> bool {
-    order::version_of(machine).as_ref() == Some(&target.version)
+    version_of(machine).as_ref() == Some(&target.version)
         && (target.group.role == Role::Workers || machine.meta.annotation(RECORDED) == Some(&digest(target)))
 }
 
@@ -105,7 +107,7 @@ fn outdated_set<'a>(
     newest_set(group, chain).filter(|set| !contains(&set.machine_spec, spec))
 }
 
-pub fn machine_set(target: &Target<'_>, chain: &EksAnywhereState) -> Option<Effect> {
+pub fn machine_set(target: &Target<'_>, chain: &EksAnywhereState) -> Option<Write> {
     let set = outdated_set(target.group, &target.spec, chain)?;
     let patch = json!({"spec": {"template": {"spec": merge_patch(&set.machine_spec, &target.spec)}}});
     Some(Kind::MachineSet.patch(&set.id, "record the new template on", patch))
@@ -116,7 +118,7 @@ pub fn machine(
     target: &Target<'_>,
     machine: &Cached<Machine>,
     chain: &EksAnywhereState,
-) -> Result<Vec<Effect>, Stop> {
+) -> Result<Vec<Write>, Wait> {
     let mut effects = Vec::new();
     let mut patch = json!({"spec": {"version": target.version_text}});
     if target.group.role == Role::ControlPlane {
@@ -124,13 +126,12 @@ pub fn machine(
         let template = template["spec"]["infrastructureRef"]["name"]
             .as_str()
             .or(template["infrastructureRef"]["name"].as_str());
-        if let Some((infrastructure, template)) = machine.infrastructure.clone().zip(template) {
-            let action =
-                Action::AnnotateReferenced(infrastructure, json!({capi::CLONED_FROM_NAME: template}));
-            effects.push(Kind::Machine.effect(
-                &machine.id.key,
-                "record the infrastructure template of",
-                action,
+        if let (Some(_), Some(template)) = (&machine.infrastructure, template) {
+            let annotations = json!({capi::CLONED_FROM_NAME: template});
+            effects.push(Kind::InfrastructureMachine.annotate(
+                &machine.id,
+                "record the template of",
+                &annotations,
             ));
         }
         let wanted = kubeadm_config(target);
@@ -153,7 +154,7 @@ pub fn unappliable(
     target: &Target<'_>,
     machines: &[&Cached<Machine>],
     chain: &EksAnywhereState,
-) -> Result<BTreeSet<String>, Stop> {
+) -> Result<BTreeSet<String>, Wait> {
     let mut changes = BTreeSet::new();
     if let Some(set) = outdated_set(target.group, &target.spec, chain) {
         let (old, new) = (&set.machine_spec, &target.spec);
@@ -190,10 +191,8 @@ pub fn needs_a_new_release(
     target: &Target<'_>,
     machine: &Cached<Machine>,
     chain: &EksAnywhereState,
-) -> Result<Option<&'static str>, Stop> {
-    if order::version_of(machine)
-        .is_some_and(|had| had != target.version && had.is_same_release(&target.version))
-    {
+) -> Result<Option<&'static str>, Wait> {
+    if version_of(machine).is_some_and(|had| had != target.version && had.is_same_release(&target.version)) {
         return Ok(Some(VENDORS_BUILD));
     }
     if target.group.role == Role::Workers || is_recorded(target, machine) {
@@ -250,7 +249,7 @@ pub fn new_kube_vip(
     spec: &Value,
     machine: &Cached<Machine>,
     chain: &EksAnywhereState,
-) -> Result<Option<String>, Stop> {
+) -> Result<Option<String>, Wait> {
     let manifest =
         |config: &Value| config["files"].as_array()?.iter().find_map(inline_kube_vip).map(str::to_owned);
     let had = config_of(machine, chain)?.and_then(|config| manifest(&config.spec));
@@ -272,12 +271,14 @@ fn inline_kube_vip(file: &Value) -> Option<&str> {
 fn config_of<'a>(
     machine: &Cached<Machine>,
     chain: &'a EksAnywhereState,
-) -> Result<Option<&'a Cached<Bootstrap>>, Stop> {
+) -> Result<Option<&'a Cached<Bootstrap>>, Wait> {
     let Some(reference) = machine.bootstrap.as_ref().filter(|it| it.kind == "KubeadmConfig") else {
         return Ok(None);
     };
-    let config = chain.configs.as_ref().map_err(Clone::clone)?.get(&machine.id.key.beside(&reference.name));
-    Ok(Some(config.ok_or_else(|| format!("waiting for the KubeadmConfig {}", reference.name))?))
+    let config = chain.configs.as_ref()?.get(&machine.id.key.beside(&reference.name));
+    Ok(Some(
+        config.ok_or_else(|| Wait::transient(format!("waiting for the KubeadmConfig {}", reference.name)))?,
+    ))
 }
 
 /// The control plane's `kubeadmConfigSpec`, as it will compare it.

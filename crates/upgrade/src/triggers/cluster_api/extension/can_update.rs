@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::json::differences;
-use crate::triggers::management::LOCAL_MODE;
+use crate::observe::management::LOCAL_MODE;
 use crate::words;
 
 #[derive(Deserialize)]

@@ -22,7 +22,7 @@ pub use server::{BODY_LIMIT, serve};
 pub use tls::Certificates;
 use update::Verdict;
 
-use crate::triggers::management::Management;
+use crate::observe::management::Management;
 
 const API_VERSION: &str = "hooks.runtime.cluster.x-k8s.io/v1alpha1";
 
@@ -135,7 +135,13 @@ impl Extension {
             }
             // The NodeUpdate is held, so this needs no Lease: only the leader lets it start.
             Verdict::Start(create) => {
-                match create.perform(&self.management, &Writer::without_lease(self.metrics.clone())).await {
+                match create
+                    .apply(
+                        |kind| self.management.index_of(kind),
+                        &Writer::without_lease(self.metrics.clone()),
+                    )
+                    .await
+                {
                     Ok(()) | Err(Error::Outdated(_)) => {
                         (format!("starting the update to {version}"), RETRY_SECONDS)
                     }

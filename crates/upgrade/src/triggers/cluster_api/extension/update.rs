@@ -5,9 +5,11 @@ use refit_api::{NodePhase, Trigger};
 use refit_protocol::Version;
 use refit_runtime::{Key, Unknown};
 
-use crate::triggers::management::State;
-use crate::triggers::management::effect::{Effect, Kind};
-use crate::triggers::management::order::{self, DesiredUpdate};
+use crate::observe::management::State;
+use crate::observe::management::version_of;
+use crate::observe::{Kind, Write};
+use crate::plan::goal::Goal;
+use crate::triggers::machines::desired::{self, DesiredUpdate};
 
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
@@ -15,13 +17,14 @@ pub enum Verdict {
     Underway(String),
     /// It may be a while.
     Stalled(String),
-    Start(Box<Effect>),
+    Start(Box<Write>),
 }
 
 pub fn decide(key: &Key, version: &Version, state: &State) -> Verdict {
-    let asking = state.machines.get(key).filter(|machine| {
-        machine.awaits_update_hook() && order::version_of(machine).as_ref() == Some(version)
-    });
+    let asking = state
+        .machines
+        .get(key)
+        .filter(|machine| machine.awaits_update_hook() && version_of(machine).as_ref() == Some(version));
     let Some(machine) = asking else {
         return Verdict::Underway(format!("waiting to see the Machine marked as updating to {version}"));
     };
@@ -40,7 +43,7 @@ pub fn decide(key: &Key, version: &Version, state: &State) -> Verdict {
     };
     let order = match DesiredUpdate::new(state, &cluster, machine, version, Trigger::ClusterApi) {
         Ok(order) => order,
-        Err(problem) => return Verdict::Stalled(problem),
+        Err(wait) => return Verdict::Stalled(wait.message),
     };
 
     if let Some(problem) = state.unreadable_update_of(machine) {
@@ -53,12 +56,14 @@ pub fn decide(key: &Key, version: &Version, state: &State) -> Verdict {
             Verdict::Underway(format!("waiting for the earlier NodeUpdate {} to go", update.name()))
         }
         Some(update) if update.phase().health() == Health::Stalled || update.held_because().is_some() => {
-            Verdict::Stalled(order::progress_of(update))
+            Verdict::Stalled(desired::progress_of(update))
         }
         Some(update) if update.phase() != NodePhase::Succeeded || !update.is_released() => {
-            Verdict::Underway(order::progress_of(update))
+            Verdict::Underway(desired::progress_of(update))
         }
-        _ if !node.runs(version) => Verdict::Start(Box::new(order.place((Kind::Machine, &machine.id)))),
+        _ if !Goal::kubernetes(version).is_met(node) => {
+            Verdict::Start(Box::new(order.place((Kind::Machine, &machine.id))))
+        }
         _ if node.ready => Verdict::Done(format!("{} is Ready at {version}", node.name())),
         _ => Verdict::Underway(format!("waiting for {} to be Ready", node.name())),
     }

@@ -101,7 +101,7 @@ fn a_server_that_forgets_lifts_no_block() {
 #[test]
 fn unreadable_metrics_are_not_empty_ones() {
     let mut world = upgrading(with_removed_api("1.34"), &json!({}), &[]);
-    world.step_until(|world| world.get("NodeUpdate", "cp")["spec"]["hold"] == false);
+    world.step_until(|world| !world.names("Admission").is_empty());
     let mut caches = world.caches();
     caches.unknown.insert("Metrics", Unknown::Failed("forbidden".into()));
     let update = Work::Update(refit_runtime::Key::new(crate::fixtures::OWN_NAMESPACE, "cp"));
@@ -110,7 +110,7 @@ fn unreadable_metrics_are_not_empty_ones() {
     let [planned] = &plan.effects[..] else { panic!("{} effects", plan.effects.len()) };
     assert_has(
         &planned.text,
-        "record Staged: waiting: cannot read from /metrics which removed APIs are in use: forbidden",
+        "Staged: waiting: cannot read from /metrics which removed APIs are in use: forbidden",
     );
 }
 

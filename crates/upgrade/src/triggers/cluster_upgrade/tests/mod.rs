@@ -9,7 +9,6 @@ use refit_runtime::Unknown;
 use serde_json::{Value, json};
 
 use crate::fixtures::{Host, NEW, OLD, Work, World, assert_has, budget, node, pod, static_pod, v, with};
-use crate::plan::preview::Preview;
 
 const KIND: &str = "ClusterUpgrade";
 
@@ -58,7 +57,7 @@ fn nodes_that_are_down_already_count() {
     world.set_ready("w3", false);
     assert_has(
         says(&mut world),
-        "Waiting: 1 of 4 nodes upgraded; the budget of 1 is used up by w3 (not Ready)",
+        "Waiting: 1 of 4 nodes upgraded; the limit of 1 unavailable is used up by w3 (NotReady)",
     );
     assert_has(says(world.wait_minutes(5)), "Blocked");
     world.set_ready("w3", true);
@@ -111,12 +110,12 @@ fn a_retry_repeats_checks_that_began_before_the_repair() {
 
 #[test]
 fn a_blocked_worker_lets_others_go_on_and_follows_once_it_can() {
-    let mut world = upgrading(World::of_workers(2), &json!({}), &[]);
+    let mut world = upgrading(World::of_workers(2), &json!({"skipBlockedNodes": true}), &[]);
     world.add("Pod", pod("db-0", "db", "w1"));
     world.add("Budget", with(budget("db", 0), &json!({"status": {"desiredHealthy": 3}})));
     assert_has(
         says(&mut world),
-        "Blocked: 2 of 3 nodes upgraded; w1: cannot be drained: pod apps/db-0 is under the budget db",
+        "Blocked: 2 of 3 nodes upgraded; w1: cannot be drained: pod apps/db-0 is under the PodDisruptionBudget db",
     );
     world.patch("Budget", "db", &budget("db", 1));
     assert_has(says(&mut world), "Succeeded");
@@ -135,7 +134,7 @@ fn a_drain_that_used_up_its_own_budget_is_not_repeated_unasked() {
     assert_has(says(world.wait_minutes(10)), "Blocked");
     world.patch("Budget", "db", &budget("db", 1));
     assert_has(says(&mut world), "Blocked");
-    assert_has(says(&mut world), "the drain used up a budget, so it is not repeated unasked");
+    assert_has(says(&mut world), "the drain itself used that up, so it is not retried by itself");
     world.annotate(KIND, "up", &json!({names::RETRY: "1"}));
     assert_has(says(&mut world), "Succeeded");
 }
@@ -268,7 +267,7 @@ fn a_node_that_lacked_its_hook_does_not_begin_during_a_pause() {
     let mut world = with_a_missing_hook();
     world.settle().annotate(KIND, "up", &json!({names::PAUSED: "true"}));
     world.settle().add("CronJob", json!({"metadata": {"namespace": "refit-system", "name": "tpyo"}}));
-    assert_eq!(says(&mut world), "Paused: 1 of 2 nodes upgraded; `refit resume` goes on");
+    assert_eq!(says(&mut world), "Paused: 1 of 2 nodes upgraded; run `refit resume` to continue");
     assert_eq!(world.most_down, 0);
     world.annotate(KIND, "up", &json!({names::PAUSED: null}));
     assert_eq!(world.settle().cordoned(), ["w1"]);
@@ -299,7 +298,9 @@ fn the_preview_shows_waves_evictions_and_blockers() {
     world.add("Pod", pod("web-1", "web", "w1"));
     world.add("Pod", with(pod("lone", "lone", "w2"), &json!({"metadata": {"ownerReferences": null}})));
     let spec = ClusterUpgradeSpec { max_unavailable: "2".parse().unwrap(), ..ClusterUpgradeSpec::to(v(NEW)) };
-    let preview = Preview::of(&spec, &world.cluster().unwrap(), false).unwrap();
+    let preview =
+        crate::preview(&spec, &world.cluster().unwrap(), &world.table("NodeUpdate"), None, world.now)
+            .unwrap();
     let rows: Vec<_> = preview.nodes.iter().map(|it| (it.wave, &*it.name, it.evictions.unwrap())).collect();
     assert_eq!(rows, [(1, "cp", 0), (2, "w3", 0), (2, "w1", 1), (3, "w2", 1)]);
     assert_has(preview.blockers[0].to_string(), "w2: pod apps/lone has no controller");

@@ -129,7 +129,7 @@ fn a_worker_that_never_changed_does_not_block_a_rollback() {
     let untouched = [("w2", Host::Reports(Step::Apply, Outcome::Untouched))];
     let mut world = upgrading(World::of_workers(2), &json!({}), &untouched);
     roll_back(world.settle(), "1");
-    assert_eq!(says(&mut world), "RolledBack: 2 of 2 workers rolled back");
+    assert_eq!(says(&mut world), "RolledBack: 1 of 1 worker rolled back");
 }
 
 #[test]

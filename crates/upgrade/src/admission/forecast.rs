@@ -1,0 +1,266 @@
+//! Plays admission through without a write, for `refit plan`.
+
+use std::collections::HashSet;
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use refit_api::{Canary, ClusterUpgrade, ClusterUpgradeSpec, NodeUpdate, names};
+use refit_runtime::{Cached, Full, Key, Table};
+
+use super::picker::{Candidate, NodePicker, Pick};
+use super::{Round, Run, control_planes};
+use crate::observe::{ClusterState, Node, Replicas, TargetCluster};
+use crate::plan::drain::{self, Drain};
+use crate::plan::goal::Goal;
+use crate::plan::preview::{PlannedNode, Preview, estimate, general, note};
+use crate::plan::route::{NodeGroup, Refusal, Route};
+use crate::plan::{pacing, rollback};
+use crate::{CachedUpdate, words};
+
+/// For `refit upgrade`. `stored` is its ClusterUpgrade, if this carries that one's run on.
+pub fn preview(
+    spec: &ClusterUpgradeSpec,
+    cluster: &ClusterState,
+    updates: &Table<Full<NodeUpdate>>,
+    stored: Option<&ClusterUpgrade>,
+    now: Timestamp,
+) -> Result<Preview, Refusal> {
+    let target = TargetCluster::local(&cluster.agent_namespace);
+    let is_commands = |update: &CachedUpdate| {
+        target.holds(update) && update.owner_references().iter().any(|it| it.name == names::COMMANDS_UPGRADE)
+    };
+    let stored = stored.filter(|it| it.has_begun() && it.spec.version == spec.version);
+    let mut route = Route::take(spec, cluster, stored.is_some())?;
+    route.leave_out(|node| {
+        let update = updates.get(&target.update_key(node.name()))?;
+        if is_commands(update) { None } else { rollback::protects(update) }
+    });
+    let own = updates.iter().filter(|update| stored.is_some_and(|it| it.last_run_has(update))).collect();
+    let round = Round::new(cluster, target.clone(), updates, None, now);
+    Ok(Planner::new(spec, cluster, now).plan(&route, &round, own, is_commands))
+}
+
+/// For the named nodes of the Cluster `key`, which are otherwise equal in that order.
+pub fn preview_machines(
+    spec: &ClusterUpgradeSpec,
+    cluster: &ClusterState,
+    updates: &Table<Full<NodeUpdate>>,
+    key: &Key,
+    names: &[&str],
+    now: Timestamp,
+) -> Result<Preview, Refusal> {
+    let selected = names.iter().filter_map(|name| cluster.nodes.get(&Key::unscoped(*name))).collect();
+    let others = cluster.nodes.iter().filter(|node| !names.contains(&node.name())).collect();
+    let route = Route::of(spec, cluster, selected, others)?;
+    let target = TargetCluster::workload(key);
+    let is_own = |update: &CachedUpdate| target.holds(update) && names.contains(&&*update.spec.node_name);
+    let own = updates.iter().filter(|update| is_own(update) && update.spec.version == spec.version).collect();
+    let round = Round::new(cluster, target.clone(), updates, None, now);
+    Ok(Planner::new(spec, cluster, now).plan(&route, &round, own, is_own))
+}
+
+struct Planner<'a> {
+    spec: &'a ClusterUpgradeSpec,
+    cluster: &'a ClusterState,
+    now: Timestamp,
+    preview: Preview,
+    wave: usize,
+}
+
+impl<'a> Planner<'a> {
+    fn new(spec: &'a ClusterUpgradeSpec, cluster: &'a ClusterState, now: Timestamp) -> Self {
+        Self { spec, cluster, now, preview: Preview::empty(spec, cluster), wave: 0 }
+    }
+
+    /// `is_retried` knows the updates whose failures the command itself clears away.
+    fn plan(
+        mut self,
+        route: &Route<'a>,
+        round: &Round<'a>,
+        mut own: Vec<&'a CachedUpdate>,
+        is_retried: impl Fn(&CachedUpdate) -> bool,
+    ) -> Preview {
+        let ClusterUpgradeSpec { version, pacing, procedure, .. } = self.spec;
+        self.preview.max_unavailable = route.max_unavailable;
+        self.preview.up_to_date = route.up_to_date();
+        self.preview.blockers.clone_from(&route.excluded);
+        if route.stages.is_empty() {
+            self.preview.blockers.extend(route.old_server(self.cluster, version).as_ref().map(general));
+            return self.preview;
+        }
+        self.preview.judge_release(self.spec, &route.behind().collect::<Vec<_>>());
+        let closed = pacing::closed_window(&pacing.maintenance_windows, self.now);
+        self.preview.warnings.extend(closed.map(|closed| general(&format!("no node starts yet: {closed}"))));
+        self.add_stages(route);
+
+        let behind: HashSet<&str> = route.behind().map(Cached::name).collect();
+        let matters = |node: &Cached<Node>| node.is_control_plane() || behind.contains(node.name());
+        let unready = self.cluster.nodes.iter().filter(|node| !node.ready && matters(node));
+        self.preview
+            .blockers
+            .extend(unready.map(|node| note(node, "is NotReady; repair it or remove it from the cluster")));
+        self.preview.blockers.extend(round.broken_host(is_retried).as_ref().map(general));
+        if !self.preview.blockers.is_empty() {
+            own.retain(|update| !update.is_released() || update.phase() == refit_api::NodePhase::Succeeded);
+            let run = Run { updates: own, ..Run::of(route, pacing, procedure) };
+            self.preview.stopped_by = round.check_blockers(&run).err().map(|hold| hold.to_string());
+        }
+        self.preview.estimated_seconds = estimate::of_all(&self.preview.nodes, pacing);
+        self.preview
+    }
+
+    fn add_stages(&mut self, route: &Route<'a>) {
+        for stage in &route.stages {
+            match stage.group {
+                NodeGroup::ControlPlanes => {
+                    let first = stage.nodes[0];
+                    let peers = control_planes::check_peers(self.cluster, first, Timestamp::MIN, self.now);
+                    self.preview
+                        .blockers
+                        .extend(peers.err().map(|wait| note(first, &format!("cannot start: {wait}"))));
+                    for &node in &stage.nodes {
+                        self.add_singly(self.picker(1, &[], &[node]));
+                    }
+                }
+                NodeGroup::Workers => {
+                    let picker = self.picker(
+                        route.max_unavailable,
+                        &route.workers().collect::<Vec<_>>(),
+                        &stage.nodes,
+                    );
+                    self.add_waves(picker, self.spec.pacing.canary.as_ref());
+                    self.preview.warnings.extend(self.trouble_going_back(&stage.nodes).as_ref().map(general));
+                }
+            }
+        }
+    }
+
+    fn replicas(&self) -> Option<&'a Replicas> {
+        self.cluster.replicas.as_ref().ok()
+    }
+
+    fn picker(
+        &self,
+        budget: usize,
+        workers: &[&'a Cached<Node>],
+        line: &[&'a Cached<Node>],
+    ) -> NodePicker<'a> {
+        let ClusterUpgradeSpec { version, procedure, pacing, .. } = self.spec;
+        let candidates = line.iter().map(|&node| {
+            let drain =
+                drain::is_needed(procedure, node, Goal::kubernetes(version)).then_some(&procedure.drain);
+            Candidate { node, drain, spares_jobs: true }
+        });
+        NodePicker::at_rest(pacing, self.cluster, (budget, workers), candidates, self.now)
+    }
+
+    fn add_waves(&mut self, mut picker: NodePicker<'a>, canary: Option<&Canary>) {
+        let mut canaries = canary.map_or(0, |canary| canary.nodes as usize);
+        loop {
+            let wave = picker.wave(Some(canaries).filter(|&wanted| wanted > 0));
+            if wave.is_empty() && !picker.outwait_jobs() {
+                break;
+            }
+            self.wave += usize::from(!wave.is_empty());
+            for pick in &wave {
+                self.add(pick, canaries > 0);
+            }
+            canaries = canaries.saturating_sub(wave.len());
+            picker.next_wave();
+        }
+        if let Some((node, wait)) = picker.stuck() {
+            self.preview.blockers.push(note(node, &format!("cannot start: {wait}")));
+        }
+        self.add_singly(picker);
+    }
+
+    fn add_singly(&mut self, mut picker: NodePicker<'a>) {
+        while let Some(pick) = picker.pick_regardless() {
+            self.wave += 1;
+            self.add(&pick, false);
+        }
+    }
+
+    fn add(&mut self, pick: &Pick<'a>, canary: bool) {
+        let (node, Ok(from)) = (pick.node, &pick.node.version) else { return };
+        let warnings = match &pick.drain {
+            Some(drain) => {
+                let blockers = drain.blockers(self.replicas());
+                self.preview.blockers.extend(blockers.iter().map(|blocker| note(node, blocker)));
+                self.risks(pick, drain)
+            }
+            None if from.minors_behind(&self.spec.version) > 0 => {
+                vec!["gets a new minor version undrained, which may restart its containers".into()]
+            }
+            None if self.spec.procedure.reboot => vec!["is rebooted undrained, which stops its pods".into()],
+            None => Vec::new(),
+        };
+        self.preview.warnings.extend(warnings.iter().map(|warning| note(node, warning)));
+        self.preview.nodes.push(PlannedNode {
+            wave: self.wave,
+            name: node.name().to_owned(),
+            control_plane: node.is_control_plane(),
+            canary,
+            from: from.clone(),
+            components_from: node.lagging_components.clone(),
+            architecture: node.architecture.clone(),
+            evictions: pick.drain.as_ref().map(Drain::pods_left),
+            estimated_seconds: estimate::of_node(node, pick.rounds, &self.spec.procedure),
+        });
+    }
+
+    /// A worker that goes up without a drain still needs one to go back.
+    fn trouble_going_back(&self, workers: &[&Cached<Node>]) -> Option<String> {
+        let ClusterUpgradeSpec { version, procedure, .. } = self.spec;
+        let workloads =
+            self.cluster.workloads.as_ref().ok().filter(|_| drain::is_needed_going_back(&procedure.drain))?;
+        let undrained =
+            workers.iter().filter(|node| !drain::is_needed(procedure, node, Goal::kubernetes(version)));
+        let mut blocked = undrained.filter_map(|node| {
+            Some((
+                node.name(),
+                Drain::of(node.name(), workloads, &procedure.drain, None).blockers(self.replicas()).pop()?,
+            ))
+        });
+        let (first, blocker) = blocked.next()?;
+        let others = match blocked.count() {
+            0 => String::new(),
+            more => format!(" (and likewise {})", words::count(more, "more worker")),
+        };
+        Some(format!("if {first} fails a health gate, it cannot be rolled back: {blocker}{others}"))
+    }
+
+    /// What could hold a drain up, though not for certain.
+    fn risks(&self, pick: &Pick<'a>, drain: &Drain<'a>) -> Vec<String> {
+        let mut risks: Vec<_> = drain.delays(self.replicas()).iter().map(ToString::to_string).collect();
+        if drain.pods_left() > 0 && self.cluster.nodes.iter().nth(1).is_none() {
+            risks
+                .push("is the only node, so its pods stop until it is back; --drain never keeps them".into());
+        } else if let Some(pod) = pick.unschedulable {
+            risks.push(format!(
+                "too little room: pod {} fits on no node that stays up, so it is down until one returns, and its \
+                 PodDisruptionBudget may hold up drains; add a node that suits it, or lower --max-unavailable",
+                pod.id.key
+            ));
+        }
+        risks.extend(drain.irreplaceable().map(|(pod, budget)| {
+            format!(
+                "nothing will replace pod {}, so the PodDisruptionBudget {} may run out for good",
+                pod.id.key,
+                budget.name()
+            )
+        }));
+        if let Some(budget) = drain.charges().find(|budget| budget.managed) {
+            let timeout = words::length(self.spec.procedure.drain.timeout);
+            risks.push(format!(
+                "an operator manages the PodDisruptionBudget {}; such nodes go one at a time, and it has {timeout} to allow the eviction",
+                budget.id.key
+            ));
+        }
+        if let Some(pod) = pick.long_job.filter(|_| !pick.node.is_control_plane()) {
+            let timeout = words::length(self.spec.pacing.long_jobs.timeout);
+            risks.push(format!("goes last, and waits up to {timeout} for the long job {}", pod.id.key));
+        }
+        risks
+    }
+}
