@@ -38,7 +38,7 @@ impl Host {
     fn load(recording: &str) -> Option<Self> {
         if !in_new_namespaces().arg("true").output().is_ok_and(|output| output.status.success()) {
             // The test harness would swallow an `eprintln!`.
-            writeln!(std::io::stderr(), "SKIPPED: `unshare` cannot make namespaces here").unwrap();
+            writeln!(std::io::stderr(), "SKIPPED: `unshare` cannot make namespaces here").ok();
             return None;
         }
         let host = Self(tempfile::tempdir().unwrap());

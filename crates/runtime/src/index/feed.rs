@@ -41,6 +41,12 @@ const HEALTHY_AFTER: Duration = Duration::from_secs(10);
 /// A list that follows an expired watch within this long leaves [`Index::fresh_since`] as it is.
 const QUICK_RELIST: Duration = Duration::from_secs(10);
 
+/// The server keeps only recent history, so it ends a quiet watch like this now and then.
+const GONE: u16 = 410;
+
+/// Also the answer to a watch while the server fills its cache, as for a CRD that was just installed.
+const TOO_MANY_REQUESTS: u16 = 429;
+
 impl<T: View> Index<T> {
     /// Lists once, for a caller that needs no watch.
     pub async fn list(&self) -> Result<Table<T>, kube::Error> {
@@ -141,8 +147,13 @@ impl<T: View> Index<T> {
             if self.snapshot().is_ok() && opened.elapsed() >= HEALTHY_AFTER {
                 (delays, failing_since) = (backoff.build(), Instant::now());
             }
-            if self.snapshot().is_ok() && is_expiry(&error) {
+            if self.snapshot().is_ok() && watch_status(&error) == Some(GONE) {
                 expired = Some(Instant::now());
+            }
+            let is_warming_up = watch_status(&error) == Some(TOO_MANY_REQUESTS)
+                && failing_since.elapsed() < WARM_UP
+                && self.snapshot().is_ok();
+            if expired.is_some() || is_warming_up {
                 self.go_stale(Unknown::NotYet);
                 tokio::time::sleep(delays.next().unwrap_or(OUTAGE_RETRY).min(OUTAGE_RETRY)).await;
                 continue;
@@ -253,13 +264,13 @@ fn revision_of<T>(object: &Wire<T>) -> u64 {
     object.resource_version().map_or(0, |version| revision(&version))
 }
 
-/// The server keeps only recent history, so it ends a quiet watch with 410 Gone now and then.
-fn is_expiry(error: &watcher::Error) -> bool {
+/// The code with which the server refused or ended a watch.
+fn watch_status(error: &watcher::Error) -> Option<u16> {
     match error {
         watcher::Error::WatchError(status) | watcher::Error::WatchStartFailed(kube::Error::Api(status)) => {
-            status.code == 410
+            Some(status.code)
         }
-        _ => false,
+        _ => None,
     }
 }
 

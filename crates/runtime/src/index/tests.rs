@@ -132,6 +132,19 @@ async fn an_expired_watch_is_no_alarm_and_no_break_if_the_list_follows_quickly()
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_server_that_is_filling_its_cache_is_an_alarm_only_if_that_lasts() {
+    let index = unconnected();
+    let busy = || watcher::Error::WatchError(Status::failure("initializing", "").with_code(429).boxed());
+    let open = || stream::iter([Ok(Event::Init), Ok(Event::InitDone), Err(busy())]);
+    let metrics = Metrics::default();
+    let mut following = std::pin::pin!(index.follow(open, &metrics));
+    let _ = tokio::time::timeout(Duration::from_secs(5), &mut following).await;
+    assert_eq!(index.snapshot().unwrap_err(), Unknown::NotYet);
+    let _ = tokio::time::timeout(Duration::from_secs(30), &mut following).await;
+    assert_eq!(index.snapshot().unwrap_err().to_string(), "cannot watch pods: initializing");
+}
+
+#[tokio::test(start_paused = true)]
 async fn only_a_changed_view_or_a_deletion_wakes_listeners() {
     let fed = Fed::new();
     fed.list([wire("a", 1, "n")]).await;
