@@ -19,8 +19,8 @@ pub enum Error {
     /// A write may still have taken effect.
     #[error("Azure did not answer: {0}")]
     Unreachable(String),
-    /// The request had no effect.
-    #[error("Azure is throttling requests; try again in {} s", retry_after.as_secs().max(1))]
+    /// The request had no effect. The text has no countdown, which would make each retry a new event or status.
+    #[error("Azure is throttling requests")]
     Throttled { retry_after: Duration },
     /// Azure refused the request, or its operation failed.
     #[error("{0}")]

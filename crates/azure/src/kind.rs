@@ -22,8 +22,6 @@ pub enum Kind {
     NodeImageVersion,
     RoleAssignment,
     UserAssignedIdentity,
-    /// Another resource's tags, through ARM's own API for them.
-    Tags,
 }
 
 const COMPUTE: &str = "2025-04-01";
@@ -33,7 +31,7 @@ const NETWORK: &str = "2025-05-01";
 const AKS: &str = "2025-10-02-preview";
 
 /// Each kind's type and API version, in the order of [`Kind`].
-const KINDS: [(Kind, &str, &str); 18] = [
+const KINDS: [(Kind, &str, &str); 17] = [
     (Kind::VirtualMachine, "Microsoft.Compute/virtualMachines", COMPUTE),
     (Kind::VmExtension, "Microsoft.Compute/virtualMachines/extensions", COMPUTE),
     (Kind::ScaleSet, "Microsoft.Compute/virtualMachineScaleSets", COMPUTE),
@@ -55,7 +53,6 @@ const KINDS: [(Kind, &str, &str); 18] = [
     (Kind::NodeImageVersion, "Microsoft.ContainerService/locations/nodeImageVersions", AKS),
     (Kind::RoleAssignment, "Microsoft.Authorization/roleAssignments", "2022-04-01"),
     (Kind::UserAssignedIdentity, "Microsoft.ManagedIdentity/userAssignedIdentities", "2023-01-31"),
-    (Kind::Tags, "Microsoft.Resources/tags", "2021-04-01"),
 ];
 
 impl Kind {
@@ -78,7 +75,6 @@ pub enum Method {
     Get,
     Put,
     Patch,
-    Post,
     Delete,
 }
 
@@ -88,7 +84,6 @@ impl From<Method> for reqwest::Method {
             Method::Get => Self::GET,
             Method::Put => Self::PUT,
             Method::Patch => Self::PATCH,
-            Method::Post => Self::POST,
             Method::Delete => Self::DELETE,
         }
     }

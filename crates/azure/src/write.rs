@@ -16,30 +16,14 @@ const SECRET_FIELDS: [&str; 4] = ["adminPassword", "customData", "protectedSetti
 pub struct Write {
     method: Method,
     resource: ResourceId,
-    route: Route,
     pub(crate) precondition: Option<(&'static str, String)>,
     pub(crate) forced: bool,
     pub(crate) body: Option<Value>,
 }
 
-/// What follows the resource's ID in the path.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Route {
-    Resource,
-    Tags,
-    Action(&'static str),
-}
-
 impl Write {
     fn new(method: Method, resource: &ResourceId, body: Option<Value>) -> Self {
-        Self {
-            method,
-            resource: resource.clone(),
-            route: Route::Resource,
-            precondition: None,
-            forced: false,
-            body,
-        }
+        Self { method, resource: resource.clone(), precondition: None, forced: false, body }
     }
 
     /// Patches a VM, scale set, NIC, disk or extension. `tags` replaces **all** of its tags.
@@ -52,22 +36,6 @@ impl Write {
             body["identity"] = json!(identity);
         }
         Self::new(Method::Patch, resource, Some(body))
-    }
-
-    /// Has Azure set some tags and leave the rest, which suits NICs and disks: their PATCH takes no
-    /// `If-Match`. It needs the permission `Microsoft.Resources/tags/write`.
-    pub fn merge_tags(resource: &ResourceId, tags: &Tags) -> Self {
-        Self::edit_tags(resource, "Merge", tags)
-    }
-
-    /// Has Azure remove the tags that have these names and values, and leave the rest.
-    pub fn delete_tags(resource: &ResourceId, tags: &Tags) -> Self {
-        Self::edit_tags(resource, "Delete", tags)
-    }
-
-    fn edit_tags(resource: &ResourceId, operation: &str, tags: &Tags) -> Self {
-        let body = json!({"operation": operation, "properties": {"tags": tags}});
-        Self { route: Route::Tags, ..Self::new(Method::Patch, resource, Some(body)) }
     }
 
     /// AKS machines have no PATCH, so this puts back all that was read, on condition that it is unchanged.
@@ -95,21 +63,6 @@ impl Write {
             body["identity"] = json!(identity);
         }
         Self::new(Method::Patch, scale_set, Some(body))
-    }
-
-    /// Deletes members in one operation, and lowers the capacity to match. Each is given by its ID's name.
-    pub fn delete_members(scale_set: &ResourceId, names: &[&str]) -> Self {
-        Self::act_on_members(scale_set, "delete", names)
-    }
-
-    /// Brings members to the scale set's model, which can restart them.
-    pub fn upgrade_members(scale_set: &ResourceId, names: &[&str]) -> Self {
-        Self::act_on_members(scale_set, "manualupgrade", names)
-    }
-
-    fn act_on_members(scale_set: &ResourceId, action: &'static str, names: &[&str]) -> Self {
-        let body = json!({"instanceIds": names});
-        Self { route: Route::Action(action), ..Self::new(Method::Post, scale_set, Some(body)) }
     }
 
     /// Gives a role to a managed identity. `assignment` is a child of the scope, named by a GUID.
@@ -156,16 +109,9 @@ impl Write {
 
     /// The API that serves it.
     pub(crate) fn kind(&self) -> Result<Kind, Error> {
-        let kind = if self.route == Route::Tags { Some(Kind::Tags) } else { self.resource.kind() };
-        kind.ok_or_else(|| Error::Invalid(format!("Refit does not write resources like {}", self.resource)))
-    }
-
-    pub(crate) fn path(&self) -> String {
-        match self.route {
-            Route::Resource => self.resource.to_string(),
-            Route::Action(action) => format!("{}/{action}", self.resource),
-            Route::Tags => format!("{}/providers/Microsoft.Resources/tags/default", self.resource),
-        }
+        self.resource
+            .kind()
+            .ok_or_else(|| Error::Invalid(format!("Refit does not write resources like {}", self.resource)))
     }
 
     /// The body as it may be shown, and the secrets taken out of it.
@@ -194,7 +140,7 @@ fn redact(value: &mut Value, is_secret: bool, secrets: &mut Vec<Secret>) {
 
 impl fmt::Display for Write {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.method, self.path())?;
+        write!(f, "{} {}", self.method, self.resource)?;
         if self.forced {
             write!(f, "?forceDeletion=true")?;
         }

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Client;
+use parking_lot::{Mutex, MutexGuard};
 use refit_runtime::{Index, Key, Metrics, Scope, Table, Unknown, View, describe};
 use serde::Deserialize;
 use tokio::sync::{Notify, watch};
@@ -81,7 +82,7 @@ impl<T: Observer> Connections<T> {
     }
 
     fn states(&self) -> MutexGuard<'_, BTreeMap<Key, Result<Arc<T>, Unknown>>> {
-        self.states.lock().unwrap_or_else(PoisonError::into_inner)
+        self.states.lock()
     }
 }
 

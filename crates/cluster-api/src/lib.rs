@@ -4,13 +4,17 @@
 pub mod kinds;
 pub mod names;
 
+mod cluster;
+mod condition;
 mod connections;
 mod kubeconfig;
 mod machines;
 mod meta;
 mod yaml;
 
+pub use cluster::Cluster;
+pub use condition::Condition;
 pub use connections::{Connections, Observer, connect_once};
-pub use machines::{Cluster, Machine, MachineDeployment, MachineHealthCheck, MachineSet, Reference};
+pub use machines::{Machine, MachineDeployment, MachineHealthCheck, MachineSet, Reference};
 pub use meta::{Meta, Owner};
 pub use yaml::yaml_limits;

@@ -9,14 +9,6 @@ use crate::{Meta, names};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "Wire")]
-pub struct Cluster {
-    pub meta: Meta,
-    /// By `spec.paused` or by the annotation.
-    pub paused: bool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(from = "Wire")]
 pub struct Machine {
     pub meta: Meta,
     pub cluster: String,
@@ -86,7 +78,6 @@ impl Machine {
     }
 }
 
-impl View for Cluster {}
 impl View for MachineSet {}
 impl View for MachineDeployment {}
 impl View for MachineHealthCheck {}
@@ -136,12 +127,6 @@ struct Template {
 struct Status {
     node_ref: Option<Reference>,
     observed_generation: Option<i64>,
-}
-
-impl From<Wire> for Cluster {
-    fn from(Wire { metadata, spec, .. }: Wire) -> Self {
-        Self { paused: spec.paused || metadata.is_paused(), meta: metadata }
-    }
 }
 
 impl From<Wire> for Machine {

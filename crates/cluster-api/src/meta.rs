@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use refit_runtime::Finalizers;
 use serde::{Deserialize, Deserializer};
 
 use crate::names;
@@ -8,7 +9,7 @@ use crate::names;
 /// A second copy of the whole object, and of any secret in it.
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
-/// The metadata that planners read. Name, UID and resource version are in `Seen::id`.
+/// The metadata that planners read. Name, UID and resource version are in `Cached::id`.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Meta {
@@ -65,6 +66,16 @@ impl Meta {
     pub fn finalizers_with(&self, finalizer: &str, held: bool) -> Vec<String> {
         let others = self.finalizers.iter().filter(|other| *other != finalizer).cloned();
         others.chain(held.then(|| finalizer.to_owned())).collect()
+    }
+}
+
+impl Finalizers for Meta {
+    fn finalizers(&self) -> &[String] {
+        &self.finalizers
+    }
+
+    fn is_deleting(&self) -> bool {
+        Self::is_deleting(self)
     }
 }
 

@@ -42,7 +42,7 @@ impl<T> Reading<T> {
 
 /// Doubles with each failure in a row.
 pub fn backoff(failures: u32, longest: Duration) -> Duration {
-    FIRST_RETRY.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1))).min(longest)
+    refit_runtime::backoff(FIRST_RETRY, failures.saturating_sub(1), longest)
 }
 
 pub fn later(time: Timestamp, by: Duration) -> Timestamp {
@@ -51,7 +51,7 @@ pub fn later(time: Timestamp, by: Duration) -> Timestamp {
 
 #[derive(Debug, PartialEq)]
 pub enum Miss {
-    /// It has been asked for, and the answer will bring another pass.
+    /// It has been asked for, and the answer will bring another reconcile.
     Pending,
     Failed(Failure),
 }
@@ -154,6 +154,18 @@ mod tests {
         assert_eq!(consult(Some(&reading), 59), (Ok(7), false, Some(at(60))));
         assert_eq!(consult(Some(&reading), 60), (Err(Miss::Pending), true, None));
         assert_eq!(consult(None, 0), (Err(Miss::Pending), true, None));
+    }
+
+    #[test]
+    fn throttling_is_the_same_finding_at_every_retry() {
+        let findings = [40, 7].map(|seconds| {
+            let throttled = refit_azure::Error::Throttled { retry_after: Duration::from_secs(seconds) };
+            let mut agenda = Agenda::<()>::new(at(0), MINUTE);
+            agenda.missed("the VM", Miss::Failed(throttled.into()));
+            agenda.findings
+        });
+        assert_eq!(findings[0], findings[1]);
+        assert_eq!(findings[0][0].text, "cannot read the VM: Azure is throttling requests");
     }
 
     #[test]

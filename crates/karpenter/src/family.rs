@@ -29,7 +29,7 @@ impl Family {
         }
     }
 
-    /// Acts only on the classes that have the share's labels, and on their claims. Neither has a namespace.
+    /// Acts only on the classes that have the shard's labels, and on their claims. Neither has a namespace.
     pub fn sharing(self, shard: Shard) -> Self {
         Self { shard: Shard { namespace: None, ..shard }, ..self }
     }

@@ -16,13 +16,6 @@ mod settings;
 #[cfg(test)]
 mod fixtures;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 pub use family::Family;
 pub use report::{ClaimReport, ClassReport, Report};
 pub use settings::{Mode, Options, Recipe, Settings, SettingsError};
-
-/// A pass that panics is retried, so it must not lock the others out.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

@@ -1,14 +1,12 @@
-//! Answers planners' questions outside their passes, so that a dry run reads too.
+//! Answers planners' questions outside their reconciles, so that a dry run reads too.
 
 use std::collections::HashSet;
 use std::convert::Infallible;
 use std::hash::Hash;
-use std::sync::Mutex;
 
 use futures::StreamExt;
 use futures::channel::mpsc;
-
-use crate::lock;
+use parking_lot::Mutex;
 
 const CONCURRENT_READS: usize = 16;
 
@@ -28,18 +26,18 @@ impl<Q> Default for Reader<Q> {
 impl<Q: Clone + Eq + Hash> Reader<Q> {
     /// A question that is already waiting for its answer is not asked twice.
     pub fn ask(&self, question: Q) {
-        if lock(&self.unanswered).insert(question.clone()) {
+        if self.unanswered.lock().insert(question.clone()) {
             // `self` holds the receiver, so this cannot fail.
             let _ = self.sender.unbounded_send(question);
         }
     }
 
-    /// `read` stores its answer, and `wake` asks for the passes that wait for it.
+    /// `read` stores its answer, and `wake` asks for the reconciles that wait for it.
     pub async fn serve<F: Future<Output = ()>>(&self, read: impl Fn(Q) -> F, wake: impl Fn(Q)) -> Infallible {
         let mut questions = self.receiver.lock().await;
         let answer = async |question: Q| {
             read(question.clone()).await;
-            lock(&self.unanswered).remove(&question);
+            self.unanswered.lock().remove(&question);
             wake(question);
         };
         (&mut *questions).for_each_concurrent(CONCURRENT_READS, answer).await;

@@ -1,9 +1,8 @@
 //! One look at the classes and claims, with the controllers' own reasoning and no write.
 
 use futures::future::join_all;
-use jiff::Timestamp;
 use refit_api::conditions::{READY, ready};
-use refit_runtime::{Cached, Table, describe};
+use refit_runtime::{Cached, Table, clock, describe};
 use serde::Serialize;
 
 use crate::claim::arm::{self, Scopes};
@@ -112,7 +111,7 @@ impl Report {
             None => Window::Always,
         };
         // With time standing still no answer expires and no failure is retried, so the questions end.
-        let (now, mut facts) = (Timestamp::now(), Facts::default());
+        let (now, mut facts) = (clock::now(), Facts::default());
         for (class, report) in classes.iter().zip(&mut self.classes) {
             loop {
                 let around = Surroundings { settings: sources.settings, facts: &facts, window: &window };

@@ -1,16 +1,15 @@
 //! Tells each finding once, so that one that lasts costs no writes.
 
 use std::collections::HashMap;
-use std::sync::Mutex;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
+use parking_lot::Mutex;
 use refit_protocol::printable;
 use refit_runtime::{Event, Executor, Key};
 
 use crate::agenda::{Agenda, Finding, later};
-use crate::lock;
 
 /// What is no problem is repeated this often, since events expire.
 pub const REMINDER: Duration = Duration::from_mins(10);
@@ -30,7 +29,7 @@ impl Reporter {
         if agenda.pending {
             return;
         }
-        let earlier = lock(&self.told).remove(key).unwrap_or_default();
+        let earlier = self.told.lock().remove(key).unwrap_or_default();
         let tell = |finding: &Finding| {
             let still_known = |(told, at): &&(Finding, Timestamp)| {
                 told == finding && (finding.is_problem || agenda.now < later(*at, REMINDER))
@@ -42,12 +41,12 @@ impl Reporter {
         };
         let told: Vec<_> = agenda.findings.iter().map(tell).collect();
         if !told.is_empty() {
-            lock(&self.told).insert(key.clone(), told);
+            self.told.lock().insert(key.clone(), told);
         }
     }
 
     pub fn forget(&self, key: &Key) {
-        lock(&self.told).remove(key);
+        self.told.lock().remove(key);
     }
 
     fn announce(&self, finding: &Finding, regarding: Option<&ObjectReference>) {

@@ -1,9 +1,23 @@
 //! Serves production's own writes, with the preconditions that the runtime's `Writer` gives them.
 
+use std::fmt;
+
 use refit_runtime::{Error, Identity, Key, Kind, Verb, Write};
 use serde_json::{Value, json};
 
 use crate::Store;
+
+/// A kind by its name alone.
+#[derive(Clone, Copy)]
+pub struct Named<'a>(pub &'a str);
+
+impl Kind for Named<'_> {}
+
+impl fmt::Display for Named<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0)
+    }
+}
 
 impl Store {
     /// Objects are kept under the name that their kind displays as.
@@ -68,29 +82,6 @@ impl Store {
         Ok(None)
     }
 
-    /// A merge patch with a precondition. Returns the object's new identity.
-    pub fn patch_seen(&mut self, kind: &str, id: &Identity, patch: &Value) -> Result<Identity, Error> {
-        self.ensure_unchanged(kind, id)?;
-        self.patch(kind, &id.key.name, patch);
-        Ok(self.identity(kind, &id.key.name).unwrap_or_else(|| id.clone()))
-    }
-
-    pub fn create(&mut self, kind: &str, name: &str, object: &Value) -> Result<(), Error> {
-        if self.has(kind, name) {
-            return Err(Error::Outdated("it already exists".into()));
-        }
-        self.edit(kind, name, object);
-        Ok(())
-    }
-
-    pub fn delete_seen(&mut self, kind: &str, id: &Identity) -> Result<(), Error> {
-        if self.has(kind, &id.key.name) {
-            self.ensure_unchanged(kind, id)?;
-            self.delete(kind, &id.key.name);
-        }
-        Ok(())
-    }
-
     pub fn ensure_unchanged(&self, kind: &str, id: &Identity) -> Result<(), Error> {
         if self.is_as_seen(kind, id) { Ok(()) } else { Err(Error::Outdated("the object has changed".into())) }
     }
@@ -125,29 +116,16 @@ fn is_in_namespace(metadata: &Value, key: &Key) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use std::fmt;
-
     use super::*;
 
-    #[derive(Clone, Copy)]
-    struct Named(&'static str);
+    const POD: Named<'_> = Named("Pod");
 
-    impl Kind for Named {}
-
-    impl fmt::Display for Named {
-        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str(self.0)
-        }
-    }
-
-    const POD: Named = Named("Pod");
-
-    fn create(store: &mut Store, kind: Named, key: &Key, body: Value) -> Identity {
+    fn create(store: &mut Store, kind: Named<'_>, key: &Key, body: Value) -> Identity {
         assert_eq!(store.apply(&kind.create(key, body, None)), Ok(()));
         store.identity(kind.0, &key.name).expect("it was created")
     }
 
-    fn is_outdated(store: &mut Store, write: &Write<Named>) -> bool {
+    fn is_outdated(store: &mut Store, write: &Write<Named<'_>>) -> bool {
         matches!(store.apply(write), Err(Error::Outdated(_)))
     }
 

@@ -32,18 +32,18 @@ pub struct Engine<'a, S: Scenario> {
 struct Replica<S: Scenario> {
     watches: Watches,
     memory: S::Memory,
-    passes: BTreeMap<S::Key, (VecDeque<S::Request>, Delivery)>,
-    /// The answered writes that each key's next pass must see.
+    reconciles: BTreeMap<S::Key, (VecDeque<S::Request>, Delivery)>,
+    /// The answered writes that each key's next reconcile must see.
     unseen: BTreeMap<S::Key, Vec<(String, usize)>>,
     errors: BTreeMap<S::Key, String>,
-    /// Keys that need no pass before this time, unless there is news.
+    /// Keys that need no reconcile before this time, unless there is news.
     idle: BTreeMap<S::Key, Timestamp>,
 }
 
 impl<S: Scenario> Replica<S> {
     fn start() -> Self {
-        let (memory, passes, unseen, errors, idle) = Default::default();
-        Self { watches: Watches::unlisted(S::KINDS), memory, passes, unseen, errors, idle }
+        let (memory, reconciles, unseen, errors, idle) = Default::default();
+        Self { watches: Watches::unlisted(S::KINDS), memory, reconciles, unseen, errors, idle }
     }
 }
 
@@ -102,12 +102,12 @@ impl<'a, S: Scenario> Engine<'a, S> {
         let keys = self.world.keys(&self.replicas[self.leader].watches);
         for (place, key) in keys.iter().enumerate() {
             if self.run.soon(if place == 0 { 80 } else { 40 }) {
-                self.begin_pass(key);
+                self.begin_reconcile(key);
             }
-            self.continue_pass(key);
+            self.continue_reconcile(key);
         }
-        let left: Vec<_> = self.replicas[self.leader].passes.keys().cloned().collect();
-        left.iter().filter(|key| !keys.contains(key)).for_each(|key| self.continue_pass(key));
+        let left: Vec<_> = self.replicas[self.leader].reconciles.keys().cloned().collect();
+        left.iter().filter(|key| !keys.contains(key)).for_each(|key| self.continue_reconcile(key));
     }
 
     fn break_things(&mut self) {
@@ -129,7 +129,7 @@ impl<'a, S: Scenario> Engine<'a, S> {
     /// The leader dies or loses its Lease. A request that it has already sent may still arrive.
     fn unseat(&mut self) {
         let (old, dies) = (&mut self.replicas[self.leader], self.run.chance(50));
-        for (mut requests, delivery) in std::mem::take(&mut old.passes).into_values() {
+        for (mut requests, delivery) in std::mem::take(&mut old.reconciles).into_values() {
             if let Some(request) = requests.pop_front().filter(|_| self.run.chance(60)) {
                 let delivery = Delivery { fate: Fate::Abandoned, ..delivery };
                 let _ = self.world.perform(&mut old.memory, request.clone(), delivery, self.run);
@@ -161,9 +161,9 @@ impl<'a, S: Scenario> Engine<'a, S> {
         }
     }
 
-    fn begin_pass(&mut self, key: &S::Key) {
+    fn begin_reconcile(&mut self, key: &S::Key) {
         let (replica, now) = (&mut self.replicas[self.leader], self.run.now);
-        if replica.passes.contains_key(key) || replica.idle.get(key).is_some_and(|until| *until > now) {
+        if replica.reconciles.contains_key(key) || replica.idle.get(key).is_some_and(|until| *until > now) {
             return;
         }
         for (kind, revisions) in replica.unseen.remove(key).unwrap_or_default() {
@@ -177,14 +177,14 @@ impl<'a, S: Scenario> Engine<'a, S> {
             let lag = horizon.duration_until(now);
             self.run.note("plans", format_args!("replica {} for {key}, {lag:#} behind", self.leader));
             let delivery = Delivery { fate: Fate::Answered, term: self.term, planned_at: now, horizon };
-            replica.passes.insert(key.clone(), (plan.effects.into(), delivery));
+            replica.reconciles.insert(key.clone(), (plan.effects.into(), delivery));
         } else if error.is_none() {
             replica.idle.insert(key.clone(), plan.wake_at.unwrap_or(Timestamp::MAX));
         }
     }
 
-    fn continue_pass(&mut self, key: &S::Key) {
-        while self.replicas[self.leader].passes.contains_key(key) && self.run.soon(85) {
+    fn continue_reconcile(&mut self, key: &S::Key) {
+        while self.replicas[self.leader].reconciles.contains_key(key) && self.run.soon(85) {
             self.send_next(key);
             self.world.check(self.run);
             if self.run.fault(3) {
@@ -195,7 +195,7 @@ impl<'a, S: Scenario> Engine<'a, S> {
 
     fn send_next(&mut self, key: &S::Key) {
         let (run, replica) = (&mut *self.run, &mut self.replicas[self.leader]);
-        let Some((mut requests, mut delivery)) = replica.passes.remove(key) else { return };
+        let Some((mut requests, mut delivery)) = replica.reconciles.remove(key) else { return };
         let Some(request) = requests.pop_front() else { return };
         if run.fault(6) {
             delivery.fate = Fate::ReplyLost;
@@ -221,7 +221,7 @@ impl<'a, S: Scenario> Engine<'a, S> {
                     requests.push_front(next);
                 }
                 if !requests.is_empty() {
-                    replica.passes.insert(key.clone(), (requests, delivery));
+                    replica.reconciles.insert(key.clone(), (requests, delivery));
                 }
             }
             Err(error) => {

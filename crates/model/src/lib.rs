@@ -15,6 +15,7 @@ mod snapshot;
 mod store;
 mod watches;
 
+pub use apply::Named;
 pub use recent::Recent;
 pub use run::Run;
 pub use scenario::{Delivery, Fate, Scenario};

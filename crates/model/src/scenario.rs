@@ -20,7 +20,7 @@ pub trait Scenario {
 
     fn store(&mut self) -> &mut Store;
 
-    /// The first gets the most passes.
+    /// The first gets the most reconciles.
     fn keys(&self, watches: &Watches) -> Vec<Self::Key>;
 
     fn plan(

@@ -1,28 +1,10 @@
 //! Which objects are this instance's, where several Refits, or Refit and CAPZ, share a fleet.
 
 use kube::core::SelectorExt;
-use refit_cluster_api::Meta;
+use refit_cluster_api::{Cluster, Meta};
 use refit_runtime::{Cached, Shard};
 
-use crate::cluster::Cluster;
-
 pub const WATCH_FILTER: &str = Shard::WATCH_FILTER;
-
-/// The share that `--watch-filter` alone gives.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct WatchFilter(pub Option<String>);
-
-impl WatchFilter {
-    pub fn admits(&self, meta: &Meta) -> bool {
-        Shard::from(self.clone()).passes_filter(&meta.labels)
-    }
-}
-
-impl From<WatchFilter> for Shard {
-    fn from(WatchFilter(watch_filter): WatchFilter) -> Self {
-        Self { watch_filter, ..Self::default() }
-    }
-}
 
 /// As in CAPZ, each object needs the filter's label itself.
 pub(crate) fn admits(shard: &Shard, namespace: &str, meta: &Meta) -> bool {

@@ -1,16 +1,16 @@
 //! CAPZ's machine pools, on the objects that users already have.
 
 pub mod aso;
-pub mod cluster;
 pub mod filter;
 pub mod machine_pool;
 pub mod nodes;
 pub mod scale_sets;
 
+mod on_demand;
 mod state;
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use refit_azure::Variables;
 use refit_runtime::{Table, Unknown};
@@ -28,9 +28,4 @@ fn federated_token_file(variables: &Variables) -> PathBuf {
         .get("AZURE_FEDERATED_TOKEN_FILE")
         .unwrap_or("/var/run/secrets/azure/tokens/azure-identity-token")
         .into()
-}
-
-/// A pass that panics is retried, so it must not lock the others out.
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -55,9 +55,10 @@ impl<K: Kind> Write<K> {
         let note = self.note.as_ref()?;
         let (kind, id) = self.regarding()?;
         let regarding = index_of(kind)?.reference_to(id);
+        let text = note.event_text.as_ref().unwrap_or(&note.text);
         Some(match note.event.as_ref()? {
-            EventKind::Normal(reason) => Event::normal(regarding, reason, &note.text),
-            EventKind::Warning(reason) => Event::warning(regarding, reason, &note.text),
+            EventKind::Normal(reason) => Event::normal(regarding, reason, text),
+            EventKind::Warning(reason) => Event::warning(regarding, reason, text),
         })
     }
 }

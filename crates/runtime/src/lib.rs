@@ -9,7 +9,10 @@ pub mod clock;
 pub mod probes;
 
 mod apply;
+mod backoff;
+mod conditions;
 mod controller;
+mod edit;
 mod error;
 mod events;
 mod executor;
@@ -25,7 +28,10 @@ mod write;
 mod writer;
 
 pub use apply::AnyIndex;
+pub use backoff::backoff;
+pub use conditions::{StatusCondition, upsert_condition};
 pub use controller::{Controller, Plan, Reconcile};
+pub use edit::{Edit, Finalizers};
 pub use error::{Error, describe};
 pub use events::Event;
 pub use executor::Executor;

@@ -48,6 +48,8 @@ pub enum Verb<K> {
 pub struct Note {
     pub text: String,
     pub event: Option<EventKind>,
+    /// What the event says, if not the same as the log.
+    pub event_text: Option<String>,
 }
 
 /// The type of an event, with its reason.
@@ -110,7 +112,7 @@ pub fn edit_finalizers(present: &[String], is_deleting: bool, name: &str, held: 
 
 impl<K: Kind> Write<K> {
     pub fn noting(self, text: impl Into<String>, event: Option<EventKind>) -> Self {
-        Self { note: Some(Note { text: text.into(), event }), ..self }
+        Self { note: Some(Note { text: text.into(), event, event_text: None }), ..self }
     }
 
     pub fn announcing(self, reason: impl Into<String>, text: impl Into<String>) -> Self {
@@ -132,6 +134,24 @@ impl<K: Kind> Write<K> {
             | Verb::Delete(id)
             | Verb::Confirm(id) => Some((self.kind, id)),
             Verb::DeleteLabelled(_) | Verb::ConfirmGone(_) => None,
+        }
+    }
+
+    /// The merge patch of all but the status, or null.
+    pub fn object_patch(&self) -> &Value {
+        match &self.verb {
+            Verb::Patch(_, patch) | Verb::PatchThenStatus { patch, .. } => patch,
+            _ => &Value::Null,
+        }
+    }
+
+    /// The status or its merge patch, or null.
+    pub fn status_patch(&self) -> &Value {
+        match &self.verb {
+            Verb::SetStatus(_, status)
+            | Verb::PatchStatus(_, status)
+            | Verb::PatchThenStatus { status, .. } => status,
+            _ => &Value::Null,
         }
     }
 

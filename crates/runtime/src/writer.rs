@@ -1,9 +1,9 @@
-use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -17,7 +17,7 @@ const SETTLE_TIMEOUT: Duration = Duration::from_secs(90);
 
 type Request = Result<http::Request<Vec<u8>>, kube::core::request::Error>;
 
-/// The only way to write during a pass.
+/// The only way to write during a reconcile.
 ///
 /// Every write needs the Lease and applies only to the object as the planner
 /// saw it. Nothing here replaces an object, so fields that Refit does not know survive.
@@ -32,7 +32,7 @@ impl Writer {
         Self { leadership, metrics, unseen: Mutex::default() }
     }
 
-    /// For a write that is safe from any replica, outside any pass.
+    /// For a write that is safe from any replica, outside any reconcile.
     pub fn without_lease(metrics: Metrics) -> Self {
         Self::new(Leadership::unopposed(), metrics)
     }
@@ -145,7 +145,7 @@ impl Writer {
         self.leadership.during_term(write).await
     }
 
-    /// Sends a write that changes or makes an object, which the key's next pass then sees.
+    /// Sends a write that changes or makes an object, which the key's next reconcile then sees.
     pub async fn update<T: View>(
         &self,
         index: &Index<T>,
@@ -184,12 +184,12 @@ impl Writer {
     }
 
     fn expect(&self, seen: impl Future<Output = ()> + Send + 'static) {
-        self.unseen.lock().unwrap_or_else(PoisonError::into_inner).push(seen.boxed());
+        self.unseen.lock().push(seen.boxed());
     }
 
     /// Waits until the indexes show every write made so far.
     pub(crate) async fn settle(self) -> Result<(), Error> {
-        let unseen = self.unseen.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let unseen = self.unseen.into_inner();
         let all_seen = tokio::time::timeout(SETTLE_TIMEOUT, futures::future::join_all(unseen));
         all_seen.await.map(drop).map_err(|_| Error::Failed("a watch has not shown Refit's own write".into()))
     }

@@ -1,6 +1,5 @@
 //! Writes, and the long-running operations that they start.
 
-use std::sync::PoisonError;
 use std::time::Duration;
 
 use serde_json::Value;
@@ -31,14 +30,13 @@ impl Client {
 
     /// Sends `write` and returns as soon as Azure has accepted it.
     pub async fn begin(&self, write: &Write) -> Result<Progress, Error> {
-        let (kind, method) = (write.kind()?, write.method());
-        let mut url = self.cloud().url(&write.path(), kind.api_version());
+        let kind = write.kind()?;
+        let method = write.method();
+        let mut url = self.cloud().url(write.resource().as_str(), kind.api_version());
         if write.forced {
             url.query_pairs_mut().append_pair("forceDeletion", "true");
         }
-        // ARM passes a change of tags on to the resource's provider, so its limits apply too.
-        let target = Target::One(write.resource().kind().unwrap_or(kind));
-        let call = Call { url, target, about: write.resource(), write: Some(write) };
+        let call = Call { url, target: Target::One(kind), about: write.resource(), write: Some(write) };
         let reply = match self.send(&call).await {
             Err(error) if method == Method::Delete && error.reason() == Reason::NotFound => {
                 return Ok(Progress::Succeeded);
@@ -54,8 +52,6 @@ impl Client {
         } else if let Some(url) = header(&reply, "location") {
             self.cloud().link(&url)?;
             Ok(running(operation(Polling::Location(url)), &reply))
-        } else if reply.status == 202 && method == Method::Post {
-            Err(Error::Malformed("it accepts the request and gives nothing to poll".to_owned()))
         } else if reply.status == 202 {
             Ok(running(operation(Polling::Resource), &reply))
         } else if matches!(method, Method::Put | Method::Patch) && !reply.body.is_empty() {
@@ -86,7 +82,7 @@ impl Client {
             Ok(reply) => reply,
             Err(error) => return self.after_refused_poll(operation, error),
         };
-        self.inner.refused_polls.lock().unwrap_or_else(PoisonError::into_inner).remove(about);
+        self.inner.refused_polls.lock().remove(about);
 
         let operation = operation.clone();
         match operation.polling {
@@ -140,7 +136,7 @@ impl Client {
             // The reply that the write itself would have had.
             (Polling::Location(_), _) => Some(Progress::Failed(error.clone())),
         };
-        let mut refused = self.inner.refused_polls.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut refused = self.inner.refused_polls.lock();
         let count = refused.remove(&operation.resource).unwrap_or_default() + 1;
         if let Some(outcome) = outcome {
             Ok(outcome)

@@ -1,6 +1,6 @@
 //! Access tokens, from `azure_identity`, which caches and renews them.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use azure_core::cloud::CustomConfiguration;
@@ -13,6 +13,7 @@ use azure_identity::{
     UserAssignedId, WorkloadIdentityCredential, WorkloadIdentityCredentialOptions,
 };
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use url::Url;
 
 use super::certificate::Signer;
@@ -44,7 +45,7 @@ impl Tokens {
     }
 
     pub async fn get(&self) -> Result<Token, Error> {
-        let source = self.source.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let source = self.source.lock().clone();
         let scope = format!("{}/.default", self.cloud.audience);
         let token = tokio::time::timeout(DEADLINE, source.get_token(&[&scope], None))
             .await
@@ -57,7 +58,7 @@ impl Tokens {
 
     /// Forgets a token that ARM refused. A source cannot be told to, so it is replaced.
     pub fn discard(&self, refused: &Token) -> Result<(), Error> {
-        let mut current = self.source.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut current = self.source.lock();
         if Arc::ptr_eq(&current, &refused.source) {
             *current = source(&self.cloud, &self.credential, &self.http)?;
         }

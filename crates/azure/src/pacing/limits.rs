@@ -28,7 +28,7 @@ pub(super) fn front_door(method: Method) -> Policy {
     let (name, each) = match method {
         Method::Get => ("reads", limit(250, 25 * 60)),
         Method::Delete => ("deletes", limit(200, 10 * 60)),
-        Method::Put | Method::Patch | Method::Post => ("writes", limit(200, 10 * 60)),
+        Method::Put | Method::Patch => ("writes", limit(200, 10 * 60)),
     };
     Policy { name, each: Some(each), all: limit(each.capacity * 15, each.per_minute * 15) }
 }

@@ -4,9 +4,10 @@ mod bucket;
 mod limits;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use parking_lot::{Mutex, MutexGuard};
 use reqwest::header::HeaderMap;
 use tokio::time::Instant;
 
@@ -49,7 +50,7 @@ struct Bucket {
 
 impl Bucket {
     fn level(&self) -> MutexGuard<'_, Level> {
-        self.level.lock().unwrap_or_else(PoisonError::into_inner)
+        self.level.lock()
     }
 
     /// What a reply says is left in it.
@@ -166,7 +167,7 @@ impl Pacer {
 
     /// Also forgets, now and then, what no longer needs remembering.
     fn state(&self) -> MutexGuard<'_, State> {
-        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut state = self.state.lock();
         let now = Instant::now();
         if now.duration_since(state.swept_at) >= SWEEP_EVERY {
             state

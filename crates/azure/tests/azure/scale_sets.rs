@@ -125,7 +125,7 @@ async fn a_new_set_has_its_members_and_every_field_survives() {
 }
 
 #[tokio::test]
-async fn a_new_model_reaches_only_new_or_upgraded_members() {
+async fn a_new_model_reaches_only_new_members() {
     for mode in MODES {
         let pool = Pool::create(mode).await;
         let mut next = wire(mode);
@@ -138,10 +138,7 @@ async fn a_new_model_reaches_only_new_or_upgraded_members() {
         let image =
             |member: &VirtualMachine| member.properties.storage_profile.image_reference.clone().unwrap().id;
         assert_eq!(pool.each(image).await, [None, None, Some("new".into())]);
-
-        pool.apply(Write::upgrade_members(&pool.id, &[pool.members().await[0].id.name()])).await;
-        assert_eq!(pool.each(|member| image(member).is_some()).await, [true, false, true]);
-        let latest = [true, false, true].map(|latest| (mode == "Uniform").then_some(latest));
+        let latest = [false, false, true].map(|latest| (mode == "Uniform").then_some(latest));
         assert_eq!(pool.each(|member| member.properties.latest_model_applied).await, latest);
     }
 }
@@ -170,7 +167,9 @@ async fn deleting_members_lowers_the_capacity_and_deleting_the_set_takes_the_res
         pool.world.begin(&Write::delete(&ids[0]).forced()).await;
         assert_eq!(pool.members().await[0].properties.provisioning_state, Some(ProvisioningState::Deleting));
         held.lift();
-        pool.apply(Write::delete_members(&pool.id, &[ids[1].name(), ids[3].name()])).await;
+        for id in [&ids[1], &ids[3]] {
+            pool.apply(Write::delete(id)).await;
+        }
         assert_eq!(
             (pool.each(|member| member.id.clone()).await, pool.capacity()),
             (vec![ids[2].clone()], json!(1))

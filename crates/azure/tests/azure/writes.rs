@@ -37,20 +37,13 @@ async fn identities_come_and_go_and_the_system_identity_stays() {
 }
 
 #[tokio::test]
-async fn a_patch_replaces_tags_and_a_merge_keeps_the_rest() {
+async fn a_patch_replaces_all_tags() {
     let world = World::new().await;
     let vm = world.add_vm("a");
     let extension = vm.child(Kind::VmExtension, "billing").unwrap();
     world.azure.put(extension.as_str(), json!({"tags": {"Theirs": "x"}})).unwrap();
 
     for id in [world.id(Kind::NetworkInterface, "a"), world.id(Kind::Disk, "a"), extension, vm.clone()] {
-        world
-            .client
-            .apply(&Write::merge_tags(&id, &tags(&[("theirs", "y"), ("a", "1"), ("b", "2")])))
-            .await
-            .unwrap();
-        world.client.apply(&Write::delete_tags(&id, &tags(&[("A", "1")]))).await.unwrap();
-        assert_eq!(world.stored(&id)["tags"], json!({"Theirs": "y", "b": "2"}), "{id}");
         world.client.apply(&retag(&id, "blue")).await.unwrap();
         assert_eq!(world.stored(&id)["tags"], json!({"team": "blue"}), "{id}");
     }

@@ -1,9 +1,8 @@
 //! Performs a claim's effects.
 
-use jiff::Timestamp;
 use kube::api::{Patch, PatchParams};
 use refit_azure::{Error as AzureError, Reason};
-use refit_runtime::{Error, Identity, Writer};
+use refit_runtime::{Error, Identity, Writer, clock};
 use serde_json::json;
 
 use super::ClaimController;
@@ -57,13 +56,13 @@ impl ClaimController {
         let progress = writer.elsewhere(observer.azure.begin(&update.request(&current))).await?;
         drop(place);
         observer.azure.wait(progress.map_err(refused)?).await.map_err(refused)?;
-        observer.with_notes(claim, |notes| notes.record_success(update, Timestamp::now()));
+        observer.with_notes(claim, |notes| notes.record_success(update, clock::now()));
         Ok(())
     }
 
     fn refused(&self, claim: &Identity, update: &Update, error: &AzureError) -> Error {
         let failures =
-            self.observer.with_notes(claim, |notes| notes.record_refusal(update, error, Timestamp::now()));
+            self.observer.with_notes(claim, |notes| notes.record_refusal(update, error, clock::now()));
         let is_routine = matches!(error, AzureError::Throttled { .. })
             || (failures == 1 && matches!(error.reason(), Reason::Outdated | Reason::NotFound));
         if is_routine { Error::Outdated(error.to_string()) } else { Error::Failed(error.to_string()) }

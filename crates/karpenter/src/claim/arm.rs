@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use refit_azure::model::{
     Disk, Machine, NetworkInterface, ProvisioningState, Resource, VirtualMachine, VmExtension,
 };
 use refit_azure::{Client, Error, Kind, ResourceId, Tags};
+use refit_runtime::clock;
 
 use super::inventory::{Audit, State};
 use crate::agenda::Reading;
@@ -61,7 +61,7 @@ pub async fn audit(azure: &Client, settings: &Settings, scopes: Scopes) -> Audit
         Ok(listed.into_iter().flat_map(R::states).collect())
     }
 
-    let began = Timestamp::now();
+    let began = clock::now();
     let has_tags = settings.options.recipe != Recipe::Identities;
     let group = scopes.vms.then_some(&settings.node_group);
     let listings = tokio::join!(

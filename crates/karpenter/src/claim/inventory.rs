@@ -44,9 +44,9 @@ pub struct Notes {
     pub created: Timestamp,
     pub readings: HashMap<ResourceId, StateReading>,
     /// A write to these failed and may still have taken effect, so no earlier reading counts.
-    pub doubted: HashSet<ResourceId>,
+    pub invalidated: HashSet<ResourceId>,
     pub refusal: Option<Refusal>,
-    /// The claim as this pass's last write left it.
+    /// The claim as this reconcile's last write left it.
     pub written: Option<refit_runtime::Identity>,
     /// The last goal whose hash the claim was seen to carry.
     pub matched_hash: Option<String>,
@@ -64,7 +64,7 @@ impl Notes {
     pub fn record(&mut self, id: &ResourceId, value: Result<Option<Arc<State>>, Failure>, at: Timestamp) {
         let reading = Reading::after(self.readings.get(id), value, at);
         self.readings.insert(id.clone(), reading);
-        self.doubted.remove(id);
+        self.invalidated.remove(id);
     }
 
     pub fn record_success(&mut self, update: &Update, at: Timestamp) {
@@ -77,7 +77,7 @@ impl Notes {
         let failures = self.refusal.as_ref().map_or(0, |refusal| refusal.failures).saturating_add(1);
         let wait = backoff(failures, LONGEST_RETRY).max(error.retry_after().unwrap_or_default());
         self.refusal = Some(Refusal { update: update.clone(), failures, until: later(at, wait) });
-        self.doubted.insert(update.resource.clone());
+        self.invalidated.insert(update.resource.clone());
         failures
     }
 }
@@ -96,7 +96,7 @@ impl<'a> Inventory<'a> {
         both.into_iter()
             .flatten()
             .max_by_key(|reading| reading.at)
-            .filter(|_| !self.notes.doubted.contains(id))
+            .filter(|_| !self.notes.invalidated.contains(id))
     }
 
     pub fn state(self, id: &ResourceId) -> Option<&'a Arc<State>> {

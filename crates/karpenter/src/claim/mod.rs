@@ -15,9 +15,10 @@ mod update;
 #[cfg(test)]
 mod tests;
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ObjectReference;
+use parking_lot::Mutex;
 use refit_protocol::printable;
 use refit_runtime::{
     Change, Controller, Error, Event, Executor, Index, Key, Plan, Queue, Reconcile, Shard, Waker, Writer,
@@ -36,9 +37,9 @@ use self::plan::{Decision, Snapshot};
 use crate::family::holds_class;
 use crate::kinds::{NodeClaim, NodeClass};
 use crate::reporter::Reporter;
-use crate::{Family, Settings, lock};
+use crate::{Family, Settings};
 
-/// A pass waits for its operations, and Azure starts ten a second that each take many.
+/// A reconcile waits for its operations, and Azure starts ten a second that each take many.
 const CONCURRENT_PASSES: usize = 256;
 
 struct ClaimController {
@@ -92,14 +93,14 @@ impl ClaimController {
         });
     }
 
-    /// It depends on every claim, so it is worked out once for each change and not in each pass.
+    /// It depends on every claim, so it is worked out once for each change and not in each reconcile.
     fn reconsider_agreement(&self, waker: &Waker<Key>) -> impl Fn() + Send + Sync + use<> {
         let (settings, known) = (Arc::clone(&self.settings), Arc::clone(&self.disagreement));
         let (claims, classes, waker) = (self.claims.clone(), self.classes.clone(), waker.clone());
         move || {
             let (Ok(claims), Ok(classes)) = (claims.snapshot(), classes.snapshot()) else { return };
             let found = disagreement(&settings, &claims, &classes);
-            if std::mem::replace(&mut *lock(&known), found.clone()) != found {
+            if std::mem::replace(&mut *known.lock(), found.clone()) != found {
                 if let Some(text) = found {
                     tracing::warn!("{text}");
                 } else {
@@ -132,7 +133,7 @@ impl Controller for ClaimController {
             return Plan::default();
         };
         let Some(audit) = self.observer.audit() else { return Plan::default() };
-        let (settings, disagreement) = (&*self.settings, lock(&self.disagreement).is_some());
+        let (settings, disagreement) = (&*self.settings, self.disagreement.lock().is_some());
         let (effects, agenda) = self.observer.with_notes(&claim.id, |notes| {
             (notes.created, notes.written) = (claim.created, None);
             let inventory = Inventory { audit: &audit, notes };

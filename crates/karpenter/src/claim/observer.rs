@@ -2,19 +2,19 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use jiff::Timestamp;
+use parking_lot::Mutex;
 use refit_azure::{Client, Error, ResourceId};
-use refit_runtime::{Identity, Index, Key, Waker};
+use refit_runtime::{Identity, Index, Key, Waker, clock};
 use tokio::sync::Notify;
 
 use super::arm::{self, Scopes};
 use super::inventory::{Audit, Notes, State};
+use crate::Settings;
 use crate::agenda::backoff;
 use crate::kinds::NodeClaim;
 use crate::reader::Reader;
-use crate::{Settings, lock};
 
 pub struct Observer {
     pub azure: Client,
@@ -33,11 +33,11 @@ impl Observer {
     /// The last audit. Audits go on only while this is called, so a standby sends Azure nothing.
     pub fn audit(&self) -> Option<Arc<Audit>> {
         self.audit_wanted.notify_one();
-        lock(&self.audit).clone()
+        self.audit.lock().clone()
     }
 
     pub fn with_notes<T>(&self, claim: &Identity, use_them: impl FnOnce(&mut Notes) -> T) -> T {
-        let mut all = lock(&self.notes);
+        let mut all = self.notes.lock();
         let notes = all.entry(claim.key.clone()).or_default();
         if notes.uid != claim.uid {
             *notes = Notes { uid: claim.uid.clone(), ..Notes::default() };
@@ -46,13 +46,13 @@ impl Observer {
     }
 
     pub fn forget(&self, claim: &Key) {
-        lock(&self.notes).remove(claim);
+        self.notes.lock().remove(claim);
     }
 
     /// Until the next audit, resources are read one by one as claims need them.
     pub fn forget_readings(&self) {
-        lock(&self.audit).iter_mut().for_each(|audit| *audit = Arc::default());
-        lock(&self.notes).values_mut().for_each(|notes| notes.readings.clear());
+        self.audit.lock().iter_mut().for_each(|audit| *audit = Arc::default());
+        self.notes.lock().values_mut().for_each(|notes| notes.readings.clear());
     }
 
     pub fn ask(&self, claim: &Key, id: ResourceId) {
@@ -63,8 +63,8 @@ impl Observer {
     pub async fn read(&self, claim: &Key, id: &ResourceId) -> Result<Option<Arc<State>>, Error> {
         let mut states = arm::read(&self.azure, id).await?.into_iter();
         let state = states.next().map(|(_, state)| state);
-        if let Some(notes) = lock(&self.notes).get_mut(claim) {
-            let now = Timestamp::now();
+        if let Some(notes) = self.notes.lock().get_mut(claim) {
+            let now = clock::now();
             notes.record(id, Ok(state.clone()), now);
             states.for_each(|(other, state)| notes.record(&other, Ok(Some(state)), now));
         }
@@ -79,9 +79,9 @@ impl Observer {
     ) -> Infallible {
         let read = |(claim, id): (Key, ResourceId)| async move {
             if let Err(error) = self.read(&claim, &id).await
-                && let Some(notes) = lock(&self.notes).get_mut(&claim)
+                && let Some(notes) = self.notes.lock().get_mut(&claim)
             {
-                notes.record(&id, Err(error.into()), Timestamp::now());
+                notes.record(&id, Err(error.into()), clock::now());
             }
         };
         tokio::select! {
@@ -110,7 +110,7 @@ impl Observer {
                 tracing::warn!("{failure}");
             }
             failures = if audit.failures.is_empty() { 0 } else { failures.saturating_add(1) };
-            *lock(&self.audit) = Some(Arc::new(audit));
+            *self.audit.lock() = Some(Arc::new(audit));
             waker.wake_all();
             tokio::time::sleep(if failures == 0 { interval } else { backoff(failures, interval) }).await;
         }

@@ -155,7 +155,7 @@ impl<'a> Planner<'a> {
     /// The writes that reach the goal, or `None` while that cannot be said or done.
     fn updates(&mut self) -> Option<Vec<Update>> {
         let (inventory, main) = (self.snapshot.inventory, self.instance.main.clone());
-        if self.stamped && inventory.reading(&main).is_none() && inventory.notes.doubted.is_empty() {
+        if self.stamped && inventory.reading(&main).is_none() && inventory.notes.invalidated.is_empty() {
             // Launched since the audit. Its hash vouches for it until the next.
             return None;
         }
@@ -190,7 +190,7 @@ impl<'a> Planner<'a> {
         let retags_main = of_main.is_some_and(Update::changes_tags);
         let suspect = retags_main
             || !tags.retired.is_empty()
-            || !inventory.notes.doubted.is_empty()
+            || !inventory.notes.invalidated.is_empty()
             || parts.iter().any(|part| inventory.reading(part).is_some_and(|it| it.value.is_err()))
             || parts.iter().any(|part| update(&self.goal, part).is_some());
         // For the same reason one is never written last: after a crash, nothing would give cause.

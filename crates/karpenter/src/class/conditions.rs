@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use refit_api::conditions::{READY, time};
+use refit_runtime::upsert_condition;
 
 use crate::kinds::NodeClass;
 
@@ -48,7 +49,7 @@ impl Conditions {
         (current.status != "Unknown").then(|| current.status == "True")
     }
 
-    pub fn reconcile(&mut self, kind: &str) {
+    pub fn succeed(&mut self, kind: &str) {
         self.set(kind, "True", kind, String::new());
     }
 
@@ -65,7 +66,7 @@ impl Conditions {
         let unmet: Vec<_> =
             unmet.iter().map(|condition| format!("{}={}", condition.type_, condition.status)).collect();
         if unmet.is_empty() {
-            self.reconcile(READY);
+            self.succeed(READY);
         } else if STEPS.iter().any(|kind| self.verdict(kind) == Some(false)) {
             self.fail(READY, "UnhealthyDependents", unmet.join(", "));
         } else {
@@ -79,20 +80,15 @@ impl Conditions {
     }
 
     fn set(&mut self, kind: &str, status: &str, reason: &str, message: String) {
-        let unchanged = self.get(kind).filter(|old| old.status == status);
         let new = Condition {
             type_: kind.to_owned(),
             status: status.to_owned(),
             reason: reason.to_owned(),
             message,
             observed_generation: Some(self.generation),
-            last_transition_time: unchanged
-                .map_or_else(|| time(self.now), |old| old.last_transition_time.clone()),
+            last_transition_time: time(self.now),
         };
-        match self.all.iter_mut().find(|old| old.type_ == kind) {
-            Some(old) => *old = new,
-            None => self.all.push(new),
-        }
+        upsert_condition(&mut self.all, new);
     }
 }
 

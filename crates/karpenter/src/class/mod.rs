@@ -15,20 +15,20 @@ mod subnet;
 #[cfg(test)]
 mod tests;
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
+use parking_lot::Mutex;
 use refit_runtime::{
-    Controller, Error, Event, Executor, Index, Key, Plan, Queue, Reconcile, Shard, Unknown, Waker, Writer,
+    AnyIndex, Controller, Error, Event, Executor, Index, Key, Plan, Queue, Reconcile, Shard, Unknown, Waker,
+    Writer, clock,
 };
-use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 pub use plan::{Snapshot, plan};
 pub use status::Surroundings;
 
-use self::effect::Effect;
+use self::effect::{Effect, Target};
 use self::facts::{Facts, Question, Sources};
 use self::window::{Schedule, Window};
 use crate::family::holds_class;
@@ -36,7 +36,7 @@ use crate::kinds::{NodeClaim, NodeClass};
 use crate::reader::Reader;
 use crate::reporter::Reporter;
 use crate::settings::ClassSettings;
-use crate::{Family, Mode, lock};
+use crate::{Family, Mode};
 
 struct ClassController {
     mode: Mode,
@@ -74,7 +74,7 @@ pub async fn run(family: &Family, executor: Executor, shutdown: CancellationToke
     let sources = &Sources { cluster, azure: &family.azure, settings };
     let read = |question| async move {
         let answer = sources.answer(&question).await;
-        lock(facts).record(question, answer, Timestamp::now());
+        facts.lock().record(question, answer, clock::now());
     };
     let schedules = controller.schedules.clone().map(|index| index.watch(executor.metrics().clone()));
     tokio::select! {
@@ -132,11 +132,12 @@ impl Controller for ClassController {
         else {
             return Plan::default();
         };
-        let Some(class) = classes.get(key).filter(|_| holds_class(&self.shard, &classes, &key.name)) else {
+        let Some(class) = classes.get(key).filter(|class| holds_class(&self.shard, &classes, class.name()))
+        else {
             self.reporter.forget(key);
             return Plan::default();
         };
-        let around = Surroundings { settings: &self.settings, facts: &lock(&self.facts), window: &window };
+        let around = Surroundings { settings: &self.settings, facts: &self.facts.lock(), window: &window };
         let (effects, agenda) =
             plan(&Snapshot { mode: self.mode, class, claims: &claims, around }, reconcile.now);
         let regarding = (self.mode == Mode::Own).then(|| self.classes.reference(&class.id));
@@ -146,27 +147,17 @@ impl Controller for ClassController {
     }
 
     async fn perform(&self, effect: &Effect, writer: &Writer) -> Result<(), Error> {
-        match effect {
-            Effect::Restamp { claim, metadata } => {
-                writer.patch(&self.claims, claim, json!({"metadata": metadata})).await
+        let index_of = |kind| -> Option<&dyn AnyIndex> {
+            match kind {
+                Target::Class => Some(&self.classes),
+                Target::Claim => Some(&self.claims),
             }
-            Effect::Update { class, metadata, status: None } => {
-                writer.patch(&self.classes, class, json!({"metadata": metadata})).await
-            }
-            Effect::Update { class, metadata, status: Some(status) } => {
-                let mut class = class.clone();
-                if let Some(metadata) = metadata {
-                    class = writer
-                        .patch_before_more(&self.classes, &class, json!({"metadata": metadata}))
-                        .await?;
-                }
-                writer.patch_status(&self.classes, &class, json!(status)).await
-            }
-        }
+        };
+        effect.apply(index_of, writer).await
     }
 
     fn forget(&self) {
-        *lock(&self.facts) = Facts::default();
+        *self.facts.lock() = Facts::default();
     }
 
     fn event(&self, _: &Effect) -> Option<Event> {
@@ -174,6 +165,6 @@ impl Controller for ClassController {
     }
 
     fn subject(&self, key: &Key) -> Option<ObjectReference> {
-        Some(self.classes.reference(&self.classes.snapshot().ok()?.get(key)?.id))
+        self.classes.reference_by_key(key)
     }
 }

@@ -1,11 +1,11 @@
 //! Decides one class's finalizer, hash and status.
 
 use jiff::Timestamp;
-use refit_runtime::{Cached, Table};
-use serde_json::{Map, Value, json};
+use refit_runtime::{Cached, Edit, Table};
+use serde_json::json;
 
 use super::difference::differences;
-use super::effect::Effect;
+use super::effect::{Effect, Target, summary};
 use super::facts::Question;
 use super::hash;
 use super::status::{LONGEST_RETRY, Surroundings, status};
@@ -39,32 +39,27 @@ pub fn plan(snapshot: &Snapshot<'_>, now: Timestamp) -> (Vec<Effect>, Agenda<Que
 }
 
 fn own(&Snapshot { class, claims, around, .. }: &Snapshot<'_>, agenda: &mut Agenda<Question>) -> Vec<Effect> {
-    let update = |metadata, status| Effect::Update { class: class.id.clone(), metadata, status };
-    let has_finalizer = class.finalizers.iter().any(|finalizer| finalizer == FINALIZER);
-    if class.deleting && !has_finalizer {
+    if class.deleting && !class.finalizers.iter().any(|finalizer| finalizer == FINALIZER) {
         return Vec::new();
     }
+    let mut edit = Edit::of(&class.id);
     if class.deleting && !is_in_use(class, claims, agenda) {
-        let others: Vec<_> = class.finalizers.iter().filter(|finalizer| *finalizer != FINALIZER).collect();
-        return vec![update(Some(json!({"finalizers": others})), None)];
+        edit.hold_finalizer(&class.view, FINALIZER, false);
+        return edit.into_write(Target::Class).into_iter().collect();
     }
     let Some(wanted) = status(class, around, agenda) else { return Vec::new() };
 
-    let mut metadata = Map::new();
-    if !has_finalizer {
-        let all: Vec<_> = class.finalizers.iter().map(String::as_str).chain([FINALIZER]).collect();
-        metadata.insert("finalizers".to_owned(), json!(all));
-    }
+    edit.hold_finalizer(&class.view, FINALIZER, true);
     // The class moves to a new hash version last, since its old one is what says that claims remain.
     let is_current = class.stamped_hash_version.as_deref() == Some(hash::VERSION);
     let restamps = if is_current { Vec::new() } else { restamps(class, claims) };
     if restamps.is_empty() && !(is_current && class.stamped_hash.as_ref() == Some(&class.spec_hash)) {
-        metadata.insert("annotations".to_owned(), stamp(Some(&class.spec_hash)));
+        stamp(&mut edit, Some(&class.spec_hash));
     }
-    let metadata = (!metadata.is_empty()).then_some(Value::Object(metadata));
-    let wanted = (wanted != class.status).then(|| Box::new(wanted));
-    let of_class = (metadata.is_some() || wanted.is_some()).then(|| update(metadata, wanted));
-    of_class.into_iter().chain(restamps).collect()
+    if wanted != class.status {
+        edit.patch_status(json!(wanted), &summary(&wanted));
+    }
+    edit.into_write(Target::Class).into_iter().chain(restamps).collect()
 }
 
 /// A claim that cannot be read might name this class.
@@ -86,17 +81,20 @@ fn is_in_use(class: &Cached<NodeClass>, claims: &Table<NodeClaim>, agenda: &mut 
 fn restamps(class: &Cached<NodeClass>, claims: &Table<NodeClaim>) -> Vec<Effect> {
     let behind =
         claims.group(class.name()).filter(|claim| claim.class_hash_version.as_deref() != Some(hash::VERSION));
-    let restamp = |claim: &Cached<NodeClaim>| Effect::Restamp {
-        claim: claim.id.clone(),
-        metadata: json!({"annotations": stamp(Some(&*class.spec_hash).filter(|_| !claim.drift_judged))}),
+    let restamp = |claim: &Cached<NodeClaim>| {
+        let mut edit = Edit::of(&claim.id);
+        stamp(&mut edit, (!claim.drift_judged).then_some(&class.spec_hash));
+        edit.into_write(Target::Claim)
     };
-    behind.map(restamp).collect()
+    behind.filter_map(restamp).collect()
 }
 
-fn stamp(hash: Option<&str>) -> Value {
-    let mut annotations = json!({annotation::CLASS_HASH_VERSION: hash::VERSION});
+fn stamp(edit: &mut Edit, hash: Option<&str>) {
+    let mut annotate = |key, value| {
+        edit.set(&["metadata", "annotations", key], value, &format!("set {key}={value}"));
+    };
+    annotate(annotation::CLASS_HASH_VERSION, hash::VERSION);
     if let Some(hash) = hash {
-        annotations[annotation::CLASS_HASH] = json!(hash);
+        annotate(annotation::CLASS_HASH, hash);
     }
-    annotations
 }

@@ -76,7 +76,7 @@ impl<'a> Steps<'a> {
                 return self.agenda.problem("VersionInvalid", text);
             };
             if new.cmp_precedence(&old).is_lt() {
-                return self.conditions.reconcile(VERSION);
+                return self.conditions.succeed(VERSION);
             } else if new.cmp_precedence(&old).is_gt() {
                 self.conditions.fail(
                     IMAGES,
@@ -86,7 +86,7 @@ impl<'a> Steps<'a> {
             }
         }
         self.status.kubernetes_version = Some(server.clone());
-        self.conditions.reconcile(VERSION);
+        self.conditions.succeed(VERSION);
     }
 
     fn images(&mut self) {
@@ -114,7 +114,7 @@ impl<'a> Steps<'a> {
         }
         self.status.images = Some(images).filter(|images| !images.is_empty());
         match self.status.images {
-            Some(_) => self.conditions.reconcile(IMAGES),
+            Some(_) => self.conditions.succeed(IMAGES),
             None => self.conditions.fail(
                 IMAGES,
                 "ImagesNotFound",
@@ -174,7 +174,7 @@ impl<'a> Steps<'a> {
             Err(problem) => return self.conditions.fail(SUBNETS, "SubnetIDInvalid", problem),
         };
         match self.consult(Question::Subnet(id), SUBNET_AGE) {
-            Ok(_) => self.conditions.reconcile(SUBNETS),
+            Ok(_) => self.conditions.succeed(SUBNETS),
             Err(Miss::Failed(failure)) if failure.reason == Reason::NotFound => {
                 self.conditions.fail(SUBNETS, "SubnetNotFound", failure.text);
             }
@@ -188,10 +188,10 @@ impl<'a> Steps<'a> {
 
     fn validation(&mut self) {
         let Some(id) = &self.around.settings.encryption_set else {
-            return self.conditions.reconcile(VALIDATION);
+            return self.conditions.succeed(VALIDATION);
         };
         match self.consult(Question::EncryptionSet(id.clone()), ENCRYPTION_SET_AGE) {
-            Ok(_) => self.conditions.reconcile(VALIDATION),
+            Ok(_) => self.conditions.succeed(VALIDATION),
             Err(Miss::Failed(failure)) if failure.reason == Reason::Denied => {
                 let message = format!("give the controller's identity the Reader role on {id}");
                 self.conditions.fail(VALIDATION, "DiskEncryptionSetRBACMissing", message);
@@ -218,6 +218,6 @@ impl<'a> Steps<'a> {
         if enabled || !was_dropped {
             self.status.local_dns_state = Some(if enabled { "Enabled" } else { "Disabled" }.to_owned());
         }
-        self.conditions.reconcile(LOCAL_DNS);
+        self.conditions.succeed(LOCAL_DNS);
     }
 }

@@ -3,11 +3,11 @@ mod simulation;
 
 use refit_azure::Reason;
 use refit_azure::model::NodeImageVersion;
-use refit_runtime::{Cached, Key, Table};
+use refit_runtime::{Cached, Key, Table, Verb};
 use serde_json::{Value, json};
 
 use super::conditions::{IMAGES, LOCAL_DNS, SUBNETS, VALIDATION, VERSION};
-use super::effect::Effect;
+use super::effect::{Effect, Target};
 use super::facts::{Answer, Facts, Question};
 use super::images::short_name;
 use super::window::Window;
@@ -79,9 +79,14 @@ impl World {
             (effects, agenda) = self.plan();
         }
         self.findings = agenda.findings.into_iter().map(|finding| finding.text).collect();
-        if let Some(Effect::Update { metadata, status, .. }) = effects.first() {
-            let (class, metadata) = (&mut self.class.view, metadata.clone().unwrap_or_default());
-            class.status = status.as_deref().unwrap_or(&class.status).clone();
+        if let Some(write) = effects.first()
+            && write.kind == Target::Class
+        {
+            let class = &mut self.class.view;
+            let metadata = &write.object_patch()["metadata"];
+            if !write.status_patch().is_null() {
+                class.status = serde_json::from_value(write.status_patch().clone()).unwrap();
+            }
             class.finalizers =
                 serde_json::from_value(metadata["finalizers"].clone()).unwrap_or(class.finalizers.clone());
             if let Some(hash) = metadata["annotations"][annotation::CLASS_HASH].as_str() {
@@ -412,16 +417,15 @@ fn claims_move_to_a_new_hash_version_before_their_class_and_drifted_ones_keep_th
     let version = json!({"annotations": {annotation::CLASS_HASH_VERSION: "v3"}});
     let mut both = version.clone();
     both["annotations"][annotation::CLASS_HASH] = json!(world.class.spec_hash);
-    let restamps = [(plain, &both), (drifted, &version)];
+    let patch = |id, metadata: &Value| Verb::Patch(id, json!({"metadata": metadata}));
+    let writes =
+        |world: &mut World| Vec::from_iter(world.reconcile().into_iter().map(|it| (it.kind, it.verb)));
     assert_eq!(
-        world.reconcile(),
-        restamps.map(|(claim, metadata)| Effect::Restamp { claim: claim.id, metadata: metadata.clone() })
+        writes(&mut world),
+        [(Target::Claim, patch(plain.id, &both)), (Target::Claim, patch(drifted.id, &version))]
     );
     world.claims = [current].into_iter().collect();
-    assert_eq!(
-        world.reconcile(),
-        [Effect::Update { class: world.class.id.clone(), metadata: Some(both), status: None }]
-    );
+    assert_eq!(writes(&mut world), [(Target::Class, patch(world.class.id.clone(), &both))]);
 }
 
 #[test]

@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::NodeSelectorRequirement;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use refit_runtime::View;
+use refit_runtime::{Finalizers, View};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -30,6 +30,16 @@ pub struct NodeClass {
 }
 
 impl View for NodeClass {}
+
+impl Finalizers for NodeClass {
+    fn finalizers(&self) -> &[String] {
+        &self.finalizers
+    }
+
+    fn is_deleting(&self) -> bool {
+        self.deleting
+    }
+}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ClassSpec {

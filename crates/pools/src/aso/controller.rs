@@ -1,24 +1,22 @@
 //! Joins the planner to the watches, and performs its effects.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::api::{Patch, PatchParams};
+use parking_lot::Mutex;
 use refit_cluster_api::names::CLUSTER_NAME;
-use refit_runtime::{Controller, Error, Event, Index, Key, Plan, Reconcile, View, Writer};
+use refit_runtime::{AnyIndex, Controller, Error, Event, Index, Key, Plan, Reconcile, View, Writer, clock};
 use serde_json::{Value, json};
 
 use super::effect::{Apply, Effect, Kubeconfig};
 use super::entra::Entra;
 use super::kinds::{Role, Subject};
-use super::names::{FIELD_MANAGER, PROBLEM, RENEW_AT};
+use super::names::{FIELD_MANAGER, RENEW_AT};
 use super::observe::Observed;
 use super::plan::{self, KUBECONFIG_KEY, Memory};
-use crate::locked;
-use crate::machine_pool::REPLICAS_MANAGED_BY;
 
 pub struct AsoController {
     observed: Arc<Observed>,
@@ -33,10 +31,10 @@ impl AsoController {
     }
 
     async fn apply_resource(&self, apply: &Apply, writer: &Writer) -> Result<(), Error> {
-        let index = watched(self.observed.resources.index(&apply.kind))?;
+        let index = self.observed.resources.index(&apply.kind)?;
         let outcome = send_apply(writer, &index, &apply.key, &apply.object).await;
-        let mut memories = locked(&self.memories);
-        memories.entry(apply.subject.clone()).or_default().hear(apply, &outcome, Timestamp::now());
+        let mut memories = self.memories.lock();
+        memories.entry(apply.subject.clone()).or_default().hear(apply, &outcome, clock::now());
         outcome
     }
 
@@ -52,7 +50,7 @@ impl AsoController {
         }
         let data = json!({KUBECONFIG_KEY: ByteString(text.expose().into())});
         let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data});
-        send_apply(writer, &watched(self.observed.secrets.index(key))?, key, &secret).await
+        send_apply(writer, &self.observed.secrets.index(key)?, key, &secret).await
     }
 }
 
@@ -73,13 +71,13 @@ impl Controller for AsoController {
 
     fn plan(&self, subject: &Subject, reconcile: Reconcile<'_>) -> Plan<Effect> {
         let snapshot = self.observed.snapshot_for(subject);
-        let mut memory = locked(&self.memories).remove(subject).unwrap_or_default();
+        let mut memory = self.memories.lock().remove(subject).unwrap_or_default();
         let object = snapshot.managed(subject.role).iter().find_map(|objects| objects.get(&subject.key));
         let Some(object) = object else { return Plan::default() };
         let decision = plan::plan(&snapshot, &memory, reconcile, subject.role, object);
         memory.blind_since = decision.blind_since;
         if memory != Memory::default() {
-            locked(&self.memories).insert(subject.clone(), memory);
+            self.memories.lock().insert(subject.clone(), memory);
         }
         decision.plan
     }
@@ -87,41 +85,21 @@ impl Controller for AsoController {
     async fn perform(&self, effect: &Effect, writer: &Writer) -> Result<(), Error> {
         let observed = &self.observed;
         match effect {
-            Effect::Patch { role, id, patch, .. } => {
-                writer.patch(observed.managed(*role), id, patch.clone()).await
-            }
-            Effect::SetStatus { role, id, status } => {
-                writer.patch_status(observed.managed(*role), id, status.clone()).await
-            }
-            Effect::SetReplicasManager { machine_pool, manager } => {
-                let patch = json!({"metadata": {"annotations": {REPLICAS_MANAGED_BY: manager}}});
-                writer.patch(&observed.machine_pools, machine_pool, patch).await
-            }
-            Effect::SetReplicas { machine_pool, replicas } => {
-                writer
-                    .patch(&observed.machine_pools, machine_pool, json!({"spec": {"replicas": replicas}}))
-                    .await
-            }
+            Effect::Write(write) => write.apply(|kind| Some(observed.index_of(kind)), writer).await,
             Effect::Apply(apply) => self.apply_resource(apply, writer).await,
-            Effect::Delete { kind, id } => writer.delete(&watched(observed.resources.index(kind))?, id).await,
+            Effect::Delete { kind, id } => writer.delete(&observed.resources.index(kind)?, id).await,
             Effect::StoreKubeconfig(kubeconfig) => self.store_kubeconfig(kubeconfig, writer).await,
         }
     }
 
     fn event(&self, effect: &Effect) -> Option<Event> {
-        let Effect::Patch { role, id, patch, .. } = effect else { return None };
-        let problem = patch["metadata"]["annotations"][PROBLEM].as_str()?;
-        Some(Event::warning(self.observed.managed(*role).reference(id), "Blocked", problem))
+        let Effect::Write(write) = effect else { return None };
+        write.event(|kind| Some(self.observed.index_of(kind)))
     }
 
     fn subject(&self, subject: &Subject) -> Option<ObjectReference> {
-        let index = self.observed.managed(subject.role);
-        Some(index.reference(&index.snapshot().ok()?.get(&subject.key)?.id))
+        self.observed.managed(subject.role).reference_by_key(&subject.key)
     }
-}
-
-fn watched<T>(index: Option<Index<T>>) -> Result<Index<T>, Error> {
-    index.ok_or_else(|| Error::Outdated("it is no longer needed".into()))
 }
 
 async fn send_apply<T: View>(

@@ -1,7 +1,7 @@
 use std::fmt;
 
 use refit_azure::Secret;
-use refit_runtime::{Identity, Key};
+use refit_runtime::{Identity, Key, Write};
 use serde_json::Value;
 
 use super::kinds::{AsoKind, Role, Subject};
@@ -9,33 +9,32 @@ use super::view::SecretData;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Effect {
-    /// Changes the metadata or the spec of the subject.
-    Patch {
-        role: Role,
-        id: Identity,
-        patch: Value,
-        /// Each as an order.
-        changes: Vec<String>,
-    },
-    SetStatus {
-        role: Role,
-        id: Identity,
-        status: Value,
-    },
-    SetReplicasManager {
-        machine_pool: Identity,
-        manager: Option<&'static str>,
-    },
-    SetReplicas {
-        machine_pool: Identity,
-        replicas: i32,
-    },
+    Write(Write<Target>),
     Apply(Apply),
+    /// One of ASO's objects, whose kind is known only at run time.
     Delete {
         kind: AsoKind,
         id: Identity,
     },
     StoreKubeconfig(Box<Kubeconfig>),
+}
+
+/// The kinds that are always watched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    Managed(Role),
+    MachinePool,
+}
+
+impl refit_runtime::Kind for Target {}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Managed(role) => role.kind(),
+            Self::MachinePool => "MachinePool",
+        })
+    }
 }
 
 /// A server-side apply of one of ASO's objects.
@@ -71,28 +70,7 @@ pub struct Kubeconfig {
 impl fmt::Display for Effect {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Patch { changes, .. } => f.write_str(&changes.join(", ")),
-            Self::SetStatus { status, .. } => {
-                let mut resources = status["resources"].as_array().into_iter().flatten();
-                f.write_str(match (status["ready"] == true, resources.all(|it| it["ready"] == true)) {
-                    (true, true) => "report ready",
-                    (true, false) => "report an update under way",
-                    (false, _) => "report not ready",
-                })
-            }
-            Self::SetReplicasManager { machine_pool, manager: Some(_) } => {
-                write!(f, "give the size of MachinePool {} to the autoscaler", machine_pool.key.name)
-            }
-            Self::SetReplicasManager { machine_pool, manager: None } => {
-                write!(f, "take the size of MachinePool {} back from the autoscaler", machine_pool.key.name)
-            }
-            Self::SetReplicas { machine_pool, replicas } => {
-                write!(
-                    f,
-                    "record the autoscaler's {replicas} replicas on MachinePool {}",
-                    machine_pool.key.name
-                )
-            }
+            Self::Write(write) => write.fmt(f),
             Self::Apply(apply) => apply.fmt(f),
             Self::Delete { kind, id } => write!(f, "delete {} {}", kind.name(), id.key.name),
             Self::StoreKubeconfig(kubeconfig) => {

@@ -25,7 +25,12 @@ impl Entra {
         let cloud = Cloud::from_variables(&self.0)?.with_audience(AKS_AUDIENCE);
         let client = Connector::new(&self.0)?.connect(&cloud, &self.credential(secret)?)?;
         let (bearer, expires) = client.access_token().await?;
-        Ok(Token { bearer, renew_at: renewal(Timestamp::now(), expires) })
+        // The expiry is by the local clock, and the planner judges the renewal by the API server's.
+        let local = Timestamp::now();
+        Ok(Token {
+            bearer,
+            renew_at: refit_runtime::clock::now() + local.duration_until(renewal(local, expires)),
+        })
     }
 
     /// In ASO's order.

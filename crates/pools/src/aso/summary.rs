@@ -1,6 +1,7 @@
 //! What `refit status` says of ASO-managed pools.
 
 use kube::Client;
+use refit_cluster_api::Cluster;
 use refit_cluster_api::kinds::{CLUSTER, MACHINE_POOL};
 use refit_runtime::{Cached, Key, Scope, Table};
 use serde::Serialize;
@@ -8,7 +9,6 @@ use serde::Serialize;
 use super::kinds::Role;
 use super::view::Managed;
 use crate::PoolState;
-use crate::cluster::Cluster;
 use crate::machine_pool::MachinePool;
 
 #[derive(Debug, Default, Serialize)]
@@ -76,8 +76,9 @@ impl PoolSummary {
         let Key { namespace, name } = pool.id.key.clone();
         let owner = pool.meta.owner("MachinePool").and_then(|it| owners.get(&Key::new(&namespace, &it.name)));
         let cluster = owner.map(|owner| owner.cluster.as_str()).or(pool.cluster());
-        let cluster_paused =
-            cluster.and_then(|it| clusters.get(&Key::new(&namespace, it))).is_some_and(|it| it.paused);
+        let cluster_paused = cluster
+            .and_then(|it| clusters.get(&Key::new(&namespace, it)))
+            .is_some_and(|it| it.paused_by_spec);
         let unready = pool.status.resources.iter().filter(|entry| !entry.ready);
         let waiting_for: Vec<_> =
             unready.map(|it| format!("{}/{}", it.resource.kind, it.resource.name)).collect();

@@ -4,11 +4,11 @@ use jiff::Timestamp;
 use refit_azure::model::ProvisioningState;
 use refit_azure::{Kind, Method, Write};
 use refit_cluster_api::Machine;
-use refit_runtime::{Cached, Key, Plan};
+use refit_runtime::{Cached, Edit, Key, Plan};
 
 use super::azure::{Build, Member};
 use super::conditions::Severity;
-use super::effect::{Edit, Effect, RECORD_OPERATION};
+use super::effect::{Effect, RECORD_OPERATION, Target};
 use super::halt::Halt;
 use super::image::Image;
 use super::names::{
@@ -35,7 +35,8 @@ pub fn plan(snapshot: &Snapshot, key: &Key, now: Timestamp) -> Plan<Effect> {
     let Some(child) = snapshot.children.iter().find_map(|children| children.get(key)) else {
         return Plan::default();
     };
-    let (edit, status) = (Edit::of(&child.id), child.status.clone());
+    let edit = Edit::of(&child.id);
+    let status = child.status.clone();
     let mut draft = Draft { snapshot, child, now, edit, status, plan: Plan::default() };
     // The pool's status says what holds its children back.
     let _ = draft.decide();
@@ -44,7 +45,7 @@ pub fn plan(snapshot: &Snapshot, key: &Key, now: Timestamp) -> Plan<Effect> {
     if status.conditions != child.status.conditions {
         status.conditions.summarize(now);
     }
-    edit.report(&child.status, &status, || match status.conditions.get(READY) {
+    edit.update_status(&child.status, &status, || match status.conditions.get(READY) {
         _ if status.conditions == child.status.conditions && status.operations != child.status.operations => {
             RECORD_OPERATION.to_owned()
         }
@@ -52,7 +53,7 @@ pub fn plan(snapshot: &Snapshot, key: &Key, now: Timestamp) -> Plan<Effect> {
         _ if status.latest_model_applied => "report Ready".to_owned(),
         _ => "report Ready, on an old model".to_owned(),
     });
-    plan.effects.splice(..0, edit.unless_empty().map(Effect::SaveChild));
+    plan.effects.splice(..0, edit.into_write(Target::Child).map(Effect::Write));
     plan
 }
 
@@ -82,7 +83,7 @@ impl Draft<'_> {
             self.mirror_delete_annotation(machine);
         }
 
-        let place = snapshot.place(pool, owners)?.ok_or(Halt::Unread)?;
+        let place = snapshot.place(pool, owners)?.ok_or(Halt::NotRead)?;
         let survey = snapshot.survey(&place, self.now);
         // Trouble with Azure is no reason to hide what becomes of a Node.
         if let (Err(Halt::Held(_)), Some(resource)) = (&survey, &child.resource)
@@ -111,7 +112,8 @@ impl Draft<'_> {
         let mark = machine.meta.annotation(DELETE_MACHINE).map(|_| "true");
         if mark.is_some() || !self.child.is_marked() {
             for key in [DELETE_MACHINE, DELETE_MACHINE_COPIED] {
-                self.edit.annotate(&self.child.metadata, key, mark, "follow the Machine's delete annotation");
+                let stored = self.child.metadata.annotation(key);
+                self.edit.annotate(key, stored, mark, "follow the Machine's delete annotation");
             }
         }
     }
@@ -127,21 +129,25 @@ impl Draft<'_> {
         let has_failed = member.state == ProvisioningState::Failed;
         status.failure_reason = has_failed.then(|| "UpdateError".to_owned());
         status.failure_message = has_failed.then(|| "Azure VM state is Failed".to_owned());
-        if self.child.status.failure_message.is_none() {
-            self.edit.warning = status.failure_message.clone().map(|text| ("FailedVMState".to_owned(), text));
+        if let Some(text) = &status.failure_message
+            && self.child.status.failure_message.is_none()
+        {
+            self.edit.warn("FailedVMState", text);
         }
 
-        let bootstrap =
-            match member.bootstrap.as_ref().filter(|_| member.id.kind() == Some(Kind::ScaleSetInstance)) {
-                Some(ProvisioningState::Creating) => {
-                    Err(Severity::Info.because("BootstrapInProgress", "VM bootstrapping"))
-                }
-                Some(ProvisioningState::Failed) => {
-                    Err(Severity::Info.because("BootstrapFailed", "VM bootstrapping failed"))
-                }
-                Some(ProvisioningState::Succeeded) => Ok(()),
-                _ => return,
-            };
+        if member.id.kind() != Some(Kind::ScaleSetInstance) {
+            return;
+        }
+        let bootstrap = match member.bootstrap {
+            Some(ProvisioningState::Creating) => {
+                Err(Severity::Info.because("BootstrapInProgress", "VM bootstrapping"))
+            }
+            Some(ProvisioningState::Failed) => {
+                Err(Severity::Info.because("BootstrapFailed", "VM bootstrapping failed"))
+            }
+            Some(ProvisioningState::Succeeded) => Ok(()),
+            _ => return,
+        };
         status.conditions.set(BOOTSTRAP_SUCCEEDED, bootstrap, self.now);
     }
 
@@ -152,11 +158,11 @@ impl Draft<'_> {
         if !self.child.metadata.is_deleting() {
             return self.status.conditions.remove(VM_RUNNING);
         }
-        let lapse = match azure.failure(&member.id) {
+        let condition = match azure.failure(&member.id) {
             Some((method, error)) => Service::Members.failed(method, error),
             None => Service::Members.pending(Method::Delete),
         };
-        self.status.conditions.set(VM_RUNNING, Err(lapse), self.now);
+        self.status.conditions.set(VM_RUNNING, Err(condition), self.now);
         self.status.provisioning_state = Some("Deleting".to_owned());
         if running.is_some() || member.state == ProvisioningState::Deleting {
             return;
@@ -206,8 +212,8 @@ impl Draft<'_> {
         let is_reported = status.provisioning_state.as_deref() == Some("Deleted");
         if !self.child.metadata.is_deleting() {
             status.ready = false;
-            let lapse = Severity::Error.because("VMNotFound", "the scale set has no such VM");
-            status.conditions.set(VM_RUNNING, Err(lapse), self.now);
+            let condition = Severity::Error.because("VMNotFound", "the scale set has no such VM");
+            status.conditions.set(VM_RUNNING, Err(condition), self.now);
         } else if is_reported {
             self.edit.hold_finalizer(&self.child.metadata, CHILD_FINALIZER, false);
         } else {

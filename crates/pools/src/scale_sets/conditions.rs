@@ -1,31 +1,15 @@
 //! Conditions as Cluster API's v1beta1 contract has them: with a severity, and summed up in `Ready`.
 
 use jiff::Timestamp;
+use refit_cluster_api::Condition;
 use refit_protocol::{printable, shortened};
+use refit_runtime::upsert_condition;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 
 use super::names::READY;
 
 /// A message may quote a spec, and a status that is too large cannot be written.
 const MESSAGE_BYTES: usize = 2000;
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Condition {
-    pub r#type: String,
-    pub status: String,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub severity: String,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub reason: String,
-    #[serde(skip_serializing_if = "String::is_empty")]
-    pub message: String,
-    last_transition_time: String,
-    /// The list is written whole, so it must carry what others put in it.
-    #[serde(flatten)]
-    rest: Map<String, Value>,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
@@ -36,16 +20,24 @@ pub enum Severity {
 
 /// Why a condition is false.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Lapse {
+pub struct FalseCondition {
     pub severity: Severity,
     pub reason: String,
     pub message: String,
 }
 
 impl Severity {
-    pub fn because(self, reason: &str, message: impl Into<String>) -> Lapse {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Error => "Error",
+            Self::Warning => "Warning",
+            Self::Info => "Info",
+        }
+    }
+
+    pub fn because(self, reason: &str, message: impl Into<String>) -> FalseCondition {
         let message = printable(&shortened(&message.into(), MESSAGE_BYTES));
-        Lapse { severity: self, reason: reason.to_owned(), message }
+        FalseCondition { severity: self, reason: reason.to_owned(), message }
     }
 }
 
@@ -57,12 +49,12 @@ impl Conditions {
         self.0.iter().find(|condition| condition.r#type == r#type)
     }
 
-    pub fn set(&mut self, r#type: &str, verdict: Result<(), Lapse>, now: Timestamp) {
+    pub fn set(&mut self, r#type: &str, verdict: Result<(), FalseCondition>, now: Timestamp) {
         let condition = match verdict {
             Ok(()) => Condition { status: "True".into(), ..Condition::default() },
-            Err(Lapse { severity, reason, message }) => Condition {
+            Err(FalseCondition { severity, reason, message }) => Condition {
                 status: "False".into(),
-                severity: format!("{severity:?}"),
+                severity: severity.name().into(),
                 reason,
                 message,
                 ..Condition::default()
@@ -78,7 +70,7 @@ impl Conditions {
     /// Makes `Ready` a copy of the worst other condition, and lists it first.
     pub fn summarize(&mut self, now: Timestamp) {
         let others = self.0.iter().filter(|condition| condition.r#type != READY);
-        match others.min_by_key(|condition| (condition.rank(), &condition.r#type)).cloned() {
+        match others.min_by_key(|condition| (rank(condition), &condition.r#type)).cloned() {
             Some(worst) if worst.status == "True" => self.set(READY, Ok(()), now),
             Some(worst) => self.put(READY, worst, now),
             None => self.remove(READY),
@@ -86,28 +78,24 @@ impl Conditions {
         self.0.sort_by_cached_key(|condition| (condition.r#type != READY, condition.r#type.clone()));
     }
 
-    fn put(&mut self, r#type: &str, mut new: Condition, now: Timestamp) {
-        let old = self.get(r#type).cloned().unwrap_or_default();
-        r#type.clone_into(&mut new.r#type);
-        new.rest = old.rest;
-        new.last_transition_time =
-            if old.status == new.status { old.last_transition_time } else { format!("{now:.0}") };
-        match self.0.iter_mut().find(|condition| condition.r#type == r#type) {
-            Some(place) => *place = new,
-            None => self.0.push(new),
-        }
+    fn put(&mut self, r#type: &str, condition: Condition, now: Timestamp) {
+        let new = Condition {
+            r#type: r#type.to_owned(),
+            last_transition_time: format!("{now:.0}"),
+            unknown_fields: self.get(r#type).map(|old| old.unknown_fields.clone()).unwrap_or_default(),
+            ..condition
+        };
+        upsert_condition(&mut self.0, new);
     }
 }
 
-impl Condition {
-    fn rank(&self) -> u8 {
-        match (self.status.as_str(), self.severity.as_str()) {
-            ("False", "Error") => 0,
-            ("False", "Warning") => 1,
-            ("False", _) => 2,
-            ("True", _) => 3,
-            _ => 4,
-        }
+fn rank(condition: &Condition) -> u8 {
+    match (condition.status.as_str(), condition.severity.as_str()) {
+        ("False", "Error") => 0,
+        ("False", "Warning") => 1,
+        ("False", _) => 2,
+        ("True", _) => 3,
+        _ => 4,
     }
 }
 

@@ -1,14 +1,14 @@
 use refit_azure::InvalidId;
 use refit_runtime::Unknown;
 
-use super::conditions::{Lapse, Severity};
+use super::conditions::{FalseCondition, Severity};
 
 /// Why a planner can go no further.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Halt {
     /// A read is under way. It is worth no word in a status, and takes none away.
-    Unread,
-    Held(Lapse),
+    NotRead,
+    Held(FalseCondition),
 }
 
 impl Halt {
@@ -30,7 +30,7 @@ impl Halt {
 impl From<&Unknown> for Halt {
     fn from(unknown: &Unknown) -> Self {
         match unknown {
-            Unknown::NotYet => Self::Unread,
+            Unknown::NotYet => Self::NotRead,
             _ => Self::Held(Severity::Warning.because("ReadFailed", unknown.to_string())),
         }
     }

@@ -34,11 +34,11 @@ use tokio_util::sync::CancellationToken;
 use self::azure::Access;
 use self::controllers::{ChildController, PoolController};
 pub use self::names::REMOVING;
-use self::observe::{Observed, Standing};
+use self::observe::{Indexes, Observed};
 pub use self::summary::{PoolSummary, summarize};
 
 pub struct Family {
-    standing: Standing,
+    indexes: Indexes,
     shard: Shard,
     access: Arc<Access>,
 }
@@ -47,7 +47,7 @@ impl Family {
     /// Credentials come from each cluster's AzureClusterIdentity. `variables` only say how to reach Azure.
     pub fn new(client: &Client, shard: impl Into<Shard>, connector: Connector, variables: Variables) -> Self {
         Self {
-            standing: Standing::new(client),
+            indexes: Indexes::new(client),
             shard: shard.into(),
             access: Arc::new(Access::new(connector, variables)),
         }
@@ -56,7 +56,7 @@ impl Family {
 
 impl refit_runtime::Family for Family {
     fn readiness(&self) -> Result<(), Unknown> {
-        self.standing.readiness()
+        self.indexes.readiness()
     }
 
     fn run(self: Arc<Self>, executor: Executor, shutdown: CancellationToken) -> BoxFuture<'static, ()> {

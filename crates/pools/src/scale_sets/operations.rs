@@ -6,7 +6,7 @@ use refit_azure::{Kind, Method, Operation, Polling, ResourceId};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::conditions::{Lapse, Severity};
+use super::conditions::{FalseCondition, Severity};
 
 /// Which of CAPZ's services an operation belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,7 +37,7 @@ impl Service {
         }
     }
 
-    pub fn pending(self, method: Method) -> Lapse {
+    pub fn pending(self, method: Method) -> FalseCondition {
         let (reason, doing) = match method {
             Method::Delete => ("Deleting", "deleting"),
             Method::Patch => ("Updating", "updating"),
@@ -46,7 +46,7 @@ impl Service {
         Severity::Info.because(reason, format!("{} {doing}", self.name()))
     }
 
-    pub fn failed(self, method: Method, error: &str) -> Lapse {
+    pub fn failed(self, method: Method, error: &str) -> FalseCondition {
         let (reason, verb) = match method {
             Method::Delete => ("DeletionFailed", "delete"),
             Method::Patch => ("Failed", "update"),
@@ -55,7 +55,7 @@ impl Service {
         Severity::Error.because(reason, format!("{} failed to {verb}. err: {error}", self.name()))
     }
 
-    pub fn deleted(self) -> Lapse {
+    pub fn deleted(self) -> FalseCondition {
         Severity::Info.because("Deleted", format!("{} successfully deleted", self.name()))
     }
 }

@@ -6,15 +6,14 @@ use jiff::Timestamp;
 use kube::core::SelectorExt;
 use refit_azure::{Kind, ResourceId};
 use refit_cluster_api::names::CLUSTER_NAME;
-use refit_cluster_api::{Machine, Meta};
+use refit_cluster_api::{Cluster, Machine, Meta};
 use refit_runtime::{Cached, Key, Shard, Table, Unknown, View};
 
-use super::azure::{Login, Sight, Survey};
+use super::azure::{Login, ScaleSetCache, Survey};
 use super::halt::Halt;
 use super::view::{
-    AzureCluster, Child, ClusterIdentity, ManagedControlPlane, NamedSecret, Namespace, Pool, Site,
+    AzureCluster, Child, ClusterIdentity, Infrastructure, ManagedControlPlane, NamedSecret, Namespace, Pool,
 };
-use crate::cluster::Cluster;
 use crate::machine_pool::MachinePool;
 use crate::nodes::Node;
 use crate::{Known, filter};
@@ -35,7 +34,7 @@ pub struct Snapshot {
     /// These three are of one pool only.
     pub secrets: BTreeMap<Key, Known<NamedSecret>>,
     pub nodes: Known<Node>,
-    pub azure: Sight,
+    pub azure: ScaleSetCache,
 }
 
 /// Either can be gone before the pool is.
@@ -49,7 +48,7 @@ pub struct Owners<'a> {
 /// Where a pool's scale set is.
 pub struct Place<'a> {
     pub cluster: &'a Cached<Cluster>,
-    pub site: &'a Site,
+    pub infrastructure: &'a Infrastructure,
     pub set: ResourceId,
 }
 
@@ -64,7 +63,7 @@ impl Snapshot {
             Some(name) => find(&self.clusters, "Cluster", &key.beside(name))?,
             None => None,
         };
-        let paused = meta.is_paused() || cluster.is_some_and(|it| it.paused || it.meta.is_paused());
+        let paused = meta.is_paused() || cluster.is_some_and(|it| it.paused);
         let labelled = [cluster.map(|it| &it.meta), machine_pool.map(|it| &it.meta)];
         let is_ours = labelled.into_iter().flatten().all(|meta| self.shard.passes_filter(&meta.labels))
             && self.shard.covers(&key.namespace)
@@ -86,7 +85,7 @@ impl Snapshot {
                 "the Cluster has no infrastructureRef",
             ));
         };
-        let site = match (infrastructure.kind.as_str(), &cluster.control_plane) {
+        let infrastructure = match (infrastructure.kind.as_str(), &cluster.control_plane) {
             (kind @ "AzureCluster", _) => {
                 find(&self.azure_clusters, kind, &cluster.id.key.beside(&infrastructure.name))?
                     .map(|it| &it.0)
@@ -102,21 +101,21 @@ impl Snapshot {
                 )));
             }
         };
-        let Some(site) = site else { return Ok(None) };
-        if site.subscription.is_empty() {
+        let Some(infrastructure) = infrastructure else { return Ok(None) };
+        if infrastructure.subscription.is_empty() {
             return Err(Halt::invalid(
                 "set spec.subscriptionID on the AzureCluster or AzureManagedControlPlane",
             ));
         }
-        let group = ResourceId::of_group(&site.subscription, &site.node_group)?;
-        Ok(Some(Place { cluster, site, set: group.child(Kind::ScaleSet, &scale_set_name(pool))? }))
+        let group = ResourceId::of_group(&infrastructure.subscription, &infrastructure.node_group)?;
+        Ok(Some(Place { cluster, infrastructure, set: group.child(Kind::ScaleSet, &scale_set_name(pool))? }))
     }
 
     /// The cluster's identity, if its namespace may use it.
     pub fn identity(&self, place: &Place<'_>) -> Result<&Cached<ClusterIdentity>, Halt> {
         let refused = |message| Halt::blocked("IdentityRefused", message);
         let namespace = &place.cluster.id.key.namespace;
-        let key = place.site.identity.seen_from(&place.cluster.id.key);
+        let key = place.infrastructure.identity.seen_from(&place.cluster.id.key);
         let key =
             key.ok_or_else(|| refused("the cluster's infrastructure has no spec.identityRef".to_owned()))?;
         let identity = find(&self.identities, "AzureClusterIdentity", &key)?;
@@ -126,7 +125,7 @@ impl Snapshot {
             Some(allowed) if allowed.allows_by_name(namespace) => true,
             Some(allowed) if let Some(selector) = allowed.selector() => {
                 let own = find(&self.namespaces, "Namespace", &Key::unscoped(namespace))?;
-                selector.matches(&own.ok_or(Halt::Unread)?.metadata.labels)
+                selector.matches(&own.ok_or(Halt::NotRead)?.metadata.labels)
             }
             _ => false,
         };
@@ -150,28 +149,28 @@ impl Snapshot {
             .map_err(|fault| refused(format!("the AzureClusterIdentity {} {fault}", identity.id.key)))
     }
 
-    /// Only the pool's pass steers its follower, so the follower may still have an identity that was withdrawn.
+    /// Only the pool's reconcile steers its poller, so the poller may still have an identity that was withdrawn.
     pub fn survey(&self, place: &Place<'_>, now: Timestamp) -> Result<&Survey, Halt> {
         let login = self.login(self.identity(place)?)?;
         match &self.azure.target {
             Some(target) if target.login == login && target.set == place.set => self.azure.fresh(now),
-            _ => Err(Halt::Unread),
+            _ => Err(Halt::NotRead),
         }
     }
 
     pub fn secret(&self, key: &Key) -> Result<Option<&Cached<NamedSecret>>, Halt> {
-        let table = self.secrets.get(key).ok_or(Halt::Unread)?;
+        let table = self.secrets.get(key).ok_or(Halt::NotRead)?;
         table.as_ref()?;
         find(table, "Secret", key)
     }
 
     pub fn children_of<'a>(&'a self, pool: &Key) -> Result<Vec<&'a Cached<Child>>, Halt> {
-        let named = standing(&self.children)?.group(&pool.name);
+        let named = listed(&self.children)?.group(&pool.name);
         Ok(named.filter(|child| child.id.key.namespace == pool.namespace).collect())
     }
 
     pub fn machine_of(&self, child: &Cached<Child>) -> Result<Option<&Cached<Machine>>, Halt> {
-        let machines = standing(&self.machines)?;
+        let machines = listed(&self.machines)?;
         Ok(child.metadata.owner("Machine").and_then(|owner| machines.get(&child.id.key.beside(&owner.name))))
     }
 
@@ -183,7 +182,7 @@ impl Snapshot {
 
 /// An object that cannot be decoded is not missing.
 pub fn find<'a, T: View>(table: &'a Known<T>, kind: &str, key: &Key) -> Result<Option<&'a Cached<T>>, Halt> {
-    let table = standing(table)?;
+    let table = listed(table)?;
     match table.unreadable().get(key) {
         Some(cause) => Err(Halt::invalid(format!("the {kind} {key} cannot be read: {cause}"))),
         None => Ok(table.get(key)),
@@ -191,11 +190,11 @@ pub fn find<'a, T: View>(table: &'a Known<T>, kind: &str, key: &Key) -> Result<O
 }
 
 /// The watch itself reports trouble with the management cluster, which concerns every pool alike.
-fn standing<T>(table: &Known<T>) -> Result<&Table<T>, Halt> {
+fn listed<T>(table: &Known<T>) -> Result<&Table<T>, Halt> {
     match table {
         Ok(table) => Ok(table),
         Err(absent @ Unknown::Absent(_)) => Err(absent.into()),
-        Err(_) => Err(Halt::Unread),
+        Err(_) => Err(Halt::NotRead),
     }
 }
 

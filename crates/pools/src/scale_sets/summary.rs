@@ -1,14 +1,14 @@
 //! What `refit status` says of scale-set pools. It reads only the management cluster.
 
 use kube::Client;
+use refit_cluster_api::Cluster;
 use refit_runtime::{Cached, Key, Table};
 use serde::Serialize;
 
 use super::names::{MODEL_UPDATED, POOL_FINALIZER, READY};
-use super::observe::Standing;
+use super::observe::Indexes;
 use super::view::{Child, Pool};
 use crate::PoolState;
-use crate::cluster::Cluster;
 use crate::machine_pool::MachinePool;
 
 #[derive(Debug, Default, Serialize)]
@@ -31,8 +31,8 @@ pub struct PoolSummary {
 
 /// Covers every namespace. A cluster that does not serve the kind has no pools.
 pub async fn summarize(client: &Client) -> Result<Vec<PoolSummary>, kube::Error> {
-    let standing = Standing::new(client);
-    let pools = match standing.pools.list().await {
+    let indexes = Indexes::new(client);
+    let pools = match indexes.pools.list().await {
         Err(kube::Error::Api(status)) if status.code == 404 => return Ok(Vec::new()),
         pools => pools?,
     };
@@ -43,11 +43,8 @@ pub async fn summarize(client: &Client) -> Result<Vec<PoolSummary>, kube::Error>
     });
     let mut summaries: Vec<_> = unreadable.collect();
     if pools.iter().next().is_some() {
-        let (children, owners, clusters) = tokio::try_join!(
-            standing.children.list(),
-            standing.machine_pools.list(),
-            standing.clusters.list()
-        )?;
+        let (children, owners, clusters) =
+            tokio::try_join!(indexes.children.list(), indexes.machine_pools.list(), indexes.clusters.list())?;
         summaries.extend(pools.iter().map(|pool| PoolSummary::new(pool, &children, &owners, &clusters)));
     }
     Ok(summaries)
@@ -74,11 +71,10 @@ impl PoolSummary {
             .iter()
             .filter(|it| !it.status.latest_model_applied && it.status.provisioning_state.is_some());
         let (machines, outdated) = (children.len(), outdated.count());
-        let lapse = pool.status.conditions.get(READY).filter(|ready| ready.status != "True");
-        let state = if pool.metadata.is_paused() || cluster.is_some_and(|it| it.paused || it.meta.is_paused())
-        {
+        let condition = pool.status.conditions.get(READY).filter(|ready| ready.status != "True");
+        let state = if pool.metadata.is_paused() || cluster.is_some_and(|it| it.paused) {
             PoolState::Paused
-        } else if lapse.is_some_and(|lapse| lapse.severity != "Info") {
+        } else if condition.is_some_and(|condition| condition.severity != "Info") {
             PoolState::Blocked
         } else if pool.metadata.is_deleting() {
             PoolState::Deleting
@@ -88,7 +84,7 @@ impl PoolSummary {
             PoolState::Provisioning
         } else if outdated > 0 {
             PoolState::Updating
-        } else if lapse.is_some() {
+        } else if condition.is_some() {
             PoolState::Scaling
         } else {
             PoolState::Ready
@@ -96,7 +92,7 @@ impl PoolSummary {
         let cause = match state {
             PoolState::Paused => None,
             PoolState::Updating => pool.status.conditions.get(MODEL_UPDATED),
-            _ => lapse,
+            _ => condition,
         };
         Self {
             cluster: owner.map(|owner| owner.cluster.clone()),

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use refit_pools::aso;
-use refit_pools::filter::WatchFilter;
 use refit_runtime::{Executor, Family, Leadership, Metrics, Shard, Unknown};
 pub use refit_sandbox::aso::*;
 use refit_sandbox::azure::Azure;
@@ -50,7 +49,7 @@ impl Bed {
     }
 
     pub async fn run_refit(&self, filter: Option<&str>) -> Result<Refit> {
-        self.run_refit_for(WatchFilter(filter.map(str::to_owned)).into()).await
+        self.run_refit_for(Shard { watch_filter: filter.map(str::to_owned), ..Shard::default() }).await
     }
 
     pub async fn run_refit_for(&self, shard: Shard) -> Result<Refit> {

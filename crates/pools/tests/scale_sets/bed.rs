@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use refit_azure::Connector;
-use refit_pools::filter::WatchFilter;
 use refit_pools::scale_sets;
-use refit_runtime::{Executor, Family, Leadership, Metrics, Unknown};
+use refit_runtime::{Executor, Family, Leadership, Metrics, Shard, Unknown};
 use refit_sandbox::azure::{Azure, Request};
 use refit_sandbox::scale_sets::{Fleet, POOL, Pool};
 use refit_sandbox::{
@@ -41,14 +40,14 @@ impl Bed {
     }
 
     pub async fn run_refit(&self) -> Result<Refit> {
-        self.run_refit_with(WatchFilter::default(), false).await
+        self.run_refit_with(Shard::default(), false).await
     }
 
-    pub async fn run_refit_with(&self, filter: WatchFilter, dry_run: bool) -> Result<Refit> {
+    pub async fn run_refit_with(&self, shard: Shard, dry_run: bool) -> Result<Refit> {
         let client = connect(&confined(&self.plane.kubeconfig(User::Refit), &["scale-set-pools"])?).await?;
         let variables = self.fleet.azure.variables().into_iter().collect();
         let family =
-            Arc::new(scale_sets::Family::new(&client, filter, Connector::new(&variables)?, variables));
+            Arc::new(scale_sets::Family::new(&client, shard, Connector::new(&variables)?, variables));
         let executor = Executor::new(client, Leadership::unopposed(), Metrics::default()).dry_run(dry_run);
         let running = tokio::spawn(Arc::clone(&family).run(executor, CancellationToken::new()));
         Ok(Refit { family, _running: AbortOnDropHandle::new(running) })

@@ -3,7 +3,8 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE;
 use kube::ResourceExt;
 use refit_azure::{Connector, Polling, Progress, Variables, Write};
-use refit_pools::filter::{WATCH_FILTER, WatchFilter};
+use refit_pools::filter::WATCH_FILTER;
+use refit_runtime::Shard;
 use refit_sandbox::azure::{Effect, Fault, LOCATION};
 use refit_sandbox::owned_by;
 use refit_sandbox::scale_sets::{CHILD, CLUSTER, MACHINE, MACHINE_POOL, POOL, Pool, SIZES};
@@ -91,7 +92,8 @@ pub async fn by_watch_filter_with_a_delete_in_flight(bed: &Bed) -> Result<()> {
     let (untouched, machines) = (stays.get(POOL, stays.name).await?, pool.list(MACHINE).await?);
 
     azure.clear_requests();
-    let _refit = bed.run_refit_with(WatchFilter(Some("refit".into())), false).await?;
+    let _refit =
+        bed.run_refit_with(Shard { watch_filter: Some("refit".into()), ..Shard::default() }, false).await?;
     let child = pool.play_until(CHILD, "workers-0", "/status/provisioningState", json!("Deleting")).await?;
     assert_eq!(child["status"]["longRunningOperationStates"], stored);
     assert_eq!(condition(&child, "VMRunning")["reason"], "Deleting");

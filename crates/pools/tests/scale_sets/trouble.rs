@@ -2,7 +2,7 @@ use anyhow::Result;
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE;
 use kube::api::DeleteParams;
-use refit_pools::filter::WatchFilter;
+use refit_runtime::Shard;
 use refit_sandbox::azure::{Azure, Effect, Fault};
 use refit_sandbox::scale_sets::{CHILD, IDENTITY, MACHINE_POOL, POOL, SIZES};
 use refit_sandbox::{User, store_kubeconfig, wait_until};
@@ -103,7 +103,7 @@ pub async fn a_restart_under_throttled_reads_deletes_nothing(bed: &Bed) -> Resul
 
 pub async fn a_dry_run_reads_and_writes_nothing(bed: &Bed) -> Result<()> {
     let pool = bed.fleet.add("dry", 1, json!({})).await?;
-    let _refit = bed.run_refit_with(WatchFilter::default(), true).await?;
+    let _refit = bed.run_refit_with(Shard::default(), true).await?;
     surveys(&pool, 2).await?;
     assert_eq!(pool.get(POOL, pool.name).await?["metadata"]["finalizers"], Value::Null);
     assert!(azure_writes(&pool).is_empty());

@@ -198,8 +198,7 @@ fn after_reconcile<C: Controller>(
                     (attempts > 0).then(|| error.to_string())
                 }
             };
-            let not_before =
-                now + FIRST_RETRY.saturating_mul(2u32.saturating_pow(attempts)).min(LONGEST_RETRY);
+            let not_before = now + crate::backoff(FIRST_RETRY, attempts, LONGEST_RETRY);
             failing.insert(key.clone(), Failing { attempts: attempts.saturating_add(1), not_before, error });
             Some(not_before)
         }

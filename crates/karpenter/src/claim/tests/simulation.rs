@@ -8,8 +8,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use refit_azure::{Error as AzureError, ResourceId};
-use refit_model::{Delivery, Recent, Run, Scenario, Store, Watches, simulate};
-use refit_runtime::{Error, Identity, Key, Plan, Reconcile};
+use refit_model::{Delivery, Named, Recent, Run, Scenario, Store, Watches, simulate};
+use refit_runtime::{Error, Identity, Key, Kind as _, Plan, Reconcile};
 use serde_json::json;
 
 use self::azure::Azure;
@@ -243,7 +243,8 @@ impl Simulation {
     fn annotate(&mut self, claim: &Identity, annotations: &Annotations) -> Result<Option<Identity>, Error> {
         let patch = json!({"metadata": {"annotations": annotations}});
         if changes_a_record(annotations) {
-            return self.store.patch_seen(CLAIM, claim, &patch).map(Some);
+            self.store.apply(&Named(CLAIM).patch(claim, "annotate", patch))?;
+            return Ok(self.store.identity(CLAIM, &claim.key.name));
         }
         if self.store.get(CLAIM, "a")["metadata"]["uid"] != *claim.uid {
             return Err(Error::Outdated("it is another claim".into()));

@@ -86,21 +86,10 @@ impl Scenario for Simulation {
     ) -> Result<Option<Effect>, Error> {
         delivery.fate.send(|| {
             let before = self.class().clone();
-            let rest = match effect {
-                Effect::Restamp { claim, metadata } => {
-                    self.store.patch_seen(CLAIM, &claim, &json!({"metadata": metadata}))?;
-                    run.note("claim restamped", &claim.key);
-                    None
-                }
-                Effect::Update { class, metadata: Some(metadata), status } => {
-                    let class = self.store.patch_seen(CLASS, &class, &json!({"metadata": metadata}))?;
-                    status.is_some().then_some(Effect::Update { class, metadata: None, status })
-                }
-                Effect::Update { class, status, .. } => {
-                    self.store.patch_seen(CLASS, &class, &json!({"status": status}))?;
-                    None
-                }
-            };
+            let rest = self.store.apply_first(&effect)?;
+            if effect.kind == Target::Claim {
+                run.note("claim restamped", &effect.key);
+            }
             self.judge(&before, delivery, run);
             Ok(rest)
         })

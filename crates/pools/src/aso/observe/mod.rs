@@ -1,6 +1,5 @@
 //! Every watch of the family.
 
-mod on_demand;
 mod triggers;
 
 use std::collections::BTreeMap;
@@ -8,23 +7,21 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::FutureExt;
-use k8s_openapi::api::core::v1::Secret;
 use kube::Client;
 use kube::core::{ApiResource, GroupVersionKind};
-use refit_cluster_api::{Connections, kinds};
-use refit_runtime::{Index, Key, Metrics, Scope, Shard, Unknown, Waker, describe};
+use refit_cluster_api::{Cluster, Connections, kinds};
+use refit_runtime::{AnyIndex, Index, Key, Metrics, Scope, Shard, Unknown, Waker, backoff, describe};
 
-use self::on_demand::{OnDemand, Tasks};
 use self::triggers::Triggers;
+use super::effect::Target;
 use super::kinds::{AsoKind, Role, Subject};
 use super::names::AGENT_POOL_LABEL;
 use super::plan::Snapshot;
 use super::view::{AksNode, Managed, Resource, SecretView};
-use crate::cluster::Cluster;
 use crate::machine_pool::MachinePool;
 use crate::nodes::Workload;
+use crate::on_demand::{OnDemand, Tasks};
 
 /// Working out what to watch reads every object, so a burst of changes shares one look.
 const NEEDS_PACE: Duration = Duration::from_millis(100);
@@ -36,7 +33,7 @@ pub struct Observed {
     shard: Shard,
     managed: [Index<Managed>; 3],
     clusters: Index<Cluster>,
-    pub machine_pools: Index<MachinePool>,
+    machine_pools: Index<MachinePool>,
     pub resources: OnDemand<AsoKind, Resource>,
     pub secrets: OnDemand<Key, SecretView>,
     workloads: Arc<Connections<Workload<AksNode>>>,
@@ -58,6 +55,13 @@ impl Observed {
 
     pub fn managed(&self, role: Role) -> &Index<Managed> {
         &self.managed[role as usize]
+    }
+
+    pub fn index_of(&self, kind: Target) -> &dyn AnyIndex {
+        match kind {
+            Target::Managed(role) => self.managed(role),
+            Target::MachinePool => &self.machine_pools,
+        }
     }
 
     pub fn readiness(&self) -> Result<(), Unknown> {
@@ -123,16 +127,8 @@ impl Observed {
             self.resources.keep(needs.kinds, &mut kinds, |kind| {
                 Arc::clone(&self).watch_kind(kind, Arc::clone(&triggers), metrics.clone())
             });
-            self.secrets.keep(needs.secrets, &mut secrets, |key| {
-                let fields = Some(format!("metadata.name={}", key.name));
-                let index =
-                    Index::of::<Secret>(&self.client, Scope { fields, ..Scope::namespace(&key.namespace) });
-                triggers.follow_secret(&key, &index);
-                let (observed, metrics) = (Arc::clone(&self), metrics.clone());
-                async move {
-                    observed.secrets.set(&key, Ok(index.clone()));
-                    index.watch(metrics).await
-                }
+            self.secrets.keep_secrets(needs.secrets, &mut secrets, &self.client, &metrics, |key, index| {
+                triggers.follow_secret(key, index);
             });
             tokio::time::sleep(NEEDS_PACE).await;
         }
@@ -144,9 +140,7 @@ impl Observed {
         triggers: Arc<Triggers>,
         metrics: Metrics,
     ) -> Infallible {
-        let backoff =
-            ExponentialBuilder::new().with_min_delay(NEEDS_PACE).with_max_delay(LONGEST_DISCOVERY_RETRY);
-        let mut delays = backoff.without_max_times().build();
+        let mut failures = 0;
         loop {
             match self.discover(&kind).await {
                 Ok(resource) => {
@@ -158,7 +152,8 @@ impl Observed {
                 Err(why) if self.resources.set(&kind, Err(why.clone())) => triggers.wake_all(),
                 Err(_) => {}
             }
-            tokio::time::sleep(delays.next().unwrap_or(LONGEST_DISCOVERY_RETRY)).await;
+            tokio::time::sleep(backoff(NEEDS_PACE, failures, LONGEST_DISCOVERY_RETRY)).await;
+            failures = failures.saturating_add(1);
         }
     }
 

@@ -17,7 +17,7 @@ pub struct Triggers {
 }
 
 impl Triggers {
-    /// Follows the standing watches.
+    /// Follows the permanent watches.
     pub fn install(observed: &Arc<Observed>, waker: Waker<Subject>) -> Arc<Self> {
         let this = Arc::new(Self { observed: Arc::downgrade(observed), waker, needs_changed: Notify::new() });
         for role in Role::ALL {

@@ -2,16 +2,16 @@
 
 use jiff::Timestamp;
 use refit_azure::Secret;
+use refit_cluster_api::Cluster;
 use refit_cluster_api::names::CLUSTER_NAME;
-use refit_runtime::{Cached, Key, Unknown};
+use refit_runtime::{Cached, Key, Wait};
 use serde_json::{Value, json};
 
+use super::Draft;
 use super::snapshot::beside;
-use super::{Draft, Halt};
 use crate::aso::effect::{Effect, Kubeconfig};
 use crate::aso::names::RENEW_AT;
 use crate::aso::view::{Resource, SecretView};
-use crate::cluster::Cluster;
 
 pub const KUBECONFIG_KEY: &str = "value";
 
@@ -33,22 +33,21 @@ pub fn keep(
     cluster: &Cached<Cluster>,
     managed_cluster: &Cached<Resource>,
     is_done: bool,
-) -> Result<bool, Halt> {
+) -> Result<bool, Wait> {
     let (snapshot, aks, key) = (draft.snapshot, &managed_cluster.aks, secret_of(&cluster.id.key));
     let Some((source, source_key)) = &aks.kubeconfig else { return Ok(false) };
     if aks.needs_token && *source == key.name {
-        return Err(format!(
+        return Err(Wait::blocked(format!(
             "local accounts are off, so Refit has to write the Secret {source} itself; \
              set spec.operatorSpec.secrets.userCredentials of the ManagedCluster to another name"
-        )
-        .into());
+        )));
     }
     let text = match snapshot.secret(&beside(cluster, source))?.and_then(|it| it.data.get(source_key)) {
         Some(text) => text,
         None if is_done => {
             // Its watch may be a moment behind the ManagedCluster's, so this gets the same patience.
             let missing = format!("ASO has not written the key {source_key} of the Secret {source}");
-            draft.halt(Halt::Unknown(Unknown::Failed(missing)));
+            draft.halt(Wait::transient(missing));
             return Ok(false);
         }
         None => return Ok(false),
@@ -62,12 +61,12 @@ pub fn keep(
     let sign_in = if aks.needs_token {
         let renew_at = stored.and_then(|stored| renewal(stored, text));
         if let Some(renew_at) = renew_at.filter(|time| *time > draft.reconcile.now) {
-            draft.wake_at(renew_at);
+            draft.wake_by(renew_at);
             return Ok(true);
         }
         let name = &aks.credential_secret;
         let credential = snapshot.secret(&beside(cluster, name))?.ok_or_else(|| {
-            format!("local accounts are off, so Refit needs a token; put ASO's credential in the Secret {name} in this namespace")
+            Wait::blocked(format!("local accounts are off, so Refit needs a token; put ASO's credential in the Secret {name} in this namespace"))
         })?;
         Some(credential.data.clone())
     } else if stored_text == Some(text) {
@@ -77,7 +76,7 @@ pub fn keep(
     };
     let (cluster, owner_reference) = (cluster.name().to_owned(), draft.owner_reference());
     let kubeconfig = Kubeconfig { key, cluster, owner_reference, text: text.clone(), sign_in };
-    draft.effects.push(Effect::StoreKubeconfig(Box::new(kubeconfig)));
+    draft.plan.effects.push(Effect::StoreKubeconfig(Box::new(kubeconfig)));
     // Repairing the Secret is no reason to turn unready for a moment.
     Ok(draft.object.status.ready)
 }
@@ -86,7 +85,7 @@ pub fn keep(
 fn renewal(stored: &SecretView, source: &Secret) -> Option<Timestamp> {
     let rest = |text| with_token(text, &Secret::default()).ok();
     let renew_at = stored.meta.annotation(RENEW_AT)?.parse().ok();
-    renew_at.filter(|_| stored.data.get(KUBECONFIG_KEY).and_then(rest) == rest(source))
+    if stored.data.get(KUBECONFIG_KEY).and_then(rest) == rest(source) { renew_at } else { None }
 }
 
 /// Puts `token` in place of the call to `kubelogin`, which Cluster API's controllers cannot run.

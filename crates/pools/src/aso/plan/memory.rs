@@ -1,4 +1,4 @@
-//! What a pass may know of earlier ones. Losing it costs a request or a delay, and nothing else.
+//! What a reconcile may know of earlier ones. Losing it costs a request or a delay, and nothing else.
 
 use jiff::Timestamp;
 use refit_runtime::Error;

@@ -1,19 +1,20 @@
 //! Stops ASO from acting on a paused subject's objects, and only then lets `clusterctl move` go on.
 
+use refit_runtime::Wait;
 use serde_json::json;
 
-use super::{Draft, Halt, resources};
+use super::{Draft, resources};
 use crate::aso::effect::Verb;
 use crate::aso::names::RECONCILE_POLICY;
 use crate::aso::view::Manifest;
 
 const SKIP: &str = "skip";
 
-pub fn pause(draft: &mut Draft<'_>) -> Result<(), Halt> {
+pub fn pause(draft: &mut Draft<'_>) -> Result<(), Wait> {
     let mut all_paused = true;
-    for manifest in draft.object.manifests.as_ref().map_err(Clone::clone)? {
-        all_paused &= pause_one(draft, manifest).unwrap_or_else(|halt| {
-            draft.halt(halt);
+    for manifest in draft.object.manifests.as_ref().map_err(Wait::blocked)? {
+        all_paused &= pause_one(draft, manifest).unwrap_or_else(|wait| {
+            draft.halt(wait);
             false
         });
     }
@@ -25,20 +26,19 @@ pub fn pause(draft: &mut Draft<'_>) -> Result<(), Halt> {
 
 /// Repeats the last apply with one more annotation, which the next ordinary apply then removes.
 /// That holds if CAPZ makes the next one, too. Returns whether there is nothing left to do.
-fn pause_one(draft: &mut Draft<'_>, manifest: &Manifest) -> Result<bool, Halt> {
+fn pause_one(draft: &mut Draft<'_>, manifest: &Manifest) -> Result<bool, Wait> {
     // On an object that is being deleted, `skip` would leave the resource behind in Azure.
     let Some(live) = resources::live(draft, manifest)?.filter(|live| !live.deleting) else { return Ok(true) };
     let embedded = manifest.body["metadata"]["annotations"][RECONCILE_POLICY].as_str();
     if let Some(policy) = embedded.into_iter().chain(live.reconcile_policy.as_deref()).find(|it| *it != SKIP)
     {
-        return Err(format!(
+        return Err(Wait::blocked(format!(
             "the annotation {RECONCILE_POLICY} of spec.resources[{}], the {} {}, is {policy:?} but must be {SKIP:?}, \
              because this object is paused; remove it or make it match",
             manifest.place,
             manifest.kind.name(),
             manifest.name
-        )
-        .into());
+        )));
     }
     if live.reconcile_policy.is_some() {
         return Ok(true);

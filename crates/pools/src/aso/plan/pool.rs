@@ -1,14 +1,14 @@
 //! AzureASOManagedMachinePool: an agent pool of the MachinePool's size and version, and its Nodes.
 
-use refit_runtime::{Cached, Unknown};
+use refit_cluster_api::Cluster;
+use refit_runtime::{Cached, Kind, Wait};
 use serde_json::json;
 
 use super::snapshot::{beside, table};
-use super::{Draft, Halt, claim, resources, without_v};
-use crate::aso::effect::Effect;
+use super::{Draft, claim, resources, without_v};
+use crate::aso::effect::{Effect, Target};
 use crate::aso::kinds::{AGENT_POOL, Role};
 use crate::aso::view::{AksNode, Managed, Manifest, Readiness, Resource};
-use crate::cluster::Cluster;
 use crate::machine_pool::{MachinePool, REPLICAS_MANAGED_BY};
 
 const AKS: &str = "aks";
@@ -20,21 +20,21 @@ pub fn run(
     draft: &mut Draft<'_>,
     cluster: &Cached<Cluster>,
     machine_pool: &Cached<MachinePool>,
-) -> Result<bool, Halt> {
+) -> Result<bool, Wait> {
     claim(draft, cluster, Role::ControlPlane)?;
     let pool = draft.object;
-    let embedded = agent_pool(pool)?;
+    let embedded = agent_pool(pool).map_err(Wait::blocked)?;
     let live = resources::live(draft, embedded)?;
 
     let all_ready = match mutated(embedded, machine_pool, live) {
         Ok(mutated) => {
-            let mut manifests = pool.manifests.clone()?;
+            let mut manifests = pool.manifests.clone().map_err(Wait::blocked)?;
             manifests[embedded.place] = mutated;
             hand_over_replicas(draft, embedded, machine_pool);
             resources::reconcile(draft, &manifests)?
         }
         Err(problem) => {
-            draft.halt(problem);
+            draft.halt(Wait::blocked(problem));
             false
         }
     };
@@ -47,15 +47,15 @@ pub fn run(
     let replacing = resources::owned(draft)?
         .iter()
         .any(|(kind, old)| kind.is_aks(AGENT_POOL) && !is_embedded(old.name()));
-    let standing = !replacing && live.is_some_and(|live| !live.deleting);
-    if !standing && !pool.provider_ids.is_empty() {
+    let is_present = !replacing && live.is_some_and(|live| !live.deleting);
+    if !is_present && !pool.provider_ids.is_empty() {
         return Ok(false);
     }
-    let listed = list_nodes(draft, embedded, live).unwrap_or_else(|halt| {
-        draft.halt(halt);
+    let listed = list_nodes(draft, embedded, live).unwrap_or_else(|wait| {
+        draft.halt(wait);
         false
     });
-    Ok(standing && (pool.status.ready || (all_ready && listed)))
+    Ok(is_present && (pool.status.ready || (all_ready && listed)))
 }
 
 pub fn agent_pool(pool: &Managed) -> Result<&Manifest, String> {
@@ -77,7 +77,7 @@ pub fn mutated(
     // A count would undo the autoscaler's work, but AKS needs one to start from.
     let scales_itself =
         replicas_manager(embedded, machine_pool)?.is_some() && live.is_some_and(|it| it.count.is_some());
-    if let Some(replicas) = machine_pool.replicas.filter(|_| !scales_itself) {
+    if !scales_itself && let Some(replicas) = machine_pool.replicas {
         let because = format!("spec.replicas of the MachinePool {name} is {replicas}");
         manifest.require(&["count"], json!(replicas), &because)?;
     }
@@ -105,8 +105,14 @@ fn hand_over_replicas(draft: &mut Draft<'_>, embedded: &Manifest, machine_pool: 
     if let Ok(wanted) = replicas_manager(embedded, machine_pool)
         && wanted != machine_pool.replicas_manager()
     {
-        let (machine_pool, manager) = (machine_pool.id.clone(), wanted.map(|_| AKS));
-        draft.effects.push(Effect::SetReplicasManager { machine_pool, manager });
+        let change = if wanted.is_some() {
+            "give its size to the autoscaler"
+        } else {
+            "take its size back from the autoscaler"
+        };
+        let annotations = json!({REPLICAS_MANAGED_BY: wanted.map(|_| AKS)});
+        let write = Target::MachinePool.annotate(&machine_pool.id, "patch", &annotations);
+        draft.plan.effects.push(Effect::Write(write.noting(change, None)));
     }
 }
 
@@ -115,9 +121,14 @@ fn follow_autoscaler(draft: &mut Draft<'_>, machine_pool: &Cached<MachinePool>, 
     if let Some(replicas) = live.count.filter(|&count| machine_pool.replicas != Some(count))
         && machine_pool.replicas_manager().is_some()
         && live.readiness == Readiness::Ready
-        && draft.effects.is_empty()
+        && draft.plan.effects.is_empty()
     {
-        draft.effects.push(Effect::SetReplicas { machine_pool: machine_pool.id.clone(), replicas });
+        let write =
+            Target::MachinePool.patch(&machine_pool.id, "patch", json!({"spec": {"replicas": replicas}}));
+        draft
+            .plan
+            .effects
+            .push(Effect::Write(write.noting(format!("record the autoscaler's {replicas} replicas"), None)));
     }
 }
 
@@ -126,32 +137,35 @@ fn list_nodes(
     draft: &mut Draft<'_>,
     embedded: &Manifest,
     live: Option<&Cached<Resource>>,
-) -> Result<bool, Halt> {
+) -> Result<bool, Wait> {
     let Draft { snapshot, object: pool, .. } = *draft;
     // ASO refuses a new owner, and under another cluster's name no Node would match.
     let owner = live.and_then(|live| live.parent.as_deref()).or(embedded.spec()["owner"]["name"].as_str());
     let owner = owner.ok_or_else(|| {
-        format!("spec.resources[{}].spec.owner.name must name a ManagedCluster", embedded.place)
+        Wait::blocked(format!(
+            "spec.resources[{}].spec.owner.name must name a ManagedCluster",
+            embedded.place
+        ))
     })?;
     let managed_cluster = snapshot.resource(&embedded.kind.managed_cluster(), &beside(pool, owner))?;
     let Some(resource_group) = managed_cluster.and_then(|it| it.aks.node_resource_group.as_deref()) else {
         // Before the pool is up, its cluster is expected to be on the way.
         if live.is_some_and(|live| live.readiness == Readiness::Ready) && managed_cluster.is_none() {
-            return Err(format!("its ManagedCluster {owner} does not exist").into());
+            return Err(Wait::blocked(format!("its ManagedCluster {owner} does not exist")));
         }
         return Ok(false);
     };
 
     let nodes = table(&snapshot.nodes)?;
     if let Some((node, reason)) = nodes.unreadable().first_key_value() {
-        return Err(format!("cannot read the Node {node}: {reason}").into());
+        return Err(Wait::blocked(format!("cannot read the Node {node}: {reason}")));
     }
     let azure_name = embedded.azure_name(live);
     let resource_group = AksNode::label(resource_group);
     let members =
         nodes.group(&AksNode::label(azure_name)).filter(|node| node.resource_group == resource_group);
     // A Node that has just registered gets its ID in a moment, and may be one that is listed.
-    let lacks_id = |node: &str| Halt::Unknown(Unknown::Failed(format!("the Node {node} has no provider ID")));
+    let lacks_id = |node: &str| Wait::transient(format!("the Node {node} has no provider ID"));
     let ids = members.map(|node| node.provider_id.as_deref().ok_or_else(|| lacks_id(node.name())));
     let mut ids = ids.collect::<Result<Vec<_>, _>>()?;
     ids.sort_unstable();
@@ -159,7 +173,7 @@ fn list_nodes(
     draft.status.replicas = ids.len();
     if ids != pool.provider_ids {
         let change = format!("list {} Node{}", ids.len(), if ids.len() == 1 { "" } else { "s" });
-        draft.set_spec("providerIDList", json!(ids), change);
+        draft.set_spec("providerIDList", json!(ids), &change);
     }
     Ok(true)
 }

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use jiff::SignedDuration;
-use refit_runtime::{Cached, Unknown};
+use refit_runtime::{Cached, Unknown, Wait};
 use serde_json::{Value, json};
 
 use super::snapshot::{beside, table};
-use super::{Answer, Draft, Halt};
+use super::{Answer, Draft};
 use crate::aso::effect::{Apply, Effect, Verb};
 use crate::aso::kinds::{AsoKind, Subject};
 use crate::aso::view::{Manifest, Readiness, Resource, ResourceStatus, is_same};
@@ -24,15 +24,15 @@ const UNSEEN_FOR: SignedDuration = SignedDuration::from_mins(2);
 type Owned<'a> = Vec<(&'a AsoKind, &'a Cached<Resource>)>;
 
 /// Applies what differs and prunes what is left over. Returns whether all is ready.
-pub fn reconcile(draft: &mut Draft<'_>, manifests: &[Manifest]) -> Result<bool, Halt> {
+pub fn reconcile(draft: &mut Draft<'_>, manifests: &[Manifest]) -> Result<bool, Wait> {
     let mut leftovers = owned(draft)?;
     leftovers.retain(|(kind, live)| !manifests.iter().any(|manifest| manifest.is(kind, live.name())));
 
     let mut all_applied = true;
     let mut statuses = Vec::new();
     for manifest in manifests {
-        let applied = converge(draft, manifest).unwrap_or_else(|halt| {
-            draft.halt(halt);
+        let applied = converge(draft, manifest).unwrap_or_else(|wait| {
+            draft.halt(wait);
             None
         });
         all_applied &= applied.is_some();
@@ -54,7 +54,7 @@ pub fn reconcile(draft: &mut Draft<'_>, manifests: &[Manifest]) -> Result<bool, 
         }
         let shown_by =
             draft.memory.failed_create(kind).map(|at| at + UNSEEN_FOR).filter(|by| *by > draft.reconcile.now);
-        shown_by.inspect(|by| draft.wake_at(*by)).is_some() || !is_served(kind)
+        shown_by.inspect(|by| draft.wake_by(*by)).is_some() || !is_served(kind)
     });
     let kinds: BTreeSet<_> =
         embedded.clone().chain(leftovers.iter().map(|(kind, _)| *kind)).chain(unsettled).collect();
@@ -63,7 +63,7 @@ pub fn reconcile(draft: &mut Draft<'_>, manifests: &[Manifest]) -> Result<bool, 
 }
 
 /// Returns whether everything is gone.
-pub fn delete_all(draft: &mut Draft<'_>) -> Result<bool, Halt> {
+pub fn delete_all(draft: &mut Draft<'_>) -> Result<bool, Wait> {
     let owned = owned(draft)?;
     draft.status.resources.clear();
     list_and_delete(draft, &owned, true);
@@ -71,7 +71,7 @@ pub fn delete_all(draft: &mut Draft<'_>) -> Result<bool, Halt> {
 }
 
 /// Each object that the subject controls, once.
-pub fn owned<'a>(draft: &Draft<'a>) -> Result<Owned<'a>, Halt> {
+pub fn owned<'a>(draft: &Draft<'a>) -> Result<Owned<'a>, Wait> {
     let Draft { snapshot, object, .. } = *draft;
     let mut owned: Owned<'_> = Vec::new();
     for kind in object.kinds() {
@@ -95,37 +95,38 @@ fn list_and_delete(draft: &mut Draft<'_>, unwanted: &Owned<'_>, may_delete: bool
         if live.deleting {
             report_failure(draft, kind, live);
         } else if may_delete {
-            draft.effects.push(Effect::Delete { kind: kind.clone(), id: live.id.clone() });
+            draft.plan.effects.push(Effect::Delete { kind: kind.clone(), id: live.id.clone() });
         }
     }
 }
 
 /// The object that a manifest names, unless it belongs to someone else.
-pub fn live<'a>(draft: &Draft<'a>, manifest: &Manifest) -> Result<Option<&'a Cached<Resource>>, Halt> {
+pub fn live<'a>(draft: &Draft<'a>, manifest: &Manifest) -> Result<Option<&'a Cached<Resource>>, Wait> {
     let Manifest { kind, name, place, .. } = manifest;
-    let live = match draft.snapshot.resource(kind, &beside(draft.object, name)) {
-        Err(Halt::Unknown(Unknown::Absent(_))) => Err(Halt::Problem(format!(
+    if let Err(Unknown::Absent(_)) = draft.snapshot.resources(kind) {
+        return Err(Wait::blocked(format!(
             "spec.resources[{place}] is a {} of {}, which this cluster does not serve; check the version and ASO's --crd-pattern",
             kind.name(),
             kind.api_version()
-        ))),
-        found => found,
-    }?;
+        )));
+    }
+    let live = draft.snapshot.resource(kind, &beside(draft.object, name))?;
     // By name, because an owner that was restored from a backup has a new UID.
     match live.and_then(|live| live.controller.as_ref()) {
-        Some(other) if other.kind != draft.role.kind() || other.name != draft.object.name() => Err(format!(
-            "the {} {name} belongs to the {} {}; give spec.resources[{place}] another name",
-            kind.name(),
-            other.kind,
-            other.name
-        )
-        .into()),
+        Some(other) if other.kind != draft.role.kind() || other.name != draft.object.name() => {
+            Err(Wait::blocked(format!(
+                "the {} {name} belongs to the {} {}; give spec.resources[{place}] another name",
+                kind.name(),
+                other.kind,
+                other.name
+            )))
+        }
         _ => Ok(live),
     }
 }
 
 /// Returns the live object if it needs no apply.
-fn converge<'a>(draft: &mut Draft<'a>, manifest: &Manifest) -> Result<Option<&'a Cached<Resource>>, Halt> {
+fn converge<'a>(draft: &mut Draft<'a>, manifest: &Manifest) -> Result<Option<&'a Cached<Resource>>, Wait> {
     let mut body = manifest.body.clone();
     match &mut body["metadata"]["ownerReferences"] {
         Value::Array(others) => others.push(draft.owner_reference()),
@@ -143,7 +144,7 @@ fn converge<'a>(draft: &mut Draft<'a>, manifest: &Manifest) -> Result<Option<&'a
         None => Verb::Create,
     };
     let changes_nothing = apply(draft, verb, &manifest.kind, &manifest.name, live, body)?;
-    Ok(live.filter(|_| changes_nothing))
+    Ok(if changes_nothing { live } else { None })
 }
 
 /// Plans an apply, unless an earlier one has shown it to be in vain. Returns whether it is known to
@@ -155,7 +156,7 @@ pub fn apply(
     name: &str,
     live: Option<&Cached<Resource>>,
     mut object: Value,
-) -> Result<bool, Halt> {
+) -> Result<bool, Wait> {
     object["apiVersion"] = json!(kind.api_version());
     object["kind"] = json!(kind.name());
     object["metadata"]["name"] = json!(name);
@@ -170,15 +171,15 @@ pub fn apply(
     match draft.memory.answer_to(&apply) {
         Some(Answer::Accepted) => return Ok(true),
         Some(Answer::Refused { cause, at }) if draft.reconcile.now < *at + REFUSAL_RETRY => {
-            draft.wake_at(*at + REFUSAL_RETRY);
-            return Err(format!("cannot {apply}: {cause}").into());
+            draft.wake_by(*at + REFUSAL_RETRY);
+            return Err(Wait::blocked(format!("cannot {apply}: {cause}")));
         }
         _ => {}
     }
-    draft.effects.push(Effect::Apply(apply));
+    draft.plan.effects.push(Effect::Apply(apply));
     draft.status_may_wait = true;
     // No watch tells of an apply that changed nothing.
-    draft.wake_at(draft.reconcile.now);
+    draft.wake_by(draft.reconcile.now);
     Ok(false)
 }
 
@@ -190,13 +191,17 @@ fn is_ready(draft: &mut Draft<'_>, kind: &AsoKind, live: &Cached<Resource>) -> b
         && draft.object.status.resources.is_empty()
     {
         draft.status_may_wait = true;
-        draft.wake_at(created + FIRST_WORD);
+        draft.wake_by(created + FIRST_WORD);
     }
     live.readiness == Readiness::Ready
 }
 
 fn report_failure(draft: &mut Draft<'_>, kind: &AsoKind, live: &Cached<Resource>) {
     if let Readiness::Failed(cause) = &live.readiness {
-        draft.halt(format!("ASO has given up on the {} {}: {cause}", kind.name(), live.name()));
+        draft.halt(Wait::blocked(format!(
+            "ASO has given up on the {} {}: {cause}",
+            kind.name(),
+            live.name()
+        )));
     }
 }

@@ -1,14 +1,14 @@
-//! All that the planner sees, and the reasons for which it stops.
+//! All that the planner sees.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use refit_cluster_api::Cluster;
 use refit_cluster_api::names::CLUSTER_NAME;
-use refit_runtime::{Cached, Key, Shard, Table, Unknown, View};
+use refit_runtime::{Cached, Key, Shard, Table, Unknown, View, Wait};
 
 use super::kubeconfig;
 use crate::aso::kinds::{AGENT_POOL, AsoKind, MANAGED_CLUSTER, Role};
 use crate::aso::view::{AksNode, Managed, Resource, SecretView};
-use crate::cluster::Cluster;
 use crate::machine_pool::MachinePool;
 use crate::{Known, filter};
 
@@ -25,22 +25,7 @@ pub struct Snapshot {
     pub nodes: Known<AksNode>,
 }
 
-/// Why a step cannot be planned.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Halt {
-    /// Likely to pass by itself, and so reported only once it lasts.
-    Unknown(Unknown),
-    /// Someone has to act, and this says how.
-    Problem(String),
-}
-
-impl From<String> for Halt {
-    fn from(problem: String) -> Self {
-        Self::Problem(problem)
-    }
-}
-
-/// What has to be watched besides the standing kinds.
+/// What has to be watched besides the permanent kinds.
 #[derive(Debug, Default, PartialEq)]
 pub struct Needs {
     pub kinds: BTreeSet<AsoKind>,
@@ -57,20 +42,20 @@ impl Snapshot {
         self.resources.get(kind).unwrap_or(&Err(Unknown::NotYet))
     }
 
-    pub fn resource(&self, kind: &AsoKind, key: &Key) -> Result<Option<&Cached<Resource>>, Halt> {
+    pub fn resource(&self, kind: &AsoKind, key: &Key) -> Result<Option<&Cached<Resource>>, Wait> {
         find(self.resources(kind), key)
     }
 
-    pub fn secret(&self, key: &Key) -> Result<Option<&Cached<SecretView>>, Halt> {
+    pub fn secret(&self, key: &Key) -> Result<Option<&Cached<SecretView>>, Wait> {
         find(self.secrets.get(key).unwrap_or(&Err(Unknown::NotYet)), key)
     }
 
-    pub fn machine_pool_of(&self, object: &Cached<Managed>) -> Result<Option<&Cached<MachinePool>>, Halt> {
+    pub fn machine_pool_of(&self, object: &Cached<Managed>) -> Result<Option<&Cached<MachinePool>>, Wait> {
         let Some(owner) = object.meta.owner("MachinePool") else { return Ok(None) };
         find(&self.machine_pools, &beside(object, &owner.name))
     }
 
-    pub fn cluster_key_of(&self, object: &Cached<Managed>) -> Result<Option<Key>, Halt> {
+    pub fn cluster_key_of(&self, object: &Cached<Managed>) -> Result<Option<Key>, Wait> {
         let machine_pool = self.machine_pool_of(object)?;
         let name = machine_pool.map(|pool| pool.meta.label(CLUSTER_NAME).unwrap_or(&pool.cluster));
         Ok(name.or(object.cluster()).map(|name| beside(object, name)))
@@ -92,7 +77,7 @@ impl Snapshot {
         owned.find(|live| live.id.key.namespace == control_plane.id.key.namespace)
     }
 
-    /// `None` while a standing watch is down, which is no reason to end the others.
+    /// `None` while a permanent watch is down, which is no reason to end the others.
     pub fn needs(&self) -> Option<Needs> {
         let mut needs = Needs::default();
         if !self.shard.selector.selects_all() {
@@ -106,7 +91,7 @@ impl Snapshot {
             for object in objects.iter().filter(|object| self.is_ours(object)) {
                 needs.kinds.extend(object.kinds().cloned());
                 let cluster = match self.cluster_key_of(object) {
-                    Err(Halt::Unknown(_)) => return None,
+                    Err(wait) if !wait.is_blocked() => return None,
                     cluster => cluster.ok().flatten(),
                 };
                 match role {
@@ -132,15 +117,15 @@ impl Snapshot {
     }
 }
 
-pub fn table<T>(known: &Known<T>) -> Result<&Table<T>, Halt> {
-    known.as_deref().map_err(|why| Halt::Unknown(why.clone()))
+pub fn table<T>(known: &Known<T>) -> Result<&Table<T>, Wait> {
+    known.as_deref().map_err(|why| Wait { message: why.to_string(), ..why.into() })
 }
 
 /// An object that cannot be read is not a missing one.
-pub fn find<'a, T: View>(known: &'a Known<T>, key: &Key) -> Result<Option<&'a Cached<T>>, Halt> {
+pub fn find<'a, T: View>(known: &'a Known<T>, key: &Key) -> Result<Option<&'a Cached<T>>, Wait> {
     let table = table(known)?;
     match table.unreadable().get(key) {
-        Some(reason) => Err(format!("cannot read {key}: {reason}").into()),
+        Some(reason) => Err(Wait::blocked(format!("cannot read {key}: {reason}"))),
         None => Ok(table.get(key)),
     }
 }

@@ -1,4 +1,4 @@
-//! What a follower knows, and how each answer from Azure changes that. It has no client and no clock.
+//! What a poller knows, and how each answer from Azure changes that. It has no client and no clock.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,16 +7,16 @@ use std::time::Duration;
 use jiff::Timestamp;
 use refit_azure::model::ProvisioningState;
 use refit_azure::{Error, Kind, Method, Operation, Progress, Reason, ResourceId, Write};
-use refit_runtime::Unknown;
+use refit_runtime::{Unknown, backoff};
 
-use super::sight::{Attempt, Outcome, Sight, Survey};
-use super::{Wish, reader};
+use super::cache::{Attempt, Outcome, ScaleSetCache, Survey};
+use super::{PollSpec, reader};
 
 const LONGEST_BACKOFF: Duration = Duration::from_mins(5);
 
 pub struct Ledger {
-    pub sight: Sight,
-    wish: Wish,
+    pub cache: ScaleSetCache,
+    poll_spec: PollSpec,
     /// Between surveys while something is under way.
     interval: Duration,
     /// Counts the writes that outdate a survey, even one that is under way.
@@ -27,7 +27,7 @@ pub struct Ledger {
 
 /// Polls first and surveys after, so that an ending is never seen without its result.
 pub struct Round {
-    pub wish: Wish,
+    pub poll_spec: PollSpec,
     pub due: Vec<Operation>,
     /// One answer for each of `due`.
     pub polled: Vec<Result<Progress, Error>>,
@@ -38,21 +38,22 @@ pub struct Round {
 }
 
 impl Ledger {
-    pub fn new(wish: Wish, interval: Duration) -> Self {
-        let sight = Sight { target: Some(Arc::new(wish.target.clone())), ..Sight::default() };
-        let mut ledger = Self { sight, wish, interval, epoch: 0, poll_at: BTreeMap::new(), last: None };
+    pub fn new(poll_spec: PollSpec, interval: Duration) -> Self {
+        let cache =
+            ScaleSetCache { target: Some(Arc::new(poll_spec.target.clone())), ..ScaleSetCache::default() };
+        let mut ledger = Self { cache, poll_spec, interval, epoch: 0, poll_at: BTreeMap::new(), last: None };
         ledger.adopt();
         ledger
     }
 
-    pub fn wish(&self) -> &Wish {
-        &self.wish
+    pub fn poll_spec(&self) -> &PollSpec {
+        &self.poll_spec
     }
 
-    /// Returns whether the sight has news.
-    pub fn steer(&mut self, wish: Wish) -> bool {
-        let is_news = self.wish.stored != wish.stored;
-        self.wish = wish;
+    /// Returns whether the cache has news.
+    pub fn steer(&mut self, poll_spec: PollSpec) -> bool {
+        let is_news = self.poll_spec.stored != poll_spec.stored;
+        self.poll_spec = poll_spec;
         self.adopt();
         is_news
     }
@@ -60,7 +61,7 @@ impl Ledger {
     pub fn begin_round(&self, now: Timestamp) -> Round {
         let is_due = |it: &&Operation| self.poll_at.get(&it.resource).is_none_or(|at| *at <= now);
         Round {
-            wish: self.wish.clone(),
+            poll_spec: self.poll_spec.clone(),
             due: self.running().filter(is_due).cloned().collect(),
             polled: Vec::new(),
             began: now,
@@ -69,9 +70,9 @@ impl Ledger {
         }
     }
 
-    /// Returns whether the sight has news.
+    /// Returns whether the cache has news.
     pub fn end_round(&mut self, round: Round, survey: Result<Survey, Error>, now: Timestamp) -> bool {
-        let (before, survey) = (self.sight.clone(), survey.map(Arc::new));
+        let (before, survey) = (self.cache.clone(), survey.map(Arc::new));
         for (operation, progress) in round.due.iter().zip(round.polled) {
             self.record_poll(operation, progress, now);
         }
@@ -80,16 +81,16 @@ impl Ledger {
             self.last = Some(Arc::clone(survey));
         }
         if self.epoch == round.epoch {
-            self.sight.survey = survey.map_err(|error| reader::unread("the scale set", &error));
-            self.sight.surveyed_at = round.began;
+            self.cache.survey = survey.map_err(|error| reader::unread("the scale set", &error));
+            self.cache.surveyed_at = round.began;
         }
         before.fresh(now).is_err()
-            || (&before.survey, &before.attempts) != (&self.sight.survey, &self.sight.attempts)
+            || (&before.survey, &before.attempts) != (&self.cache.survey, &self.cache.attempts)
     }
 
     /// Whether anything is still under way.
     pub fn is_busy(&self) -> bool {
-        self.running().next().is_some() || !self.sight.survey.as_ref().is_ok_and(|it| !it.is_changing())
+        self.running().next().is_some() || !self.cache.survey.as_ref().is_ok_and(|it| !it.is_changing())
     }
 
     /// The outer error says that the Lease ran out. The write may still have gone.
@@ -103,7 +104,7 @@ impl Ledger {
         let resource = write.resource();
         if matches!(resource.kind(), Some(Kind::ScaleSet | Kind::RoleAssignment)) {
             self.epoch += 1;
-            self.sight.survey = Err(Unknown::NotYet);
+            self.cache.survey = Err(Unknown::NotYet);
         }
         let progress = match answer? {
             Ok(progress) => progress,
@@ -114,7 +115,7 @@ impl Ledger {
             Err(error) => Progress::Failed(error),
         };
         let recent = now - LONGEST_BACKOFF;
-        let earlier = self.sight.attempts.get(resource).filter(|it| it.why == why && it.repeat_at > recent);
+        let earlier = self.cache.attempts.get(resource).filter(|it| it.why == why && it.repeat_at > recent);
         let repeats = earlier.map_or(0, |earlier| earlier.repeats.saturating_add(1));
         let attempt = Attempt { why: why.to_owned(), repeats, ..started(write.method(), None) };
         self.record(resource, attempt, progress, now);
@@ -130,14 +131,14 @@ impl Ledger {
             member.state == ProvisioningState::Succeeded
                 && member.bootstrap != Some(ProvisioningState::Failed)
         });
-        let last_write = Arc::make_mut(&mut self.sight.attempts).get_mut(&self.wish.target.set);
+        let last_write = Arc::make_mut(&mut self.cache.attempts).get_mut(&self.poll_spec.target.set);
         if let Some(attempt) = last_write.filter(|it| was_sound && it.outcome == Outcome::Succeeded) {
             attempt.why.clear();
         }
     }
 
     fn record_poll(&mut self, operation: &Operation, progress: Result<Progress, Error>, now: Timestamp) {
-        let attempt = self.sight.attempts.get(&operation.resource);
+        let attempt = self.cache.attempts.get(&operation.resource);
         let Some(attempt) = attempt.filter(|it| it.operation.as_ref() == Some(operation)).cloned() else {
             return;
         };
@@ -151,7 +152,7 @@ impl Ledger {
     }
 
     fn record(&mut self, resource: &ResourceId, mut attempt: Attempt, progress: Progress, now: Timestamp) {
-        let backoff = backoff(self.interval, attempt.repeats.saturating_add(1));
+        let backoff = backoff(self.interval, attempt.repeats.saturating_add(1), LONGEST_BACKOFF);
         match progress {
             Progress::Running { operation, retry_after } => {
                 attempt.operation = Some(operation);
@@ -162,7 +163,7 @@ impl Ledger {
                 tracing::warn!("the {} of {} failed: {error}", attempt.method, resource.name());
                 let asked = error.retry_after().unwrap_or_default().min(Duration::from_hours(1));
                 attempt.repeat_at = now + backoff.max(asked);
-                attempt.outcome = Outcome::Failed(reader::steady(&error));
+                attempt.outcome = Outcome::Failed(error.to_string());
             }
         }
         self.attempts().insert(resource.clone(), attempt);
@@ -170,9 +171,10 @@ impl Ledger {
 
     /// Follows the stored operations that CAPZ or an earlier Refit began.
     fn adopt(&mut self) {
-        let considered = std::mem::replace(&mut self.sight.considered, self.wish.stored.as_slice().into());
-        for operation in self.wish.stored.clone().into_iter().filter(|it| !considered.contains(it)) {
-            let known = self.sight.attempts.get(&operation.resource);
+        let considered =
+            std::mem::replace(&mut self.cache.considered, self.poll_spec.stored.as_slice().into());
+        for operation in self.poll_spec.stored.clone().into_iter().filter(|it| !considered.contains(it)) {
+            let known = self.cache.attempts.get(&operation.resource);
             if known
                 .is_none_or(|it| it.outcome != Outcome::Running && it.operation.as_ref() != Some(&operation))
             {
@@ -183,29 +185,25 @@ impl Ledger {
     }
 
     fn running(&self) -> impl Iterator<Item = &Operation> {
-        let running = self.sight.attempts.values().filter(|attempt| attempt.outcome == Outcome::Running);
+        let running = self.cache.attempts.values().filter(|attempt| attempt.outcome == Outcome::Running);
         running.filter_map(|attempt| attempt.operation.as_ref())
     }
 
     /// Drops the attempts on members that neither Azure nor Kubernetes still names, and on those of a scale set that
     /// has gone: the next one uses their IDs again.
     fn forget_all_but(&mut self, survey: &Survey) {
-        let Self { wish, sight, poll_at, .. } = self;
-        Arc::make_mut(&mut sight.attempts).retain(|id, _| {
-            *id == wish.target.set
-                || wish.role.as_ref() == Some(id)
-                || survey.set.is_some() && (wish.expected.contains(id) || survey.member(id).is_some())
+        let Self { poll_spec, cache, poll_at, .. } = self;
+        Arc::make_mut(&mut cache.attempts).retain(|id, _| {
+            *id == poll_spec.target.set
+                || poll_spec.role.as_ref() == Some(id)
+                || survey.set.is_some() && (poll_spec.expected.contains(id) || survey.member(id).is_some())
         });
-        poll_at.retain(|id, _| sight.attempts.contains_key(id));
+        poll_at.retain(|id, _| cache.attempts.contains_key(id));
     }
 
     fn attempts(&mut self) -> &mut BTreeMap<ResourceId, Attempt> {
-        Arc::make_mut(&mut self.sight.attempts)
+        Arc::make_mut(&mut self.cache.attempts)
     }
-}
-
-pub fn backoff(first: Duration, failures: u32) -> Duration {
-    first.saturating_mul(2u32.saturating_pow(failures)).min(LONGEST_BACKOFF)
 }
 
 fn started(method: Method, operation: Option<Operation>) -> Attempt {

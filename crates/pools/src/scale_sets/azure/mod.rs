@@ -1,36 +1,36 @@
 //! Azure as an index: one task for each pool surveys its scale set and follows its operations.
 
-mod follower;
+mod cache;
 mod ledger;
 mod login;
+mod poller;
 mod reader;
-mod sight;
 
 use std::collections::{BTreeSet, HashMap};
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use refit_azure::{Connector, Operation, ResourceId, Variables, Write};
 use refit_runtime::{Error, Key, Writer};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use self::follower::Follower;
+pub use self::cache::{Build, Member, Missing, Outcome, ScaleSetCache, Survey, answer, slug, state_of};
 pub use self::login::{Login, Proof};
+use self::poller::Poller;
 use self::reader::Sizes;
-pub use self::sight::{Build, Member, Missing, Outcome, Sight, Survey, answer, slug, state_of};
 #[cfg(test)]
 pub use self::{
+    cache::{Attempt, MAX_AGE},
     ledger::{Ledger, Round},
     reader::{Source, census},
-    sight::{Attempt, MAX_AGE},
 };
-use crate::locked;
 
 /// What a pool wants to know.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Wish {
+pub struct PollSpec {
     pub target: Target,
     /// The VMs that Kubernetes names.
     pub expected: BTreeSet<ResourceId>,
@@ -49,7 +49,7 @@ pub struct Target {
     pub location: String,
 }
 
-/// What all followers share.
+/// What all pollers share.
 pub struct Access {
     connector: Connector,
     variables: Variables,
@@ -76,47 +76,53 @@ impl Access {
 
 pub struct ScaleSets {
     access: Arc<Access>,
-    followers: Mutex<HashMap<Key, Running>>,
+    pollers: Mutex<HashMap<Key, Running>>,
 }
 
-type Running = (Arc<Follower>, AbortOnDropHandle<Infallible>);
+type Running = (Arc<Poller>, AbortOnDropHandle<Infallible>);
 
 impl ScaleSets {
     pub fn new(access: Arc<Access>) -> Self {
-        Self { access, followers: Mutex::default() }
+        Self { access, pollers: Mutex::default() }
     }
 
-    /// Starts, steers or stops a pool's follower. `changed` is told when its sight has news.
-    pub fn follow(&self, pool: &Key, wish: Option<Wish>, changed: impl Fn() + Send + Sync + 'static) {
-        let mut followers = locked(&self.followers);
-        match (wish, followers.get(pool)) {
-            (None, _) => drop(followers.remove(pool)),
-            (Some(wish), Some((follower, _))) if follower.target == wish.target => follower.steer(wish),
-            (Some(wish), _) => {
-                let follower = Arc::new(Follower::new(Arc::clone(&self.access), wish, Box::new(changed)));
-                let run = Arc::clone(&follower)
-                    .run()
-                    .instrument(tracing::info_span!(parent: None, "survey", %pool));
-                followers.insert(pool.clone(), (follower, AbortOnDropHandle::new(tokio::spawn(run))));
+    /// Starts, steers or stops a pool's poller. `changed` is told when its cache has news.
+    pub fn follow(
+        &self,
+        pool: &Key,
+        poll_spec: Option<PollSpec>,
+        changed: impl Fn() + Send + Sync + 'static,
+    ) {
+        let mut pollers = self.pollers.lock();
+        match (poll_spec, pollers.get(pool)) {
+            (None, _) => drop(pollers.remove(pool)),
+            (Some(poll_spec), Some((poller, _))) if poller.target == poll_spec.target => {
+                poller.steer(poll_spec)
+            }
+            (Some(poll_spec), _) => {
+                let poller = Arc::new(Poller::new(Arc::clone(&self.access), poll_spec, Box::new(changed)));
+                let run =
+                    Arc::clone(&poller).run().instrument(tracing::info_span!(parent: None, "survey", %pool));
+                pollers.insert(pool.clone(), (poller, AbortOnDropHandle::new(tokio::spawn(run))));
             }
         }
     }
 
     pub fn stop_all(&self) {
-        locked(&self.followers).clear();
+        self.pollers.lock().clear();
     }
 
-    pub fn sight(&self, pool: &Key) -> Sight {
-        self.follower(pool).map(|follower| follower.sight()).unwrap_or_default()
+    pub fn cache(&self, pool: &Key) -> ScaleSetCache {
+        self.poller(pool).map(|poller| poller.cache()).unwrap_or_default()
     }
 
-    /// Returns once Azure has answered. The answer comes back through the pool's sight.
+    /// Returns once Azure has answered. The answer comes back through the pool's cache.
     pub async fn send(&self, pool: &Key, write: &Write, why: &str, writer: &Writer) -> Result<(), Error> {
-        let follower = self.follower(pool).ok_or_else(|| Error::Outdated("its pool has changed".into()))?;
-        follower.send(write, why, writer).await
+        let poller = self.poller(pool).ok_or_else(|| Error::Outdated("its pool has changed".into()))?;
+        poller.send(write, why, writer).await
     }
 
-    fn follower(&self, pool: &Key) -> Option<Arc<Follower>> {
-        locked(&self.followers).get(pool).map(|(follower, _)| Arc::clone(follower))
+    fn poller(&self, pool: &Key) -> Option<Arc<Poller>> {
+        self.pollers.lock().get(pool).map(|(poller, _)| Arc::clone(poller))
     }
 }

@@ -12,22 +12,21 @@ use refit_azure::{Client, Cloud, Error, Kind, ResourceId};
 use refit_runtime::Unknown;
 use tokio::time::Instant;
 
-use super::Wish;
-use super::sight::{Lookup, Member, Missing, Survey, slug};
-use crate::locked;
+use super::PollSpec;
+use super::cache::{Lookup, Member, Missing, Survey, slug};
 
 const SIZES_LAST: Duration = Duration::from_hours(1);
 
 /// The VM sizes of each region. They run to megabytes, so pools share them.
 #[derive(Default)]
-pub struct Sizes(std::sync::Mutex<HashMap<(Cloud, String, String), Arc<Shelf>>>);
+pub struct Sizes(parking_lot::Mutex<HashMap<(Cloud, String, String), Arc<CachedSizes>>>);
 
-type Shelf = tokio::sync::Mutex<Option<(Instant, Arc<Vec<Sku>>)>>;
+type CachedSizes = tokio::sync::Mutex<Option<(Instant, Arc<Vec<Sku>>)>>;
 
 impl Sizes {
     async fn get(&self, client: &Client, subscription: &str, location: &str) -> Result<Arc<Vec<Sku>>, Error> {
         let key = (client.cloud().clone(), subscription.to_owned(), location.to_lowercase());
-        let entry = Arc::clone(locked(&self.0).entry(key).or_default());
+        let entry = Arc::clone(self.0.lock().entry(key).or_default());
         let mut kept = entry.lock().await;
         if let Some((_, sizes)) = kept.as_ref().filter(|(at, _)| at.elapsed() < SIZES_LAST) {
             return Ok(Arc::clone(sizes));
@@ -57,33 +56,40 @@ impl Source for Client {
 /// `last` spares the requests whose answers do not change.
 pub async fn survey(
     client: &Client,
-    wish: &Wish,
+    poll_spec: &PollSpec,
     sizes: &Sizes,
     last: Option<&Survey>,
 ) -> Result<Survey, Error> {
-    let census = census(client, wish, last).await?;
-    let role = look_up(wish.role.as_ref(), last.and_then(|last| last.role.as_ref()), async |id| {
+    let census = census(client, poll_spec, last).await?;
+    let role = look_up(poll_spec.role.as_ref(), last.and_then(|last| last.role.as_ref()), async |id| {
         Ok(client.get::<RoleAssignment>(id).await?.map(|role| role.properties))
     });
-    let client_id =
-        look_up(wish.node_identity.as_ref(), last.and_then(|last| last.client_id.as_ref()), async |id| {
+    let client_id = look_up(
+        poll_spec.node_identity.as_ref(),
+        last.and_then(|last| last.client_id.as_ref()),
+        async |id| {
             Ok(client.get::<UserAssignedIdentity>(id).await?.map(|identity| identity.properties.client_id))
-        });
-    let sizes = sizes.get(client, wish.target.set.subscription(), &wish.target.location).await;
+        },
+    );
+    let sizes = sizes.get(client, poll_spec.target.set.subscription(), &poll_spec.target.location).await;
     let sizes = sizes.map_err(|error| unread("the VM sizes", &error));
     Ok(Survey { sizes, role: role.await, client_id: client_id.await, ..census })
 }
 
 /// The scale set and its members, from one GET and one listing.
-pub async fn census(client: &impl Source, wish: &Wish, last: Option<&Survey>) -> Result<Survey, Error> {
-    let id = &wish.target.set;
+pub async fn census(
+    client: &impl Source,
+    poll_spec: &PollSpec,
+    last: Option<&Survey>,
+) -> Result<Survey, Error> {
+    let id = &poll_spec.target.set;
     let set = client.get::<ScaleSet>(id).await?;
     let mut vms = match &set {
         Some(set) => client.members(set).await?,
         None => Vec::new(),
     };
     let listed: BTreeSet<_> = vms.iter().map(|vm| vm.id.clone()).collect();
-    let unlisted = wish.expected.difference(&listed).map(|expected| async move {
+    let unlisted = poll_spec.expected.difference(&listed).map(|expected| async move {
         match last.and_then(|last| last.missing.get(expected)) {
             Some(missing) => Ok((expected, Err(*missing))),
             None => look_for(client, id, expected).await.map(|found| (expected, found)),
@@ -145,13 +151,5 @@ fn respelled(set: &ResourceId, member: &ResourceId) -> Result<ResourceId, Error>
 }
 
 pub fn unread(what: &str, error: &Error) -> Unknown {
-    Unknown::Failed(format!("cannot read {what}: {}", steady(error)))
-}
-
-/// Without a countdown, which would change a status at every try.
-pub fn steady(error: &Error) -> String {
-    match error {
-        Error::Throttled { .. } => "Azure is throttling requests".to_owned(),
-        error => error.to_string(),
-    }
+    Unknown::Failed(format!("cannot read {what}: {error}"))
 }

@@ -5,30 +5,30 @@ mod triggers;
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use futures::FutureExt;
 use k8s_openapi::api::core::v1;
 use kube::Client;
-use refit_cluster_api::{Connections, Machine, kinds};
-use refit_runtime::{Index, Key, Metrics, Scope, Shard, Unknown, View, Waker};
+use parking_lot::Mutex;
+use refit_cluster_api::{Cluster, Connections, Machine, kinds};
+use refit_runtime::{AnyIndex, Index, Key, Metrics, Scope, Shard, Unknown, View, Waker};
 
 use self::secrets::Secrets;
 use self::triggers::Triggers;
 use super::Family;
 use super::azure::ScaleSets;
+use super::effect::Target;
 use super::names::{CHILD_KIND, POOL_KIND};
 use super::pool::Needs;
 use super::snapshot::Snapshot;
 use super::view::{self, AzureCluster, Child, ClusterIdentity, ManagedControlPlane, Namespace, Pool};
-use crate::cluster::Cluster;
-use crate::locked;
 use crate::machine_pool::MachinePool;
 use crate::nodes::{Node, Workload};
 
 /// The watches that run whether or not there is a pool.
 #[derive(Clone)]
-pub struct Standing {
+pub struct Indexes {
     pub pools: Index<Pool>,
     pub children: Index<Child>,
     pub clusters: Index<Cluster>,
@@ -40,7 +40,7 @@ pub struct Standing {
     namespaces: Index<Namespace>,
 }
 
-impl Standing {
+impl Indexes {
     pub fn new(client: &Client) -> Self {
         Self {
             pools: view::index(client, POOL_KIND),
@@ -52,6 +52,17 @@ impl Standing {
             control_planes: view::index(client, "AzureManagedControlPlane"),
             identities: view::index(client, "AzureClusterIdentity"),
             namespaces: Index::of::<v1::Namespace>(client, Scope::default()),
+        }
+    }
+
+    /// `None` for Secrets, which are watched one by one.
+    pub fn of(&self, kind: Target) -> Option<&dyn AnyIndex> {
+        match kind {
+            Target::Pool => Some(&self.pools),
+            Target::Child => Some(&self.children),
+            Target::Machine => Some(&self.machines),
+            Target::MachinePool => Some(&self.machine_pools),
+            Target::Secret => None,
         }
     }
 
@@ -70,7 +81,7 @@ impl Standing {
 }
 
 pub struct Observed {
-    pub standing: Standing,
+    pub indexes: Indexes,
     pub secrets: Secrets,
     pub azure: ScaleSets,
     shard: Shard,
@@ -83,10 +94,10 @@ pub struct Observed {
 
 impl Observed {
     pub fn new(family: &Family, pools: Waker<Key>, children: Waker<Key>, metrics: &Metrics) -> Self {
-        let client = family.standing.pools.client();
-        let triggers = Triggers::install(&family.standing, pools, children);
+        let client = family.indexes.pools.client();
+        let triggers = Triggers::install(&family.indexes, pools, children);
         Self {
-            standing: family.standing.clone(),
+            indexes: family.indexes.clone(),
             secrets: Secrets::new(client, triggers.clone(), metrics.clone()),
             azure: ScaleSets::new(Arc::clone(&family.access)),
             shard: family.shard.clone(),
@@ -98,45 +109,45 @@ impl Observed {
     }
 
     pub fn snapshot(&self, pool: &Key) -> Snapshot {
-        let cluster = locked(&self.clusters_of_pools).get(pool).cloned().ok_or(Unknown::NotYet);
+        let cluster = self.clusters_of_pools.lock().get(pool).cloned().ok_or(Unknown::NotYet);
         Snapshot {
             shard: self.shard.clone(),
-            pools: self.standing.pools.snapshot(),
-            children: self.standing.children.snapshot(),
-            clusters: self.standing.clusters.snapshot(),
-            machine_pools: self.standing.machine_pools.snapshot(),
-            machines: self.standing.machines.snapshot(),
-            azure_clusters: self.standing.azure_clusters.snapshot(),
-            control_planes: self.standing.control_planes.snapshot(),
-            identities: self.standing.identities.snapshot(),
-            namespaces: self.standing.namespaces.snapshot(),
+            pools: self.indexes.pools.snapshot(),
+            children: self.indexes.children.snapshot(),
+            clusters: self.indexes.clusters.snapshot(),
+            machine_pools: self.indexes.machine_pools.snapshot(),
+            machines: self.indexes.machines.snapshot(),
+            azure_clusters: self.indexes.azure_clusters.snapshot(),
+            control_planes: self.indexes.control_planes.snapshot(),
+            identities: self.indexes.identities.snapshot(),
+            namespaces: self.indexes.namespaces.snapshot(),
             secrets: self.secrets.snapshot(pool),
             nodes: cluster.and_then(|cluster| self.workloads.get(&cluster)?.nodes.snapshot()),
             // Last, so that a child that is gone is never seen beside a survey that still has its VM.
-            azure: self.azure.sight(pool),
+            azure: self.azure.cache(pool),
         }
     }
 
     /// With the pools that went unnoticed while the watch was down, whose reads must stop.
     pub fn pool_keys(&self) -> Vec<Key> {
-        let mut keys = keys_of(&self.standing.pools);
-        keys.extend(locked(&self.clusters_of_pools).keys().cloned());
+        let mut keys = keys_of(&self.indexes.pools);
+        keys.extend(self.clusters_of_pools.lock().keys().cloned());
         keys
     }
 
-    /// Each pool's next pass starts its follower afresh.
+    /// Each pool's next reconcile starts its poller afresh.
     pub fn forget_azure(&self) {
         self.azure.stop_all();
         self.pool_keys().iter().for_each(|pool| self.triggers.wake_with_children(pool));
     }
 
     /// Starts the reads that a pool needs, and stops those that it no longer does.
-    pub fn provide(&self, pool: &Key, Needs { secrets, workload, wish }: Needs) {
+    pub fn provide(&self, pool: &Key, Needs { secrets, workload, poll_spec }: Needs) {
         self.secrets.want(pool, secrets);
         let (triggers, key) = (self.triggers.clone(), pool.clone());
-        self.azure.follow(pool, wish, move || triggers.wake_with_children(&key));
+        self.azure.follow(pool, poll_spec, move || triggers.wake_with_children(&key));
 
-        let mut clusters = locked(&self.clusters_of_pools);
+        let mut clusters = self.clusters_of_pools.lock();
         if clusters.get(pool) != workload.as_ref() {
             clusters.remove(pool);
             clusters.extend(workload.map(|cluster| (pool.clone(), cluster)));
@@ -153,18 +164,18 @@ impl Observed {
             workload
         };
         let changed = move |cluster: &Key| on_change.wake_namespace(&cluster.namespace);
-        let standing = self.standing.clone();
+        let indexes = self.indexes.clone();
         let watches = [
             Arc::clone(&self.workloads).run(open, changed, metrics.clone()).boxed(),
-            standing.pools.watch(metrics.clone()).boxed(),
-            standing.children.watch(metrics.clone()).boxed(),
-            standing.clusters.watch(metrics.clone()).boxed(),
-            standing.machine_pools.watch(metrics.clone()).boxed(),
-            standing.machines.watch(metrics.clone()).boxed(),
-            standing.azure_clusters.watch(metrics.clone()).boxed(),
-            standing.control_planes.watch(metrics.clone()).boxed(),
-            standing.identities.watch(metrics.clone()).boxed(),
-            standing.namespaces.watch(metrics.clone()).boxed(),
+            indexes.pools.watch(metrics.clone()).boxed(),
+            indexes.children.watch(metrics.clone()).boxed(),
+            indexes.clusters.watch(metrics.clone()).boxed(),
+            indexes.machine_pools.watch(metrics.clone()).boxed(),
+            indexes.machines.watch(metrics.clone()).boxed(),
+            indexes.azure_clusters.watch(metrics.clone()).boxed(),
+            indexes.control_planes.watch(metrics.clone()).boxed(),
+            indexes.identities.watch(metrics.clone()).boxed(),
+            indexes.namespaces.watch(metrics.clone()).boxed(),
         ];
         futures::future::select_all(watches).await.0
     }

@@ -3,7 +3,7 @@
 use refit_azure::ResourceId;
 use refit_runtime::{Cached, Change, Index, Key, View, Waker};
 
-use super::Standing;
+use super::Indexes;
 use crate::nodes::Node;
 use crate::scale_sets::names::CHILD_KIND;
 use crate::scale_sets::view::{Child, Pool};
@@ -15,18 +15,18 @@ pub struct Triggers {
 }
 
 impl Triggers {
-    pub fn install(standing: &Standing, pools: Waker<Key>, children: Waker<Key>) -> Self {
+    pub fn install(indexes: &Indexes, pools: Waker<Key>, children: Waker<Key>) -> Self {
         let this =
-            Self { pools: (standing.pools.clone(), pools), children: (standing.children.clone(), children) };
-        this.on(&standing.pools, |this, pool| {
+            Self { pools: (indexes.pools.clone(), pools), children: (indexes.children.clone(), children) };
+        this.on(&indexes.pools, |this, pool| {
             this.wake_with_children(&pool.id.key);
             // Another pool may be waiting for the name of its scale set.
             if pool.metadata.is_deleting() {
                 wake_within(&this.pools, &pool.id.key.namespace);
             }
         });
-        this.on(&standing.children, Self::wake_with_pool);
-        this.on(&standing.machines, |this, machine| {
+        this.on(&indexes.children, Self::wake_with_pool);
+        this.on(&indexes.machines, |this, machine| {
             let infrastructure = machine.infrastructure.as_ref().filter(|it| it.kind == CHILD_KIND);
             if let (Some(infrastructure), Ok(children)) = (infrastructure, this.children.0.snapshot())
                 && let Some(child) = children.get(&machine.id.key.beside(&infrastructure.name))
@@ -34,12 +34,12 @@ impl Triggers {
                 this.wake_with_pool(child);
             }
         });
-        this.wake_neighbours_on(&standing.clusters);
-        this.wake_neighbours_on(&standing.machine_pools);
-        this.wake_neighbours_on(&standing.azure_clusters);
-        this.wake_neighbours_on(&standing.control_planes);
-        this.wake_pools_on(&standing.identities);
-        this.wake_pools_on(&standing.namespaces);
+        this.wake_neighbours_on(&indexes.clusters);
+        this.wake_neighbours_on(&indexes.machine_pools);
+        this.wake_neighbours_on(&indexes.azure_clusters);
+        this.wake_neighbours_on(&indexes.control_planes);
+        this.wake_pools_on(&indexes.identities);
+        this.wake_pools_on(&indexes.namespaces);
         this
     }
 

@@ -17,7 +17,7 @@ const SYSTEM: &str = "system";
 
 /// All the tags that the scale set should have. A tag stays on record until Azure shows it gone.
 pub fn tags(draft: &mut Draft<'_>, goal: &Goal<'_>, actual: &Tags) -> Tags {
-    let mut wanted = goal.place.site.tags.merged(&goal.spec.additional_tags);
+    let mut wanted = goal.place.infrastructure.tags.merged(&goal.spec.additional_tags);
     wanted.insert(&format!("{CLOUD_PROVIDER_TAG}{}", goal.place.cluster.name()), OWNED);
     let old: Tags = draft.recorded(APPLIED_TAGS);
     let dropped: Tags =
@@ -52,6 +52,6 @@ fn entry(identity: &ResourceId) -> String {
 fn record<T: Serialize + PartialEq>(draft: &mut Draft<'_>, key: &str, old: &T, new: &T) {
     if old != new {
         let order = if key == APPLIED_TAGS { "record its tags" } else { "record its identities" };
-        draft.edit.annotate(&draft.pool.metadata, key, Some(&json!(new).to_string()), order);
+        draft.annotate(key, Some(&json!(new).to_string()), order);
     }
 }

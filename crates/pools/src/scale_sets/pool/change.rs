@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use super::rollout::Bounds;
 use super::{Draft, applied, model, validate};
 use crate::machine_pool::MachinePool;
-use crate::scale_sets::azure::{Build, Member, Outcome, Sight, Survey, state_of};
+use crate::scale_sets::azure::{Build, Member, Outcome, ScaleSetCache, Survey, state_of};
 use crate::scale_sets::halt::Halt;
 use crate::scale_sets::image::Image;
 use crate::scale_sets::names::{CUSTOM_DATA_ANNOTATION, CUSTOM_DATA_TAG, OWNED, OWNER_TAG, ROLE_TAG};
@@ -204,7 +204,7 @@ fn cutback(goal: &Goal<'_>, survey: &Survey, set: &ScaleSet) -> Option<(u32, Str
     (enough < capacity).then(|| (enough, format!("lower the unfilled capacity from {capacity} to {enough}")))
 }
 
-fn growth(goal: &Goal<'_>, azure: &Sight, survey: &Survey, set: &ScaleSet) -> Option<(u32, String)> {
+fn growth(goal: &Goal<'_>, azure: &ScaleSetCache, survey: &Survey, set: &ScaleSet) -> Option<(u32, String)> {
     let capacity = set.spec.sku.as_ref()?.capacity.filter(|_| !goal.is_autoscaled)?;
     let outdated = goal.outdated(survey);
     // A VM that is being deleted counts until it is gone, whether or not the capacity still includes it.
@@ -228,7 +228,7 @@ fn growth(goal: &Goal<'_>, azure: &Sight, survey: &Survey, set: &ScaleSet) -> Op
 }
 
 /// The survey can be older than the request to delete it.
-fn is_being_deleted(azure: &Sight, member: &Member) -> bool {
+fn is_being_deleted(azure: &ScaleSetCache, member: &Member) -> bool {
     let attempt = azure.attempts.get(&member.id);
     member.state == ProvisioningState::Deleting
         || attempt.is_some_and(|it| it.method == Method::Delete && !matches!(it.outcome, Outcome::Failed(_)))
@@ -237,7 +237,7 @@ fn is_being_deleted(azure: &Sight, member: &Member) -> bool {
 /// The whole model, with the tags that go with one.
 fn whole(goal: &Goal<'_>, survey: &Survey, mut tags: Tags) -> Result<ScaleSetSpec, Halt> {
     let size = validate::size(goal, survey.sizes.as_ref()?)?;
-    // A tag of the user's wins over these, or the next pass would change it back.
+    // A tag of the user's wins over these, or the next reconcile would change it back.
     let owner = format!("{OWNER_TAG}{}", goal.place.cluster.name());
     for (name, value) in [("Name", goal.place.set.name()), (ROLE_TAG, "node"), (&owner, OWNED)] {
         if tags.get(name).is_none() {

@@ -1,32 +1,37 @@
 //! The Secret `<pool>-azure-json`, from which nodes configure Azure's cloud provider.
 
-use refit_azure::Secret;
-use refit_runtime::{Cached, Key};
+use std::collections::BTreeMap;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use refit_runtime::{Cached, Key, Kind};
 use serde_json::{Map, Value, json};
 
 use super::Draft;
 use crate::scale_sets::azure::{Login, Proof, answer};
-use crate::scale_sets::effect::Effect;
+use crate::scale_sets::effect::{Effect, Target};
 use crate::scale_sets::halt::Halt;
 use crate::scale_sets::names::{API_VERSION, OWNED, POOL_KIND};
 use crate::scale_sets::snapshot::Place;
-use crate::scale_sets::view::{Pool, Site, decimal};
+use crate::scale_sets::view::{Infrastructure, Pool, decimal};
 
 /// All hold the same text.
-pub const CLOUD_CONFIG_KEYS: [&str; 3] = ["azure.json", "control-plane-azure.json", "worker-node-azure.json"];
+const CLOUD_CONFIG_KEYS: [&str; 3] = ["azure.json", "control-plane-azure.json", "worker-node-azure.json"];
 
 pub fn key(pool: &Cached<Pool>) -> Key {
     pool.id.key.beside(format!("{}-azure-json", pool.name()))
 }
 
 pub fn store(draft: &mut Draft<'_>, place: &Place<'_>, login: &Login) -> Result<(), Halt> {
-    let (pool, key, cluster) = (draft.pool, key(draft.pool), place.cluster.name());
+    let pool = draft.pool;
+    let key = key(pool);
+    let cluster = place.cluster.name();
     let existing = draft.snapshot.secret(&key)?;
     // Without the label, it is the user's own.
     if existing.is_some_and(|secret| secret.metadata.label(cluster) != Some(OWNED)) {
         return Ok(());
     }
-    let mut config = describe(place.site, login);
+    let mut config = describe(place.infrastructure, login);
     config.extend(sign_in(draft, login)?);
     let config = Value::Object(config);
     let holds = |name| {
@@ -36,14 +41,18 @@ pub fn store(draft: &mut Draft<'_>, place: &Place<'_>, login: &Login) -> Result<
     if CLOUD_CONFIG_KEYS.into_iter().all(holds) {
         return Ok(());
     }
-    let mut metadata = json!({"name": key.name, "labels": {cluster: OWNED}});
-    if existing.is_none() {
-        metadata["ownerReferences"] = json!([
+    let text = BASE64_STANDARD.encode(format!("{config:#}"));
+    let data = BTreeMap::from(CLOUD_CONFIG_KEYS.map(|name| (name, &text)));
+    let mut secret = json!({"metadata": {"labels": {cluster: OWNED}}, "data": data});
+    let write = if let Some(existing) = existing {
+        Target::Secret.patch(&existing.id, "patch", secret)
+    } else {
+        secret["metadata"]["ownerReferences"] = json!([
             {"apiVersion": API_VERSION, "kind": POOL_KIND, "name": pool.name(), "uid": pool.id.uid, "controller": true}
         ]);
-    }
-    let (existing, text) = (existing.map(|secret| secret.id.clone()), Secret::new(format!("{config:#}")));
-    draft.push(Effect::StoreCloudConfig { key, existing, metadata, text });
+        Target::Secret.create(&key, secret, None)
+    };
+    draft.push(Effect::Write(write));
     Ok(())
 }
 
@@ -65,22 +74,22 @@ fn sign_in(draft: &Draft<'_>, login: &Login) -> Result<Map<String, Value>, Halt>
     Ok(fields.as_object().cloned().unwrap_or_default())
 }
 
-fn describe(site: &Site, login: &Login) -> Map<String, Value> {
+fn describe(infrastructure: &Infrastructure, login: &Login) -> Map<String, Value> {
     let fixed = json!({
-        "cloud": site.environment,
+        "cloud": infrastructure.environment,
         "tenantId": login.tenant_id,
-        "subscriptionId": site.subscription,
-        "resourceGroup": site.group,
-        "securityGroupName": site.subnet.security_group.name,
-        "securityGroupResourceGroup": site.network_group,
-        "location": site.location,
+        "subscriptionId": infrastructure.subscription,
+        "resourceGroup": infrastructure.group,
+        "securityGroupName": infrastructure.subnet.security_group.name,
+        "securityGroupResourceGroup": infrastructure.network_group,
+        "location": infrastructure.location,
         "vmType": "vmss",
-        "vnetName": site.network,
-        "vnetResourceGroup": site.network_group,
-        "subnetName": site.subnet.name,
-        "routeTableName": site.subnet.route_table.name,
+        "vnetName": infrastructure.network,
+        "vnetResourceGroup": infrastructure.network_group,
+        "subnetName": infrastructure.subnet.name,
+        "routeTableName": infrastructure.subnet.route_table.name,
         "loadBalancerSku": "Standard",
-        "loadBalancerName": site.outbound_balancer,
+        "loadBalancerName": infrastructure.outbound_balancer,
         "maximumLoadBalancerRuleCount": 250,
         "useManagedIdentityExtension": false,
         "useInstanceMetadata": true,
@@ -88,10 +97,12 @@ fn describe(site: &Site, login: &Login) -> Map<String, Value> {
     });
     let mut config = fixed.as_object().cloned().unwrap_or_default();
     for (name, field) in [("extendedLocationType", "type"), ("extendedLocationName", "name")] {
-        config.extend(site.extended_location.get(field).map(|value| (name.to_owned(), value.clone())));
+        config.extend(
+            infrastructure.extended_location.get(field).map(|value| (name.to_owned(), value.clone())),
+        );
     }
-    config.extend(settings(&site.overrides["backOffs"]));
-    for limit in site.overrides["rateLimits"].as_array().into_iter().flatten() {
+    config.extend(settings(&infrastructure.overrides["backOffs"]));
+    for limit in infrastructure.overrides["rateLimits"].as_array().into_iter().flatten() {
         match limit["name"].as_str() {
             Some("defaultRateLimit") => config.extend(settings(&limit["config"])),
             Some(name) => drop(config.insert(name.to_owned(), settings(&limit["config"]).into())),

@@ -5,13 +5,13 @@ use refit_runtime::Cached;
 use serde_json::{Value, json};
 
 use super::Draft;
-use crate::scale_sets::view::{BootDiagnostics, Interface, Pool, PoolSpec, Role, Site};
+use crate::scale_sets::view::{BootDiagnostics, Infrastructure, Interface, Pool, PoolSpec, Role};
 
 const ORDER: &str = "fill in defaults";
 const CONTRIBUTOR: &str = "b24988ac-6180-42a0-ab88-20f7382dd24c";
 
 /// Returns the spec as it will be once the edit is saved.
-pub fn fill(draft: &mut Draft<'_>, site: &Site, throwaway: &Throwaway) -> PoolSpec {
+pub fn fill(draft: &mut Draft<'_>, infrastructure: &Infrastructure, throwaway: &Throwaway) -> PoolSpec {
     let mut spec = draft.pool.spec.clone();
     let template = &mut spec.template;
     let mut store =
@@ -49,8 +49,8 @@ pub fn fill(draft: &mut Draft<'_>, site: &Site, throwaway: &Throwaway) -> PoolSp
         store(&["networkInterfaces"], json!(template.network_interfaces));
     }
 
-    if let Some(role) =
-        role(draft.pool, site).filter(|role| spec.system_assigned_identity_role.as_ref() != Some(role))
+    if let Some(role) = role(draft.pool, infrastructure)
+        .filter(|role| spec.system_assigned_identity_role.as_ref() != Some(role))
     {
         if role.name == spec.role_assignment_name {
             spec.role_assignment_name.clear();
@@ -63,9 +63,9 @@ pub fn fill(draft: &mut Draft<'_>, site: &Site, throwaway: &Throwaway) -> PoolSp
 }
 
 /// A system-assigned identity is a Contributor to the subscription, unless the pool says otherwise.
-pub fn role(pool: &Cached<Pool>, site: &Site) -> Option<Role> {
+pub fn role(pool: &Cached<Pool>, infrastructure: &Infrastructure) -> Option<Role> {
     let mut role = pool.spec.system_assigned_identity_role.clone().unwrap_or_default();
-    let scope = format!("/subscriptions/{}/", site.subscription);
+    let scope = format!("/subscriptions/{}/", infrastructure.subscription);
     let fill = |field: &mut String, default: &str| {
         if field.is_empty() {
             default.clone_into(field);

@@ -3,12 +3,12 @@
 use jiff::SignedDuration;
 use refit_azure::model::ProvisioningState;
 use refit_azure::{Method, Write};
-use refit_runtime::Cached;
+use refit_runtime::{Cached, Kind};
 
 use super::Draft;
 use crate::scale_sets::azure::state_of;
 use crate::scale_sets::conditions::Severity;
-use crate::scale_sets::effect::Effect;
+use crate::scale_sets::effect::{Effect, Target};
 use crate::scale_sets::halt::Halt;
 use crate::scale_sets::names::{POOL_FINALIZER, SCALE_SET_RUNNING};
 use crate::scale_sets::operations::Service;
@@ -41,7 +41,9 @@ pub fn delete(draft: &mut Draft<'_>, owners: Owners<'_>) -> Result<(), Halt> {
     let children = snapshot.children_of(&pool.id.key)?;
     for child in &children {
         match snapshot.machine_of(child)? {
-            None if !child.metadata.is_deleting() => draft.push(Effect::DeleteChild(child.id.clone())),
+            None if !child.metadata.is_deleting() => {
+                draft.push(Effect::Write(Target::Child.delete(&child.id)))
+            }
             machine => draft.delete_machine(machine, "its pool is being deleted"),
         }
     }
@@ -53,7 +55,7 @@ pub fn delete(draft: &mut Draft<'_>, owners: Owners<'_>) -> Result<(), Halt> {
                 "the cluster is gone, and its credentials with it; {} may remain",
                 pool.spec.provider_id
             );
-            draft.edit.warning = Some(("ScaleSetLeft".to_owned(), note));
+            draft.edit.warn("ScaleSetLeft", note);
         }
     }
     Ok(())

@@ -3,11 +3,11 @@
 use jiff::Timestamp;
 use refit_azure::{Operation, ResourceId, Write};
 use refit_cluster_api::Machine;
-use refit_runtime::{Cached, Plan, Reconcile};
+use refit_runtime::{Cached, Edit, Kind, Plan, Reconcile};
 use serde::de::DeserializeOwned;
 
-use crate::scale_sets::conditions::{Lapse, Severity};
-use crate::scale_sets::effect::{Edit, Effect, RECORD_OPERATION};
+use crate::scale_sets::conditions::{FalseCondition, Severity};
+use crate::scale_sets::effect::{Effect, RECORD_OPERATION, Target};
 use crate::scale_sets::halt::Halt;
 use crate::scale_sets::names::{BOOTSTRAP_SUCCEEDED, INVALID_CONFIGURATION, READY, RECONCILED};
 use crate::scale_sets::operations::Service;
@@ -26,8 +26,8 @@ pub struct Draft<'a> {
     /// The pool will be gone once the edit is saved, so there is no status to write.
     pub is_released: bool,
     plan: Plan<Effect>,
-    lapses: Vec<Lapse>,
-    has_unread: bool,
+    false_conditions: Vec<FalseCondition>,
+    awaits_read: bool,
 }
 
 impl<'a> Draft<'a> {
@@ -40,12 +40,12 @@ impl<'a> Draft<'a> {
             status: pool.status.clone(),
             is_released: false,
             plan: Plan::default(),
-            lapses: reconcile
+            false_conditions: reconcile
                 .last_error
                 .map(|error| Severity::Warning.because(WRITE_FAILED, error))
                 .into_iter()
                 .collect(),
-            has_unread: false,
+            awaits_read: false,
         }
     }
 
@@ -54,7 +54,12 @@ impl<'a> Draft<'a> {
     }
 
     pub fn wake_by(&mut self, time: Timestamp) {
-        self.plan.wake_at = Some(self.plan.wake_at.map_or(time, |earlier| earlier.min(time)));
+        self.plan.wake_by(time);
+    }
+
+    /// `None` removes it.
+    pub fn annotate(&mut self, key: &str, value: Option<&str>, change: &str) {
+        self.edit.annotate(key, self.pool.metadata.annotation(key), value, change);
     }
 
     /// An annotation in JSON. One that cannot be read records nothing.
@@ -70,8 +75,8 @@ impl<'a> Draft<'a> {
     pub fn note(&mut self, outcome: Result<(), Halt>) {
         match outcome {
             Ok(()) => {}
-            Err(Halt::Unread) => self.has_unread = true,
-            Err(Halt::Held(lapse)) => self.lapses.push(lapse),
+            Err(Halt::NotRead) => self.awaits_read = true,
+            Err(Halt::Held(condition)) => self.false_conditions.push(condition),
         }
     }
 
@@ -87,7 +92,8 @@ impl<'a> Draft<'a> {
 
     pub fn delete_machine(&mut self, machine: Option<&Cached<Machine>>, why: &'static str) {
         if let Some(machine) = machine.filter(|machine| !machine.meta.is_deleting()) {
-            self.push(Effect::DeleteMachine { pool: self.pool.id.clone(), machine: machine.id.clone(), why });
+            let write = Target::Machine.delete(&machine.id).noting(why, None);
+            self.push(Effect::DeleteMachine { pool: self.pool.id.clone(), write });
         }
     }
 
@@ -103,16 +109,17 @@ impl<'a> Draft<'a> {
     }
 
     /// CAPZ reports writes to the scale set on this condition, despite its name.
-    pub fn report_write(&mut self, verdict: Result<(), Lapse>) {
+    pub fn report_write(&mut self, verdict: Result<(), FalseCondition>) {
         self.warn_if_new(BOOTSTRAP_SUCCEEDED, verdict.as_ref().err());
         self.status.conditions.set(BOOTSTRAP_SUCCEEDED, verdict, self.now);
     }
 
-    fn warn_if_new(&mut self, r#type: &str, lapse: Option<&Lapse>) {
-        if let Some(Lapse { reason, message, .. }) = lapse.filter(|lapse| lapse.severity != Severity::Info)
+    fn warn_if_new(&mut self, r#type: &str, condition: Option<&FalseCondition>) {
+        if let Some(FalseCondition { reason, message, .. }) =
+            condition.filter(|condition| condition.severity != Severity::Info)
             && self.pool.status.conditions.get(r#type).is_none_or(|old| old.message != *message)
         {
-            self.edit.warning = Some((reason.clone(), message.clone()));
+            self.edit.warn(reason, message);
         }
     }
 
@@ -123,9 +130,9 @@ impl<'a> Draft<'a> {
         }
         let went_through = outcome.is_ok();
         self.note(outcome);
-        let worst = self.lapses.iter().min_by_key(|lapse| lapse.severity).cloned();
+        let worst = self.false_conditions.iter().min_by_key(|condition| condition.severity).cloned();
         let (old, status) = (&self.pool.status, &mut self.status);
-        if let Some(Lapse { reason, message, .. }) =
+        if let Some(FalseCondition { reason, message, .. }) =
             worst.clone().filter(|it| it.reason == INVALID_CONFIGURATION)
         {
             (status.failure_reason, status.failure_message) = (Some(reason), Some(message));
@@ -133,10 +140,10 @@ impl<'a> Draft<'a> {
             (status.failure_reason, status.failure_message) = (None, None);
         }
         match worst {
-            _ if self.has_unread && old.conditions.get(RECONCILED).is_some() => {}
-            Some(lapse) => {
-                self.warn_if_new(RECONCILED, Some(&lapse));
-                self.status.conditions.set(RECONCILED, Err(lapse), self.now);
+            _ if self.awaits_read && old.conditions.get(RECONCILED).is_some() => {}
+            Some(condition) => {
+                self.warn_if_new(RECONCILED, Some(&condition));
+                self.status.conditions.set(RECONCILED, Err(condition), self.now);
             }
             None => status.conditions.remove(RECONCILED),
         }
@@ -144,13 +151,12 @@ impl<'a> Draft<'a> {
         if status.conditions != old.conditions {
             status.conditions.summarize(self.now);
         }
-        self.edit.report(old, status, || match status.conditions.get(READY) {
+        self.edit.update_status(old, status, || match status.conditions.get(READY) {
             _ if status.conditions == old.conditions && status.operations != old.operations => {
                 RECORD_OPERATION.to_owned()
             }
             Some(ready) if ready.status == "True" => "report Ready".to_owned(),
-            // A failure quotes its order, which must not quote the failure in turn.
-            Some(ready) if ready.message.is_empty() || ready.reason == WRITE_FAILED => {
+            Some(ready) if ready.message.is_empty() => {
                 format!("report {}", ready.reason)
             }
             Some(ready) => format!("report {} ({})", ready.reason, ready.message),
@@ -160,7 +166,7 @@ impl<'a> Draft<'a> {
     }
 
     pub fn into_plan(mut self) -> Plan<Effect> {
-        self.plan.effects.splice(..0, self.edit.unless_empty().map(Effect::SavePool));
+        self.plan.effects.splice(..0, self.edit.into_write(Target::Pool).map(Effect::Write));
         self.plan
     }
 }

@@ -21,7 +21,6 @@ use refit_cluster_api::names::BLOCK_MOVE;
 use refit_runtime::{Key, Plan, Reconcile};
 
 use self::change::Goal;
-pub use self::cloud_config::CLOUD_CONFIG_KEYS;
 use self::draft::Draft;
 pub use self::needs::Needs;
 use self::removals::Removals;
@@ -38,7 +37,7 @@ pub fn plan(snapshot: &Snapshot, key: &Key, reconcile: Reconcile<'_>, throwaway:
     let Ok(Some(owners)) = snapshot.owners_of_pool(pool) else { return Plan::default() };
     let mut draft = Draft::new(snapshot, pool, reconcile);
     let outcome = if owners.paused {
-        draft.edit.annotate(&pool.metadata, BLOCK_MOVE, None, "let clusterctl move it");
+        draft.annotate(BLOCK_MOVE, None, "let clusterctl move it");
         return draft.into_plan();
     } else if pool.metadata.is_deleting() {
         deletion::delete(&mut draft, owners)
@@ -55,14 +54,14 @@ fn keep(draft: &mut Draft<'_>, owners: Owners<'_>, throwaway: &Throwaway) -> Res
     let (snapshot, pool) = (draft.snapshot, draft.pool);
     let waiting =
         |what: &str| Halt::waiting("WaitingForClusterInfrastructure", format!("waiting for {what}"));
-    let machine_pool = owners.machine_pool.ok_or(Halt::Unread)?;
+    let machine_pool = owners.machine_pool.ok_or(Halt::NotRead)?;
     draft.edit.hold_finalizer(&pool.metadata, POOL_FINALIZER, true);
-    draft.edit.annotate(&pool.metadata, BLOCK_MOVE, Some("true"), "block clusterctl move");
+    draft.annotate(BLOCK_MOVE, Some("true"), "block clusterctl move");
     draft.status.infrastructure_machine_kind = Some(CHILD_KIND.to_owned());
 
     let place = snapshot.place(pool, owners)?.ok_or_else(|| waiting("the Cluster and its infrastructure"))?;
     ownership::ensure_unmoved(snapshot, pool, &place)?;
-    let spec = defaults::fill(draft, place.site, throwaway);
+    let spec = defaults::fill(draft, place.infrastructure, throwaway);
     let login = snapshot.login(snapshot.identity(&place)?)?;
     // Bootstrap data is made from this Secret, so it cannot wait for anything below.
     let cloud_config = cloud_config::store(draft, &place, &login);
@@ -93,7 +92,7 @@ fn keep(draft: &mut Draft<'_>, owners: Owners<'_>, throwaway: &Throwaway) -> Res
     }
     // A write that keeps failing, as for quota, must not keep machines from being removed.
     let is_sent = change::send_next(draft, &goal, survey)?;
-    if let Some(set) = survey.set.as_ref().filter(|_| !is_sent) {
+    if !is_sent && let Some(set) = &survey.set {
         let role = role::assign(draft, &spec, set);
         draft.note(role);
         if !goal.is_autoscaled {

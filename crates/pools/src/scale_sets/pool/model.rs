@@ -156,8 +156,8 @@ fn addresses(
     interface: &Interface,
     place: usize,
 ) -> Result<Vec<Named<IpConfiguration>>, Halt> {
-    let site = goal.place.site;
-    let subnet = match (interface.subnet_name.as_str(), site.node_subnets.as_slice()) {
+    let infrastructure = goal.place.infrastructure;
+    let subnet = match (interface.subnet_name.as_str(), infrastructure.node_subnets.as_slice()) {
         ("", [only]) => only,
         ("", several) => {
             return Err(Halt::invalid(format!(
@@ -167,8 +167,8 @@ fn addresses(
         }
         (named, _) => named,
     };
-    let network = ResourceId::of_group(&site.subscription, &site.network_group)?;
-    let subnet = network.child(Kind::VirtualNetwork, &site.network)?.child(Kind::Subnet, subnet)?;
+    let network = ResourceId::of_group(&infrastructure.subscription, &infrastructure.network_group)?;
+    let subnet = network.child(Kind::VirtualNetwork, &infrastructure.network)?.child(Kind::Subnet, subnet)?;
     let address = |name, version: &str, primary| {
         let (subnet, version) = (Some(Reference { id: subnet.clone() }), Some(version.to_owned()));
         let properties = IpConfiguration {
@@ -181,12 +181,13 @@ fn addresses(
     };
     let ipv4 =
         (0..interface.addresses).map(|n| address(format!("ipConfig{n}"), "IPv4", (n == 0).then_some(true)));
-    let mut all: Vec<_> =
-        ipv4.chain(site.has_ipv6.then(|| address("ipConfigv6".into(), "IPv6", Some(false)))).collect();
+    let mut all: Vec<_> = ipv4
+        .chain(infrastructure.has_ipv6.then(|| address("ipConfigv6".into(), "IPv6", Some(false))))
+        .collect();
 
-    let (balancer, pool) = (&site.outbound_balancer, &site.outbound_pool);
+    let (balancer, pool) = (&infrastructure.outbound_balancer, &infrastructure.outbound_pool);
     if let Some(first) = all.first_mut().filter(|_| place == 0 && !balancer.is_empty() && !pool.is_empty()) {
-        let group = ResourceId::of_group(&site.subscription, &site.node_group)?;
+        let group = ResourceId::of_group(&infrastructure.subscription, &infrastructure.node_group)?;
         let id = format!(
             "{group}/providers/Microsoft.Network/loadBalancers/{balancer}/backendAddressPools/{pool}"
         );
@@ -205,8 +206,8 @@ fn extensions(goal: &Goal<'_>, size: &Sku) -> ExtensionProfile {
         protected_settings: given.protected_settings.clone(),
     });
     // It is published only in the public cloud.
-    let reports =
-        template.disable_bootstrap_extension == Some(false) && goal.place.site.environment == PUBLIC_CLOUD;
+    let reports = template.disable_bootstrap_extension == Some(false)
+        && goal.place.infrastructure.environment == PUBLIC_CLOUD;
     let bootstrap = reports.then(|| {
         let (name, version, command) =
             match (template.os_disk.os_type.as_str(), size.capability("CpuArchitectureType")) {

@@ -1,4 +1,4 @@
-//! What has to be read for a pool, beyond the standing watches.
+//! What has to be read for a pool, beyond the permanent watches.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,7 @@ use refit_azure::ResourceId;
 use refit_runtime::{Cached, Key};
 
 use super::{cloud_config, defaults, role};
-use crate::scale_sets::azure::{Login, Target, Wish};
+use crate::scale_sets::azure::{Login, PollSpec, Target};
 use crate::scale_sets::halt::Halt;
 use crate::scale_sets::operations::Service;
 use crate::scale_sets::snapshot::{Place, Snapshot};
@@ -16,7 +16,7 @@ use crate::scale_sets::view::Pool;
 pub struct Needs {
     pub secrets: BTreeSet<Key>,
     pub workload: Option<Key>,
-    pub wish: Option<Wish>,
+    pub poll_spec: Option<PollSpec>,
 }
 
 impl Needs {
@@ -24,7 +24,7 @@ impl Needs {
     pub fn of(snapshot: &Snapshot, key: &Key) -> Option<Self> {
         let mut needs = Self::default();
         let outcome = snapshot.pools.as_ref().ok()?.get(key).map(|pool| needs.gather(snapshot, pool));
-        (outcome != Some(Err(Halt::Unread))).then_some(needs)
+        (outcome != Some(Err(Halt::NotRead))).then_some(needs)
     }
 
     fn gather(&mut self, snapshot: &Snapshot, pool: &Cached<Pool>) -> Result<(), Halt> {
@@ -40,27 +40,32 @@ impl Needs {
         self.secrets.insert(cloud_config::key(pool));
         self.workload = Some(place.cluster.id.key.clone());
         if let Ok(login) = snapshot.login(identity) {
-            self.wish = Some(wish(snapshot, pool, &place, login)?);
+            self.poll_spec = Some(poll_spec(snapshot, pool, &place, login)?);
         }
         Ok(())
     }
 }
 
-fn wish(snapshot: &Snapshot, pool: &Cached<Pool>, place: &Place<'_>, login: Login) -> Result<Wish, Halt> {
+fn poll_spec(
+    snapshot: &Snapshot,
+    pool: &Cached<Pool>,
+    place: &Place<'_>,
+    login: Login,
+) -> Result<PollSpec, Halt> {
     let children = snapshot.children_of(&pool.id.key)?;
     let published = pool.spec.provider_ids.iter().filter_map(|id| ResourceId::from_provider_id(id).ok());
     let deletions =
         children.iter().filter_map(|it| it.status.operations.on(Service::Members, it.resource.as_ref()?));
-    Ok(Wish {
+    Ok(PollSpec {
         target: Target {
-            environment: place.site.environment.clone(),
+            environment: place.infrastructure.environment.clone(),
             login,
             set: place.set.clone(),
             location: pool.spec.location.clone(),
         },
         expected: children.iter().filter_map(|child| child.resource.clone()).chain(published).collect(),
         stored: deletions.chain(pool.status.operations.on(Service::ScaleSets, &place.set)).collect(),
-        role: defaults::role(pool, place.site).and_then(|role| role::id(&role).ok()),
+        role: defaults::role(pool, place.infrastructure).and_then(|role| role::id(&role).ok()),
         node_identity: pool.spec.user_identities().next().and_then(|id| id.parse().ok()),
     })
 }

@@ -3,13 +3,13 @@
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use refit_cluster_api::names::CLUSTER_NAME;
-use refit_runtime::Cached;
+use refit_runtime::{Cached, Kind};
 use serde_json::json;
 
 use super::Draft;
 use crate::machine_pool::MachinePool;
 use crate::scale_sets::azure::{Member, slug};
-use crate::scale_sets::effect::Effect;
+use crate::scale_sets::effect::{Effect, Target};
 use crate::scale_sets::halt::Halt;
 use crate::scale_sets::names::{
     API_VERSION, CHILD_FINALIZER, CHILD_KIND, MACHINE_POOL_LABEL, OWNED, POOL_KIND, POOL_LABEL,
@@ -30,10 +30,7 @@ pub fn create(draft: &mut Draft<'_>, place: &Place<'_>, machine_pool: &Cached<Ma
         return draft.note(Err(Halt::blocked("ForeignMachine", message)));
     }
     let object = json!({
-        "apiVersion": API_VERSION,
-        "kind": CHILD_KIND,
         "metadata": {
-            "name": key.name,
             "labels": {
                 CLUSTER_NAME: cluster,
                 POOL_LABEL: label_value(pool.name()),
@@ -51,7 +48,7 @@ pub fn create(draft: &mut Draft<'_>, place: &Place<'_>, machine_pool: &Cached<Ma
         },
         "spec": {"providerID": member.id.provider_id(), "instanceID": member.id.name()},
     });
-    draft.push(Effect::CreateChild { key, object });
+    draft.push(Effect::Write(Target::Child.create(&key, object, None)));
 }
 
 /// Cluster API's stand-in for a name that is too long for a label: its 32-bit FNV-1a hash.

@@ -20,22 +20,22 @@ const RECENT: SignedDuration = SignedDuration::from_secs(30);
 pub struct Removals {
     chosen_at: BTreeMap<String, Timestamp>,
     /// Chosen, and not yet seen to be leaving.
-    in_doubt: Vec<String>,
+    unconfirmed: Vec<String>,
 }
 
 impl Removals {
     /// Drops the entries that have served. `is_leaving` gives `None` for a child that is gone.
     pub fn review(draft: &mut Draft<'_>, is_leaving: impl Fn(&str) -> Option<bool>) -> Self {
-        let (chosen_at, in_doubt) = (draft.recorded(REMOVING), Vec::new());
-        let mut this = Self { chosen_at, in_doubt };
+        let (chosen_at, unconfirmed) = (draft.recorded(REMOVING), Vec::new());
+        let mut this = Self { chosen_at, unconfirmed };
         this.chosen_at.retain(|child, at| {
-            let is_in_doubt =
+            let is_unconfirmed =
                 is_leaving(child) == Some(false) && draft.now.duration_since(*at).abs() < PATIENCE;
-            if is_in_doubt {
-                this.in_doubt.push(child.clone());
+            if is_unconfirmed {
+                this.unconfirmed.push(child.clone());
                 draft.wake_by(*at + PATIENCE);
             }
-            is_in_doubt || is_leaving(child) == Some(true)
+            is_unconfirmed || is_leaving(child) == Some(true)
         });
         this.save(draft);
         this
@@ -43,7 +43,7 @@ impl Removals {
 
     /// Records `chosen`, unless they were chosen by counting on a machine that may already be leaving.
     pub fn admit(mut self, draft: &mut Draft<'_>, chosen: &[&str]) -> bool {
-        let is_sound = self.in_doubt.iter().all(|child| chosen.contains(&child.as_str()));
+        let is_sound = self.unconfirmed.iter().all(|child| chosen.contains(&child.as_str()));
         if is_sound {
             for &child in chosen {
                 let at = self.chosen_at.entry(child.to_owned()).or_insert(draft.now);
@@ -58,6 +58,6 @@ impl Removals {
 
     fn save(&self, draft: &mut Draft<'_>) {
         let text = (!self.chosen_at.is_empty()).then(|| json!(self.chosen_at).to_string());
-        draft.edit.annotate(&draft.pool.metadata, REMOVING, text.as_deref(), "record the machines that go");
+        draft.annotate(REMOVING, text.as_deref(), "record the machines that go");
     }
 }

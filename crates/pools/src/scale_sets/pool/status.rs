@@ -3,14 +3,15 @@
 use std::cmp::Ordering;
 
 use refit_azure::model::ProvisioningState;
-use refit_runtime::Cached;
+use refit_runtime::{Cached, Kind};
+use serde_json::json;
 
 use super::roster::Roster;
 use super::{Draft, rollout};
 use crate::machine_pool::MachinePool;
 use crate::scale_sets::azure::{Build, state_of};
 use crate::scale_sets::conditions::Severity;
-use crate::scale_sets::effect::Effect;
+use crate::scale_sets::effect::{Effect, Target};
 use crate::scale_sets::image::Image;
 use crate::scale_sets::names::{DESIRED_REPLICAS, MODEL_UPDATED, SCALE_SET_RUNNING};
 
@@ -23,7 +24,9 @@ pub fn report(draft: &mut Draft<'_>, roster: &Roster<'_>, machine_pool: &Cached<
         && machine_pool.replicas_manager().is_some()
         && machine_pool.replicas != replicas.try_into().ok()
     {
-        draft.push(Effect::FollowCapacity { machine_pool: machine_pool.id.clone(), replicas });
+        let write =
+            Target::MachinePool.patch(&machine_pool.id, "patch", json!({"spec": {"replicas": replicas}}));
+        draft.push(Effect::Write(write.noting(format!("record the autoscaler's {replicas} replicas"), None)));
     }
     let (status, now) = (&mut draft.status, draft.now);
     if roster.knows_nodes {

@@ -1,11 +1,12 @@
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use refit_azure::{Credential, Secret, Variables};
-use refit_runtime::Key;
+use refit_runtime::{Key, Shard};
 use serde_json::{Value, json};
 
 use super::world::World;
-use crate::filter::{WATCH_FILTER, WatchFilter};
+use crate::filter::WATCH_FILTER;
+use crate::scale_sets::names::{CHILD_KIND, POOL_KIND};
 use crate::scale_sets::pool::Needs;
 
 fn needs(world: &World) -> Needs {
@@ -55,7 +56,7 @@ fn a_pool_that_was_always_refused_can_be_deleted_and_one_with_a_scale_set_waits(
     for (mut world, finalizers) in [(World::new(0), 0), (World::running(0), 1)] {
         world.edit("Identity", "i", json!({"spec": {"allowedNamespaces": null}}));
         world.step();
-        world.mark_deleted("Pool", "p");
+        world.mark_deleted(POOL_KIND, "p");
         assert_eq!(world.step(), [""; 0]);
         assert_eq!(world.pool()["metadata"]["finalizers"].as_array().unwrap().len(), finalizers);
     }
@@ -64,9 +65,10 @@ fn a_pool_that_was_always_refused_can_be_deleted_and_one_with_a_scale_set_waits(
 #[test]
 fn the_filter_needs_the_pool_its_machine_pool_and_its_cluster() {
     let mut world = World::running(1);
-    world.distort = |snapshot| snapshot.shard = WatchFilter(Some("refit".into())).into();
-    world.mark_deleted("Child", "p-0");
-    for (kind, name) in [("Pool", "p"), ("MachinePool", "p"), ("Cluster", "c")] {
+    world.distort =
+        |snapshot| snapshot.shard = Shard { watch_filter: Some("refit".into()), ..Shard::default() };
+    world.mark_deleted(CHILD_KIND, "p-0");
+    for (kind, name) in [(POOL_KIND, "p"), ("MachinePool", "p"), ("Cluster", "c")] {
         assert_eq!((world.reconcile(), needs(&world)), (Vec::new(), Needs::default()));
         world.edit(kind, name, json!({"metadata": {"labels": {WATCH_FILTER: "refit"}}}));
     }
@@ -76,7 +78,7 @@ fn the_filter_needs_the_pool_its_machine_pool_and_its_cluster() {
 #[test]
 fn a_namespace_and_a_selector_leave_other_clusters_alone() {
     let mut world = World::running(1);
-    world.mark_deleted("Child", "p-0");
+    world.mark_deleted(CHILD_KIND, "p-0");
     world.distort = |snapshot| snapshot.shard.namespace = Some("elsewhere".into());
     assert_eq!((world.reconcile(), needs(&world)), (Vec::new(), Needs::default()));
     world.distort = |snapshot| snapshot.shard.selector = [("tier", "edge")].into_iter().collect();
@@ -124,7 +126,8 @@ async fn each_type_of_identity_gives_its_credential() {
         use_service_principal(&mut world);
         world.edit("Identity", "i", json!({"spec": spec}));
         // This only builds the value. Nothing signs in.
-        let credential = needs(&world).wish.unwrap().target.login.credential(&Variables::default()).await;
+        let credential =
+            needs(&world).poll_spec.unwrap().target.login.credential(&Variables::default()).await;
         assert_eq!(credential, Ok(expected), "{spec}");
     }
 }
@@ -155,9 +158,9 @@ fn the_cloud_config_follows_the_cluster_unless_it_is_the_users() {
 }
 
 #[test]
-fn a_follower_whose_identity_was_withdrawn_or_replaced_deletes_nothing() {
+fn a_poller_whose_identity_was_withdrawn_or_replaced_deletes_nothing() {
     for spec in [json!({"allowedNamespaces": null}), json!({"clientID": "other"})] {
-        for (kind, name) in [("Child", "p-0"), ("Pool", "p")] {
+        for (kind, name) in [(CHILD_KIND, "p-0"), (POOL_KIND, "p")] {
             let mut world = World::running(1);
             world.distort = |it| it.azure.target = World::new(1).snapshot().azure.target;
             world.mark_deleted(kind, name);

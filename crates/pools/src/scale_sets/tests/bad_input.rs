@@ -3,12 +3,15 @@ use base64::prelude::BASE64_URL_SAFE;
 use proptest::prelude::*;
 use refit_azure::Method;
 use refit_model::odd;
+use refit_runtime::Verb;
 use serde_json::{Value, from_value, json};
 
 use super::world::{SET, World, vm};
 use crate::scale_sets::effect::Effect;
 use crate::scale_sets::image::Image;
-use crate::scale_sets::names::{APPLIED_IDENTITIES, APPLIED_TAGS, CUSTOM_DATA_ANNOTATION, REMOVING};
+use crate::scale_sets::names::{
+    APPLIED_IDENTITIES, APPLIED_TAGS, CHILD_KIND, CUSTOM_DATA_ANNOTATION, REMOVING,
+};
 use crate::scale_sets::operations::{Operations, Service};
 use crate::scale_sets::view::Release;
 
@@ -26,14 +29,15 @@ fn spec() -> Value {
     })
 }
 
-/// Two passes delete nothing, and what they report can be stored and shown.
+/// Two reconciles delete nothing, and what they report can be stored and shown.
 fn assert_harmless(world: &mut World) {
     for effect in [world.reconcile(), world.reconcile()].concat() {
-        let deletes_vm = matches!(&effect, Effect::Send { write, .. } if write.method() == Method::Delete);
-        assert!(
-            !deletes_vm && !matches!(effect, Effect::DeleteMachine { .. } | Effect::DeleteChild(_)),
-            "{effect}"
-        );
+        let deletes = match &effect {
+            Effect::Write(write) => matches!(write.verb, Verb::Delete(_)),
+            Effect::DeleteMachine { .. } => true,
+            Effect::Send { write, .. } => write.method() == Method::Delete,
+        };
+        assert!(!deletes, "{effect}");
     }
     assert!(odd::is_presentable(world.complaint()));
 }
@@ -74,7 +78,7 @@ proptest! {
     #[test]
     fn odd_provider_ids_delete_nothing(id in odd::text(&[&vm(0).provider_id(), &vm(1).provider_id(), "aws:///i-1"])) {
         let mut world = World::running(2);
-        world.edit("Child", "p-0", json!({"spec": {"providerID": id}}));
+        world.edit(CHILD_KIND, "p-0", json!({"spec": {"providerID": id}}));
         world.edit("Node", "p-1", json!({"spec": {"providerID": id}}));
         world.edit_pool(json!({"spec": {"providerID": id, "providerIDList": [id]}}));
         assert_harmless(&mut world);

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::world::{NOW, SET, World, vm};
 use crate::scale_sets::azure::{Ledger, MAX_AGE, Missing, Outcome, Survey};
-use crate::scale_sets::names::REMOVING;
+use crate::scale_sets::names::{CHILD_KIND, POOL_KIND, REMOVING};
 use crate::scale_sets::pool::Needs;
 use crate::scale_sets::snapshot::Snapshot;
 
@@ -35,7 +35,7 @@ proptest! {
         let (most, fewest) = world.run();
         prop_assert!(most <= replicas + surge && fewest + unavailable >= replicas, "{most} {fewest}");
         prop_assert!(world.vms.keys().copied().eq(replicas..2 * replicas));
-        prop_assert_eq!(world.condition("Pool", "p", "Ready"), "True//");
+        prop_assert_eq!(world.condition(POOL_KIND, "p", "Ready"), "True//");
     }
 }
 
@@ -58,26 +58,26 @@ fn scaling_down_drains_by_policy_and_never_lowers_the_capacity() {
         let mut world = World::running(3);
         for (name, day) in [("p-0", 3), ("p-1", 1), ("p-2", 2)] {
             world.edit(
-                "Child",
+                CHILD_KIND,
                 name,
                 json!({"metadata": {"creationTimestamp": format!("2026-01-0{day}T00:00:00Z")}}),
             );
         }
         strategy(&mut world, &json!({"deletePolicy": policy}));
         scale(&mut world, 2);
-        assert_eq!(world.step(), [format!("delete Machine {expected}: the pool has too many")]);
+        assert_eq!(world.step(), [format!("delete Machine ns/{expected}: the pool has too many")]);
         assert_eq!(world.step(), [""; 0], "a machine that is draining counts as gone");
     }
     let mut world = World::running(3);
     strategy(&mut world, &json!({"deletePolicy": "Random"}));
     scale(&mut world, 1);
-    assert_eq!(world.plan(), world.plan(), "a second pass picks the same machines");
+    assert_eq!(world.plan(), world.plan(), "a second reconcile picks the same machines");
     assert_eq!(world.run(), (3, 1));
 }
 
 #[test]
 fn nothing_goes_or_grows_on_a_read_that_cannot_be_trusted() {
-    let doubts: [fn(&mut Snapshot); 6] = [
+    let distortions: [fn(&mut Snapshot); 6] = [
         |it| it.azure.survey = Err(Unknown::Failed("throttled".into())),
         |it| it.azure.survey = Err(Unknown::NotYet),
         |it| it.azure.surveyed_at = NOW - MAX_AGE * 2,
@@ -85,14 +85,14 @@ fn nothing_goes_or_grows_on_a_read_that_cannot_be_trusted() {
         |it| it.children = Err(Unknown::NotYet),
         |it| it.machine_pools = Err(Unknown::NotYet),
     ];
-    for doubt in doubts {
+    for distort in distortions {
         for replicas in [0, 5] {
             let mut world = World::running(2);
             let listed = world.pool()["spec"].clone();
             world.vms.remove(&1);
             world.missing.insert(vm(1), Missing::Gone);
             scale(&mut world, replicas);
-            world.distort = doubt;
+            world.distort = distort;
             assert_eq!((world.step(), &world.pool()["spec"]), (Vec::new(), &listed));
         }
     }
@@ -122,7 +122,7 @@ fn a_vm_that_is_being_deleted_still_counts_against_the_surge() {
     let mut world = World::running(2);
     world.set_state(1, "Deleting");
     world.set["sku"]["capacity"] = json!(1);
-    assert_eq!(world.step(), ["delete Machine p-1: Azure is deleting its VM"]);
+    assert_eq!(world.step(), ["delete Machine ns/p-1: Azure is deleting its VM"]);
 }
 
 #[test]
@@ -176,7 +176,7 @@ fn an_autoscaled_set_gets_fresh_tokens_and_never_a_capacity() {
     world.edit("Secret", "boot", json!({"data": {"value": "bmV3"}}));
     assert_eq!(
         world.step(),
-        ["record the autoscaler's 2 replicas on MachinePool p", "refresh the bootstrap data"]
+        ["patch MachinePool ns/p: record the autoscaler's 2 replicas", "refresh the bootstrap data"]
     );
     assert_eq!(world.write().unwrap().body().unwrap()["sku"], Value::Null);
     world.edit_template(json!({"vmSize": "large"}));
@@ -274,7 +274,7 @@ fn a_reading_that_is_always_too_old_is_named() {
     let mut world = World::running(1);
     world.distort = |it| it.azure.surveyed_at = NOW - MAX_AGE * 2;
     world.step();
-    assert_eq!(world.condition("Pool", "p", "Ready"), "False/Warning/ReadFailed");
+    assert_eq!(world.condition(POOL_KIND, "p", "Ready"), "False/Warning/ReadFailed");
     assert!(world.complaint().ends_with("is over 90 s old"));
 }
 
@@ -286,7 +286,7 @@ fn a_deletion_that_the_watch_has_not_shown_still_counts_against_the_budget() {
     world.set_ready(2, false);
     scale(&mut world, 2);
     for _ in ["chosen", "and chosen again"] {
-        assert_eq!(world.step(), ["delete Machine p-2: the pool has too many"]);
+        assert_eq!(world.step(), ["delete Machine ns/p-2: the pool has too many"]);
         hide_deletion(&mut world);
     }
     world.set_ready(2, true);
@@ -294,8 +294,8 @@ fn a_deletion_that_the_watch_has_not_shown_still_counts_against_the_budget() {
 
     let long_ago = NOW - NOW.duration_until(world.plan().wake_at.unwrap());
     world.edit_pool(json!({"metadata": {"annotations": {REMOVING: json!({"p-2": long_ago}).to_string()}}}));
-    assert_eq!(world.step(), ["delete Machine p-0: the pool has too many"]);
-    world.mark_deleted("Child", "p-0");
+    assert_eq!(world.step(), ["delete Machine ns/p-0: the pool has too many"]);
+    world.mark_deleted(CHILD_KIND, "p-0");
     world.run();
     assert_eq!(world.pool()["metadata"]["annotations"][REMOVING], Value::Null);
 }
@@ -307,7 +307,7 @@ fn a_removal_that_was_just_recorded_is_not_recorded_again() {
     scale(&mut world, 2);
     let record = json!({"p-2": NOW - jiff::SignedDuration::from_secs(1)}).to_string();
     world.edit_pool(json!({"metadata": {"annotations": {REMOVING: record}}}));
-    assert_eq!(world.step(), ["delete Machine p-2: the pool has too many"]);
+    assert_eq!(world.step(), ["delete Machine ns/p-2: the pool has too many"]);
     assert_eq!(world.pool()["metadata"]["annotations"][REMOVING], record);
 }
 
@@ -317,31 +317,31 @@ fn growing_again_waits_only_if_the_vm_that_went_had_failed() {
         let mut world = World::running(2);
         world.set_state(1, state);
         let snapshot = world.snapshot();
-        let wish = Needs::of(&snapshot, &Key::new("ns", "p")).unwrap().wish.unwrap();
-        let (set, survey) = (wish.target.set.clone(), snapshot.azure.survey.as_deref().unwrap().clone());
-        let mut ledger = Ledger::new(wish, std::time::Duration::from_secs(5));
+        let poll_spec = Needs::of(&snapshot, &Key::new("ns", "p")).unwrap().poll_spec.unwrap();
+        let (set, survey) = (poll_spec.target.set.clone(), snapshot.azure.survey.as_deref().unwrap().clone());
+        let mut ledger = Ledger::new(poll_spec, std::time::Duration::from_secs(5));
         ledger.end_round(ledger.begin_round(NOW), Ok(survey), NOW);
         for (write, why) in [(Write::update(&set, None, None), "grow"), (Write::delete(&vm(1)), "shrink")] {
             ledger.record_write(&write, why, Ok(Ok(Progress::Succeeded)), NOW).unwrap();
         }
-        assert_eq!(ledger.sight.not_before(&set, "grow", NOW).is_some(), waits, "{state}");
+        assert_eq!(ledger.cache.not_before(&set, "grow", NOW).is_some(), waits, "{state}");
     }
 }
 
 #[test]
 fn a_deletion_is_not_held_against_the_next_scale_sets_vm_of_that_id() {
     let snapshot = World::running(2).snapshot();
-    let mut wish = Needs::of(&snapshot, &Key::new("ns", "p")).unwrap().wish.unwrap();
+    let mut poll_spec = Needs::of(&snapshot, &Key::new("ns", "p")).unwrap().poll_spec.unwrap();
     let stored = Operation { method: Method::Delete, resource: vm(0), polling: Polling::Resource };
-    wish.stored.push(stored.clone());
+    poll_spec.stored.push(stored.clone());
     let survey = snapshot.azure.survey.as_deref().unwrap().clone();
     let gone = Survey { set: None, members: [].into(), ..survey.clone() };
-    let mut ledger = Ledger::new(wish, std::time::Duration::from_secs(5));
+    let mut ledger = Ledger::new(poll_spec, std::time::Duration::from_secs(5));
     ledger.record_write(&Write::delete(&vm(1)), "shrink", Ok(Ok(Progress::Succeeded)), NOW).unwrap();
     let remembered = [survey.clone(), gone, survey].map(|survey| {
         ledger.end_round(ledger.begin_round(NOW), Ok(survey), NOW);
-        let sight = &ledger.sight;
-        [sight.running(&vm(0), Some(stored.clone())).is_some(), sight.attempts.contains_key(&vm(1))]
+        let cache = &ledger.cache;
+        [cache.running(&vm(0), Some(stored.clone())).is_some(), cache.attempts.contains_key(&vm(1))]
     });
     assert_eq!(remembered, [[true; 2], [false; 2], [false; 2]]);
 }

@@ -9,11 +9,12 @@ use jiff::Timestamp;
 use refit_azure::model::Sku;
 use refit_azure::{Method, ResourceId, Secret, Throwaway, Write};
 use refit_model::{Store, Watches};
-use refit_runtime::{Key, Plan, Reconcile, Shard, Unknown};
+use refit_runtime::{EventKind, Key, Plan, Reconcile, Shard, Unknown, Verb};
 use serde_json::{Value, from_value, json};
 
-use crate::scale_sets::azure::{Attempt, Member, Missing, Outcome, Sight, Survey, slug};
-use crate::scale_sets::effect::Effect;
+use crate::scale_sets::azure::{Attempt, Member, Missing, Outcome, ScaleSetCache, Survey, slug};
+use crate::scale_sets::effect::{Effect, Target};
+use crate::scale_sets::names::{CHILD_KIND, POOL_KIND};
 use crate::scale_sets::snapshot::Snapshot;
 use crate::scale_sets::{child, pool};
 
@@ -43,10 +44,16 @@ pub fn throwaway() -> Throwaway {
     Throwaway { ssh_public_key, password: Secret::new("throwaway") }
 }
 
-/// The Secret that [`Effect::StoreCloudConfig`] writes.
-pub fn cloud_config(metadata: &Value, text: &Secret) -> Value {
-    let data = pool::CLOUD_CONFIG_KEYS.map(|name| (name, BASE64_STANDARD.encode(text.expose())));
-    json!({"metadata": metadata, "data": BTreeMap::from(data)})
+/// The patch of a pool or of a child that `effect` is, if it is one.
+pub fn patch_of(kind: Target, effect: &Effect) -> Option<&refit_runtime::Write<Target>> {
+    match effect {
+        Effect::Write(write) if write.kind == kind && write.purpose == "patch" => Some(write),
+        _ => None,
+    }
+}
+
+pub fn warns(reason: &str, write: &refit_runtime::Write<Target>) -> bool {
+    write.note.as_ref().is_some_and(|note| note.event == Some(EventKind::Warning(reason.into())))
 }
 
 impl World {
@@ -111,12 +118,12 @@ impl World {
 
     /// A merge patch, which makes the object if there is none.
     #[expect(clippy::needless_pass_by_value, reason = "tests read better without the borrow")]
-    pub fn edit(&mut self, kind: &'static str, name: &str, patch: Value) {
+    pub fn edit(&mut self, kind: &str, name: &str, patch: Value) {
         self.store.edit(kind, name, &patch);
     }
 
     pub fn edit_pool(&mut self, patch: Value) {
-        self.edit("Pool", "p", patch);
+        self.edit(POOL_KIND, "p", patch);
     }
 
     #[expect(clippy::needless_pass_by_value, reason = "tests read better without the borrow")]
@@ -124,24 +131,24 @@ impl World {
         self.edit_pool(json!({"spec": {"template": patch}}));
     }
 
-    pub fn mark_deleted(&mut self, kind: &'static str, name: &str) {
+    pub fn mark_deleted(&mut self, kind: &str, name: &str) {
         self.edit(kind, name, json!({"metadata": {"deletionTimestamp": NOW}}));
     }
 
-    pub fn remove(&mut self, kind: &'static str, name: &str) {
+    pub fn remove(&mut self, kind: &str, name: &str) {
         self.store.remove(kind, name);
     }
 
-    pub fn get(&self, kind: &'static str, name: &str) -> &Value {
+    pub fn get(&self, kind: &str, name: &str) -> &Value {
         self.store.get(kind, name)
     }
 
     pub fn pool(&self) -> &Value {
-        self.get("Pool", "p")
+        self.get(POOL_KIND, "p")
     }
 
     /// Such as `False/Info/Creating`, `True//`, or `//` if there is none.
-    pub fn condition(&self, kind: &'static str, name: &str, r#type: &str) -> String {
+    pub fn condition(&self, kind: &str, name: &str, r#type: &str) -> String {
         let mut conditions = self.get(kind, name)["status"]["conditions"].as_array().into_iter().flatten();
         let condition = conditions.find(|it| it["type"] == r#type).unwrap_or(&Value::Null);
         ["status", "severity", "reason"].map(|field| condition[field].as_str().unwrap_or_default()).join("/")
@@ -179,9 +186,9 @@ impl World {
             client_id: None,
         };
         let mut snapshot = self.snapshot_through(&Watches::default());
-        let wish = pool::Needs::of(&snapshot, &Key::new("ns", "p")).and_then(|needs| needs.wish);
-        snapshot.azure = Sight {
-            target: wish.map(|wish| Arc::new(wish.target)),
+        let poll_spec = pool::Needs::of(&snapshot, &Key::new("ns", "p")).and_then(|needs| needs.poll_spec);
+        snapshot.azure = ScaleSetCache {
+            target: poll_spec.map(|poll_spec| Arc::new(poll_spec.target)),
             survey: Ok(Arc::new(survey)),
             surveyed_at: NOW,
             attempts: Arc::new(self.attempts.clone()),
@@ -197,8 +204,8 @@ impl World {
         let secret = |name| (Key::new("ns", name), watches.table(store, "Secret"));
         Snapshot {
             shard: Shard::default(),
-            pools: watches.table(store, "Pool"),
-            children: watches.table(store, "Child"),
+            pools: watches.table(store, POOL_KIND),
+            children: watches.table(store, CHILD_KIND),
             clusters: watches.table(store, "Cluster"),
             machine_pools: watches.table(store, "MachinePool"),
             machines: watches.table(store, "Machine"),
@@ -208,7 +215,7 @@ impl World {
             namespaces: watches.table(store, "Namespace"),
             secrets: ["boot", "credential", "p-azure-json"].map(secret).into(),
             nodes: watches.table(store, "Node"),
-            azure: Sight::default(),
+            azure: ScaleSetCache::default(),
         }
     }
 
@@ -230,11 +237,12 @@ impl World {
         )
     }
 
-    /// One pass for the pool and one for each child. Kubernetes takes its writes, and Azure's are only returned.
+    /// One reconcile for the pool and one for each child. Kubernetes takes its writes, and Azure's are only returned.
     /// Returns every effect but the saving of pools and children, as the log would have it.
     pub fn step(&mut self) -> Vec<String> {
         let effects = self.reconcile();
-        let told = effects.iter().filter(|it| !matches!(it, Effect::SavePool(_) | Effect::SaveChild(_)));
+        let told =
+            effects.iter().filter(|it| patch_of(Target::Pool, it).or(patch_of(Target::Child, it)).is_none());
         told.map(
             |effect| if let Effect::Send { why, .. } = effect { why.clone() } else { effect.to_string() },
         )
@@ -253,36 +261,38 @@ impl World {
         for child in snapshot.children.iter().flat_map(|children| children.iter()) {
             effects.extend(child::plan(&snapshot, &child.id.key, NOW).effects);
         }
-        for effect in effects.clone() {
+        for effect in &effects {
             self.apply(effect);
         }
         effects
     }
 
-    fn apply(&mut self, effect: Effect) {
-        let kind = if matches!(effect, Effect::SavePool(_)) { "Pool" } else { "Child" };
-        match effect {
-            Effect::SavePool(edit) | Effect::SaveChild(edit) => {
-                let status = (!edit.status.is_null()).then(|| json!({"status": edit.status}));
-                for patch in status.into_iter().chain([edit.patch]).filter(Value::is_object) {
-                    self.edit(kind, &edit.id.key.name, patch);
+    /// Also plays Cluster API, which gives each child a Machine and holds on to what is deleted.
+    fn apply(&mut self, effect: &Effect) {
+        let (Effect::Write(write) | Effect::DeleteMachine { write, .. }) = effect else { return };
+        let kind = &write.kind.to_string();
+        let name = &write.key.name;
+        match &write.verb {
+            Verb::Delete(_) => self.mark_deleted(kind, name),
+            Verb::Create { body, .. } => {
+                self.store.apply(write).unwrap();
+                if write.kind == Target::Child {
+                    let owners =
+                        [&body["metadata"]["ownerReferences"][0], &json!({"kind": "Machine", "name": name})];
+                    self.edit(kind, name, json!({"metadata": {"ownerReferences": owners}}));
+                    self.edit("Machine", name, json!({}));
                 }
             }
-            Effect::CreateChild { key, mut object } => {
-                let owners = object["metadata"]["ownerReferences"].as_array_mut().unwrap();
-                owners.push(json!({"kind": "Machine", "name": key.name}));
-                self.edit("Child", &key.name, object);
-                self.edit("Machine", &key.name, json!({}));
+            // A released object stays, so that tests can read its last state.
+            _ => {
+                let status = json!({"status": write.status_patch()});
+                if !write.status_patch().is_null() {
+                    self.edit(kind, name, status);
+                }
+                if !write.object_patch().is_null() {
+                    self.edit(kind, name, write.object_patch().clone());
+                }
             }
-            Effect::DeleteChild(id) => self.mark_deleted("Child", &id.key.name),
-            Effect::DeleteMachine { machine, .. } => self.mark_deleted("Machine", &machine.key.name),
-            Effect::FollowCapacity { replicas, .. } => {
-                self.edit("MachinePool", "p", json!({"spec": {"replicas": replicas}}))
-            }
-            Effect::StoreCloudConfig { key, metadata, text, .. } => {
-                self.edit("Secret", &key.name, cloud_config(&metadata, &text));
-            }
-            Effect::Send { .. } => {}
         }
     }
 
@@ -302,10 +312,13 @@ impl World {
             for effect in effects {
                 match effect {
                     Effect::Send { write, .. } => self.serve(&write),
-                    Effect::DeleteMachine { machine, .. } => self.mark_deleted("Child", &machine.key.name),
-                    Effect::SaveChild(edit) if edit.patch["metadata"]["finalizers"] == json!([]) => {
-                        for kind in ["Child", "Machine", "Node"] {
-                            self.remove(kind, &edit.id.key.name);
+                    Effect::DeleteMachine { write, .. } => self.mark_deleted(CHILD_KIND, &write.key.name),
+                    Effect::Write(write)
+                        if write.kind == Target::Child
+                            && write.object_patch()["metadata"]["finalizers"] == json!([]) =>
+                    {
+                        for kind in [CHILD_KIND, "Machine", "Node"] {
+                            self.remove(kind, &write.key.name);
                         }
                     }
                     _ => {}

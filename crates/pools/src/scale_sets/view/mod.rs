@@ -2,9 +2,9 @@
 
 mod child;
 mod identity;
+mod infrastructure;
 mod pool;
 mod scalars;
-mod site;
 
 use std::collections::BTreeMap;
 
@@ -18,9 +18,9 @@ use serde::Deserialize;
 
 pub use self::child::{Child, ChildStatus, NodeRef};
 pub use self::identity::{ClusterIdentity, Namespace};
+pub use self::infrastructure::{AzureCluster, Infrastructure, ManagedControlPlane};
 pub use self::pool::{BootDiagnostics, Disk, Interface, Pool, PoolSpec, PoolStatus, Role, Template};
 pub use self::scalars::{Release, decimal};
-pub use self::site::{AzureCluster, ManagedControlPlane, Site};
 
 /// An index of one of CAPZ's kinds, in every namespace.
 pub fn index<T: View>(client: &Client, kind: &str) -> Index<T> {

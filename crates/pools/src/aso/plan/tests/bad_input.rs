@@ -28,7 +28,8 @@ proptest! {
             world.embed_all(role, &json!([manifest]));
             for effect in world.plan(role).effects {
                 prop_assert!(!matches!(effect, Effect::Delete { .. }), "{effect}");
-                if let Effect::Patch { patch, .. } = effect {
+                if let Effect::Write(write) = effect {
+                    let patch = write.object_patch();
                     prop_assert!(patch["metadata"]["annotations"][PROBLEM].as_str().is_none_or(odd::is_presentable));
                     prop_assert!(patch["spec"]["providerIDList"].is_null());
                 }

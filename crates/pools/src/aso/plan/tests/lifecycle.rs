@@ -1,10 +1,10 @@
 //! Owners, the watch filter, pausing and deleting.
 
 use refit_cluster_api::names::{BLOCK_MOVE, PAUSED};
-use refit_runtime::Unknown;
+use refit_runtime::{Shard, Unknown};
 
 use super::world::*;
-use crate::filter::{WATCH_FILTER, WatchFilter};
+use crate::filter::WATCH_FILTER;
 
 fn pause(world: &mut World, paused: bool) {
     world.set("Cluster", "c", &json!({"spec": {"paused": paused}}));
@@ -49,7 +49,7 @@ fn the_cluster_must_use_the_sibling_kinds() {
 #[test]
 fn the_watch_filter_takes_whole_clusters_only() {
     let mut world = World::with_nodes();
-    world.shard = WatchFilter(Some("refit".into())).into();
+    world.shard = Shard { watch_filter: Some("refit".into()), ..Shard::default() };
     let label = |value: &str| json!({"metadata": {"labels": {WATCH_FILTER: value}}});
     world.set(POOL, "p", &label("capz"));
     assert_eq!(world.settle(Role::Pool), NOTHING);

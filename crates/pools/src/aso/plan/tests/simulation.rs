@@ -3,8 +3,8 @@
 mod checker;
 
 use jiff::Timestamp;
-use refit_model::{Delivery, Fate, Recent, Run, Scenario, Store, Watches, simulate};
-use refit_runtime::{Error, Key, Plan, Reconcile};
+use refit_model::{Delivery, Fate, Named, Recent, Run, Scenario, Store, Watches, simulate};
+use refit_runtime::{Error, Key, Kind, Plan, Reconcile};
 
 use self::checker::Fact;
 use super::world::*;
@@ -196,9 +196,9 @@ impl Simulation {
     fn serve(&mut self, effect: &Effect, delivery: Delivery, run: &mut Run) -> Result<(), Error> {
         let (before, store) = (self.world.pool().clone(), &mut self.world.store);
         match effect {
-            Effect::Patch { id, patch, .. } => drop(store.patch_seen(POOL, id, patch)?),
+            Effect::Write(write) => store.apply(write)?,
             Effect::Delete { kind, id } if store.has(kind.name(), &id.key.name) => {
-                store.delete_seen(kind.name(), id)?;
+                store.apply(&Named(kind.name()).delete(id))?;
                 self.judge_pruning(kind.name(), &id.key.name, delivery, run);
             }
             Effect::Delete { .. } => {}
@@ -216,14 +216,6 @@ impl Simulation {
                     }
                 }
                 self.judge_apply(apply, delivery, run);
-                self.world.perform(effect);
-            }
-            Effect::SetStatus { id, .. } => {
-                store.ensure_unchanged(POOL, id)?;
-                self.world.perform(effect);
-            }
-            Effect::SetReplicas { machine_pool, .. } | Effect::SetReplicasManager { machine_pool, .. } => {
-                store.ensure_unchanged("MachinePool", machine_pool)?;
                 self.world.perform(effect);
             }
             Effect::StoreKubeconfig(_) => unreachable!("a pool has none"),

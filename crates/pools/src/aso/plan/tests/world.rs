@@ -10,11 +10,11 @@ pub use serde_json::{Value, json};
 
 use crate::Known;
 pub use crate::aso::effect::Effect;
+use crate::aso::effect::Target;
 use crate::aso::kinds::AsoKind;
 pub use crate::aso::kinds::{AGENT_POOL, MANAGED_CLUSTER, Role};
 pub use crate::aso::names::*;
 use crate::aso::plan::{Answer, Memory, Snapshot, plan};
-use crate::machine_pool::REPLICAS_MANAGED_BY;
 
 pub const POOL: &str = "AzureASOManagedMachinePool";
 pub const CONTROL_PLANE: &str = "AzureASOManagedControlPlane";
@@ -212,16 +212,20 @@ impl World {
         self.memory.record(&apply.unwrap(), answer);
     }
 
-    /// One pass. Returns its effects in words.
+    /// One reconcile. Returns its effects in words.
     pub fn step(&mut self, role: Role) -> Vec<String> {
         let effects = self.plan(role).effects;
         for effect in &effects {
             self.perform(effect);
         }
-        effects.iter().map(ToString::to_string).collect()
+        let in_words = |effect: &Effect| match effect {
+            Effect::Write(write) if write.kind == Target::Managed(role) => write.note.clone().unwrap().text,
+            other => other.to_string(),
+        };
+        effects.iter().map(in_words).collect()
     }
 
-    /// Passes until nothing is left to do.
+    /// Reconciles until nothing is left to do.
     pub fn settle(&mut self, role: Role) -> Vec<String> {
         let mut all = Vec::new();
         while let effects @ [_, ..] = self.step(role).as_slice() {
@@ -233,16 +237,14 @@ impl World {
 
     pub fn perform(&mut self, effect: &Effect) {
         match effect {
-            Effect::Patch { role, id, patch, .. } => self.set(role.kind(), &id.key.name, patch),
-            Effect::SetStatus { role, id, status } => {
-                self.set(role.kind(), &id.key.name, &json!({"status": status}))
+            // A released object stays, so that tests can read its last state.
+            Effect::Write(write)
+                if self.store.is_deleting(&write.kind.to_string(), &write.key.name)
+                    && write.status_patch().is_null() =>
+            {
+                self.set(&write.kind.to_string(), &write.key.name, write.object_patch());
             }
-            Effect::SetReplicasManager { machine_pool, manager } => {
-                self.set("MachinePool", &machine_pool.key.name, &annotated(REPLICAS_MANAGED_BY, *manager));
-            }
-            Effect::SetReplicas { machine_pool, replicas } => {
-                self.set("MachinePool", &machine_pool.key.name, &json!({"spec": {"replicas": replicas}}));
-            }
+            Effect::Write(write) => self.store.apply(write).unwrap(),
             Effect::Apply(apply) => self.apply(apply.kind.name(), &apply.key.name, apply.object.clone()),
             Effect::Delete { kind, id } => self.set(kind.name(), &id.key.name, &deleted()),
             Effect::StoreKubeconfig(it) => {

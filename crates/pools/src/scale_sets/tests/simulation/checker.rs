@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::others::{MANAGER, MARK};
 use super::{Simulation, count, image, number, state};
+use crate::scale_sets::names::{CHILD_KIND, POOL_KIND};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fact {
@@ -59,7 +60,7 @@ impl Simulation {
     }
 
     pub fn pool_stands(&self) -> bool {
-        self.world.store.has("Pool", "p") && !self.world.store.is_deleting("Pool", "p")
+        self.world.store.has(POOL_KIND, "p") && !self.world.store.is_deleting(POOL_KIND, "p")
     }
 
     pub fn is_ready(&self, number: usize) -> bool {
@@ -86,7 +87,7 @@ impl Simulation {
             (Fact::Surge(count(&rolling["maxSurge"]).unwrap_or(1)), true),
             (Fact::Unavailable(count(&rolling["maxUnavailable"]).unwrap_or(0)), true),
         ];
-        let mut numbers: BTreeSet<_> = store.names("Child").iter().map(|name| number(name)).collect();
+        let mut numbers: BTreeSet<_> = store.names(CHILD_KIND).iter().map(|name| number(name)).collect();
         numbers
             .extend(texts(&pool["spec"]["providerIDList"]).map(number).chain(self.world.vms.keys().copied()));
         for n in numbers {
@@ -101,7 +102,7 @@ impl Simulation {
                 (Fact::Outdated(n), image(vm) != self.wanted_image()),
                 (Fact::Marked(n), store.get("Machine", &name)["metadata"]["annotations"][MARK].is_string()),
                 (Fact::Kept(n), !store.is_deleting("Machine", &name)),
-                (Fact::LetGo(n), store.is_deleting("Child", &name)),
+                (Fact::LetGo(n), store.is_deleting(CHILD_KIND, &name)),
             ]);
         }
         self.facts.sample(store.now, facts.into_iter().filter(|it| it.1).map(|it| it.0));
@@ -196,9 +197,9 @@ impl Simulation {
 
     pub fn check_end(&self, run: &mut Run) {
         let (world, pool) = (&self.world, self.world.pool());
-        let ready = world.condition("Pool", "p", "Ready");
+        let ready = world.condition(POOL_KIND, "p", "Ready");
         let mut require = |holds, what: &str| run.require(6, holds, format_args!("{what}; Ready is {ready}"));
-        let children: BTreeSet<_> = world.store.names("Child").iter().map(|name| number(name)).collect();
+        let children: BTreeSet<_> = world.store.names(CHILD_KIND).iter().map(|name| number(name)).collect();
         if self.is_paused() {
             let blocks = &pool["metadata"]["annotations"]["clusterctl.cluster.x-k8s.io/block-move"];
             return require(blocks.is_null(), "a paused pool blocks a move");

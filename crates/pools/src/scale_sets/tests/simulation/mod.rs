@@ -1,4 +1,4 @@
-//! Both planners, the follower's ledger and its census, under seeded faults.
+//! Both planners, the poller's ledger and its census, under seeded faults.
 
 mod azure;
 mod checker;
@@ -8,14 +8,15 @@ mod reads;
 use std::fmt;
 
 use refit_model::{Delivery, Fate, Recent, Run, Scenario, Store, Watches, simulate};
-use refit_runtime::{Error, Key, Plan, Reconcile};
+use refit_runtime::{Error, Key, Plan, Reconcile, Verb, Write};
 use serde_json::{Value, json};
 
 use self::azure::Azure;
 use self::checker::Fact;
-use self::reads::Follower;
-use super::world::{World, cloud_config, throwaway};
-use crate::scale_sets::effect::{Edit, Effect};
+use self::reads::Poller;
+use super::world::{World, throwaway};
+use crate::scale_sets::effect::{Effect, Target};
+use crate::scale_sets::names::{CHILD_KIND, POOL_KIND};
 use crate::scale_sets::{child, pool};
 
 #[test]
@@ -33,16 +34,16 @@ struct Simulation {
     removed: Vec<usize>,
 }
 
-/// Shows the version that an effect is pinned to.
+/// Displays briefly, for the history.
 #[derive(Clone)]
 struct Request(Effect);
 
 impl Scenario for Simulation {
     type Key = String;
     type Request = Request;
-    type Memory = Option<Follower>;
+    type Memory = Option<Poller>;
 
-    const KINDS: &[&str] = &["Pool", "Child", "Machine", "Node", "MachinePool", "Cluster", "Identity"];
+    const KINDS: &[&str] = &[POOL_KIND, CHILD_KIND, "Machine", "Node", "MachinePool", "Cluster", "Identity"];
 
     fn begin(run: &mut Run) -> Self {
         let mut world = World::new(run.below(3) + 2);
@@ -64,23 +65,23 @@ impl Scenario for Simulation {
     }
 
     fn keys(&self, watches: &Watches) -> Vec<String> {
-        let children = watches.table::<crate::scale_sets::view::Child>(&self.world.store, "Child");
+        let children = watches.table::<crate::scale_sets::view::Child>(&self.world.store, CHILD_KIND);
         let children = children.iter().flat_map(|all| all.iter()).map(|child| child.name().to_owned());
         ["p".to_owned()].into_iter().chain(children).collect()
     }
 
     fn plan(
         &self,
-        follower: &mut Self::Memory,
+        poller: &mut Self::Memory,
         watches: &Watches,
         name: &String,
         reconcile: Reconcile<'_>,
     ) -> Plan<Request> {
         let (mut snapshot, key) = (self.world.snapshot_through(watches), Key::new("ns", name));
         if let Some(needs) = (name == "p").then(|| pool::Needs::of(&snapshot, &key)).flatten() {
-            *follower = needs.wish.map(|wish| Follower::steered(follower.take(), wish));
+            *poller = needs.poll_spec.map(|poll_spec| Poller::steered(poller.take(), poll_spec));
         }
-        snapshot.azure = follower.as_ref().map(|it| it.ledger.sight.clone()).unwrap_or_default();
+        snapshot.azure = poller.as_ref().map(|it| it.ledger.cache.clone()).unwrap_or_default();
         let Plan { effects, wake_at } = match name.as_str() {
             "p" => pool::plan(&snapshot, &key, reconcile, &throwaway()),
             _ => child::plan(&snapshot, &key, reconcile.now),
@@ -90,15 +91,18 @@ impl Scenario for Simulation {
 
     fn perform(
         &mut self,
-        follower: &mut Self::Memory,
+        poller: &mut Self::Memory,
         Request(effect): Request,
         delivery: Delivery,
         run: &mut Run,
     ) -> Result<Option<Request>, Error> {
-        let Effect::Send { write, why, .. } = &effect else {
-            return delivery.fate.send(|| self.serve(effect, delivery, run)).map(|next| next.map(Request));
+        let (write, why) = match &effect {
+            Effect::Write(write) | Effect::DeleteMachine { write, .. } => {
+                return delivery.fate.send(|| self.serve(write, delivery, run));
+            }
+            Effect::Send { write, why, .. } => (write, why),
         };
-        if follower.is_none() && delivery.fate != Fate::Late {
+        if poller.is_none() && delivery.fate != Fate::Late {
             return Err(Error::Outdated("its pool has changed".into()));
         }
         let answer = match delivery.fate.send(|| Ok(self.serve_arm(write, delivery, run))) {
@@ -106,11 +110,11 @@ impl Scenario for Simulation {
             answer => answer,
         };
         let now = self.world.store.now;
-        follower.as_mut().map_or(Ok(()), |it| it.ledger.record_write(write, why, answer, now)).map(|()| None)
+        poller.as_mut().map_or(Ok(()), |it| it.ledger.record_write(write, why, answer, now)).map(|()| None)
     }
 
-    fn observe(&self, follower: &mut Self::Memory, run: &mut Run) -> bool {
-        follower.as_mut().is_some_and(|follower| follower.read(self, run))
+    fn observe(&self, poller: &mut Self::Memory, run: &mut Run) -> bool {
+        poller.as_mut().is_some_and(|poller| poller.read(self, run))
     }
 
     fn disturb(&mut self, run: &mut Run) {
@@ -134,55 +138,32 @@ impl Scenario for Simulation {
 }
 
 impl Simulation {
-    /// The API server.
-    fn serve(&mut self, effect: Effect, delivery: Delivery, run: &mut Run) -> Result<Option<Effect>, Error> {
+    /// The API server. Returns the second request of a write that takes two.
+    fn serve(
+        &mut self,
+        write: &Write<Target>,
+        delivery: Delivery,
+        run: &mut Run,
+    ) -> Result<Option<Request>, Error> {
         let store = &mut self.world.store;
-        match effect {
-            Effect::SavePool(edit) => {
-                let listed = store.get("Pool", "p")["spec"]["providerIDList"].clone();
-                let rest = save(store, "Pool", edit)?;
-                self.judge_list(&listed, delivery, run);
-                return Ok(rest.map(Effect::SavePool));
+        let listed = store.get(POOL_KIND, "p")["spec"]["providerIDList"].clone();
+        let rest = store.apply_first(write)?;
+        match write.kind {
+            Target::Pool => self.judge_list(&listed, delivery, run),
+            Target::Machine if store.has("Machine", &write.key.name) => {
+                self.judge_removal(number(&write.key.name), delivery, run);
             }
-            Effect::SaveChild(edit) => return Ok(save(store, "Child", edit)?.map(Effect::SaveChild)),
-            Effect::CreateChild { key, object } => store.create("Child", &key.name, &object)?,
-            Effect::DeleteChild(child) => store.delete_seen("Child", &child)?,
-            Effect::DeleteMachine { machine, .. } => {
-                store.delete_seen("Machine", &machine)?;
-                if store.has("Machine", &machine.key.name) {
-                    self.judge_removal(number(&machine.key.name), delivery, run);
-                }
-            }
-            Effect::FollowCapacity { machine_pool, replicas } => {
-                store.patch_seen("MachinePool", &machine_pool, &json!({"spec": {"replicas": replicas}}))?;
-            }
-            Effect::StoreCloudConfig { key, existing: None, metadata, text } => {
-                store.create("Secret", &key.name, &cloud_config(&metadata, &text))?;
-            }
-            Effect::StoreCloudConfig { existing: Some(id), metadata, text, .. } => {
-                store.patch_seen("Secret", &id, &cloud_config(&metadata, &text))?;
-            }
-            Effect::Send { .. } => unreachable!("it goes to Azure"),
+            _ => {}
         }
-        Ok(None)
+        Ok(rest.map(|write| Request(Effect::Write(write))))
     }
-}
-
-/// The spec and the status are two requests. Returns the second, if it is still to come.
-fn save(store: &mut Store, kind: &str, mut edit: Edit) -> Result<Option<Edit>, Error> {
-    if edit.patch.is_null() {
-        return store.patch_seen(kind, &edit.id, &json!({"status": edit.status})).map(|_| None);
-    }
-    edit.id = store.patch_seen(kind, &edit.id, &edit.patch.take())?;
-    Ok(Some(edit).filter(|edit| !edit.status.is_null()))
 }
 
 impl fmt::Display for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
-            Effect::SavePool(edit) | Effect::SaveChild(edit) => {
-                let part = if edit.patch.is_null() { "status" } else { "patch" };
-                write!(f, "{part} of {}: {}", edit.id.key.name, self.0)
+            Effect::Write(write) if matches!(write.verb, Verb::PatchStatus(..)) => {
+                write!(f, "status: {write}")
             }
             Effect::Send { why, .. } => f.write_str(why),
             other => other.fmt(f),

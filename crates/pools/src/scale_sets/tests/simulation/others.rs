@@ -4,6 +4,7 @@ use refit_model::Run;
 use serde_json::{Value, json};
 
 use super::{Simulation, image, number, state};
+use crate::scale_sets::names::{CHILD_KIND, POOL_KIND};
 
 pub const MARK: &str = "cluster.x-k8s.io/delete-machine";
 pub const MANAGER: &str = "cluster.x-k8s.io/replicas-managed-by";
@@ -11,7 +12,7 @@ pub const MANAGER: &str = "cluster.x-k8s.io/replicas-managed-by";
 impl Simulation {
     pub fn play_people(&mut self, run: &mut Run) {
         let (stands, store) = (self.pool_stands(), &self.world.store);
-        if !store.has("Pool", "p") && run.chance(40) {
+        if !store.has(POOL_KIND, "p") && run.chance(40) {
             run.note("pool made again", "p");
             self.world.add_pool(&self.world.store.now.to_string());
             return self.world.edit_pool(json!({"metadata": {"annotations": {"theirs": "kept"}}}));
@@ -23,18 +24,18 @@ impl Simulation {
             (0..9, _) => ("MachinePool", "p", json!({"spec": {"replicas": run.below(6)}})),
             (9..17, _) if stands => {
                 let image = run.pick(&["old", "new", "newer", "broken"]);
-                ("Pool", "p", json!({"spec": {"template": {"image": {"id": image}}}}))
+                (POOL_KIND, "p", json!({"spec": {"template": {"image": {"id": image}}}}))
             }
             (17..20, _) if stands => {
                 let (surge, unavailable) = run.pick(&[(1, 0), (2, 0), (0, 1), (1, 1), (0, 2)]);
-                ("Pool", "p", rolling(json!({"maxSurge": surge, "maxUnavailable": unavailable})))
+                (POOL_KIND, "p", rolling(json!({"maxSurge": surge, "maxUnavailable": unavailable})))
             }
             (20..24, _) if stands => {
-                ("Pool", "p", rolling(json!({"deletePolicy": run.pick(&["Oldest", "Newest", "Random"])})))
+                (POOL_KIND, "p", rolling(json!({"deletePolicy": run.pick(&["Oldest", "Newest", "Random"])})))
             }
             (24..30, _) if stands => {
                 let (tag, value) = (run.pick(&["a", "b"]), run.pick(&[None, Some("1"), Some("2")]));
-                ("Pool", "p", json!({"spec": {"additionalTags": {tag: value}}}))
+                (POOL_KIND, "p", json!({"spec": {"additionalTags": {tag: value}}}))
             }
             (30, _) => ("Secret", "boot", json!({"data": {"value": run.pick(&["b2xk", "bmV3"])}})),
             (31, Some(machine)) => ("Machine", machine, annotate(MARK, Some(""))),
@@ -42,7 +43,7 @@ impl Simulation {
             (33..35, _) => ("Identity", "i", json!({"spec": {"allowedNamespaces": null}})),
             (35, _) => ("MachinePool", "p", annotate(MANAGER, Some("autoscaler"))),
             (36..39, Some(machine)) => return self.delete("Machine", machine, run),
-            (39, _) => return self.delete("Pool", "p", run),
+            (39, _) => return self.delete(POOL_KIND, "p", run),
             (40..80, _) if self.is_paused() => ("Cluster", "c", json!({"spec": {"paused": false}})),
             (80..120, _) if !self.is_allowed() => {
                 ("Identity", "i", json!({"spec": {"allowedNamespaces": {}}}))
@@ -118,27 +119,27 @@ impl Simulation {
         if self.is_paused() {
             return;
         }
-        for name in self.world.store.names("Child") {
+        for name in self.world.store.names(CHILD_KIND) {
             let store = &mut self.world.store;
             let mut owners =
-                store.get("Child", &name)["metadata"]["ownerReferences"].as_array().unwrap().clone();
+                store.get(CHILD_KIND, &name)["metadata"]["ownerReferences"].as_array().unwrap().clone();
             let (has_machine, is_adopted) = (store.has("Machine", &name), owners.len() > 1);
-            if !is_adopted && !has_machine && !store.is_deleting("Child", &name) && run.soon(60) {
+            if !is_adopted && !has_machine && !store.is_deleting(CHILD_KIND, &name) && run.soon(60) {
                 run.note("Machine made", &name);
                 store.edit("Machine", &name, &json!({"metadata": {"finalizers": ["drain"]}}));
                 owners.push(json!({"kind": "Machine", "name": name}));
-                store.edit("Child", &name, &json!({"metadata": {"ownerReferences": owners}}));
+                store.edit(CHILD_KIND, &name, &json!({"metadata": {"ownerReferences": owners}}));
                 self.removed.retain(|removed| *removed != number(&name));
             } else if is_adopted && store.is_deleting("Machine", &name) && run.soon(40) {
-                self.delete("Child", &name, run);
+                self.delete(CHILD_KIND, &name, run);
             }
         }
         for name in self.world.store.names("Machine") {
-            let is_alone = self.world.get("Child", &name)["metadata"]["ownerReferences"][1].is_null();
+            let is_alone = self.world.get(CHILD_KIND, &name)["metadata"]["ownerReferences"][1].is_null();
             if is_alone && run.soon(50) {
                 run.note("Machine gone", &name);
                 self.world.remove("Machine", &name);
-            } else if !self.world.store.has("Pool", "p") {
+            } else if !self.world.store.has(POOL_KIND, "p") {
                 self.delete("Machine", &name, run);
             }
         }

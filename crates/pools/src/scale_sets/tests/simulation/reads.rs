@@ -1,4 +1,4 @@
-//! A follower's round, one request at a time, so that Azure can change in between.
+//! A poller's round, one request at a time, so that Azure can change in between.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -11,11 +11,11 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Simulation, number};
-use crate::scale_sets::azure::{Ledger, Round, Source, Survey, Wish, census};
+use crate::scale_sets::azure::{Ledger, PollSpec, Round, Source, Survey, census};
 
 const PAGE: usize = 2;
 
-pub struct Follower {
+pub struct Poller {
     pub ledger: Ledger,
     reading: Option<Reading>,
 }
@@ -30,13 +30,13 @@ struct Reading {
 /// What was listed, and the VMs as they are for whoever then asks by ID.
 struct Replies<'a>(&'a Reading, &'a BTreeMap<usize, Value>);
 
-impl Follower {
-    pub fn steered(old: Option<Self>, wish: Wish) -> Self {
-        let Some(mut follower) = old.filter(|old| old.ledger.wish().target == wish.target) else {
-            return Self { ledger: Ledger::new(wish, Duration::from_secs(5)), reading: None };
+impl Poller {
+    pub fn steered(old: Option<Self>, poll_spec: PollSpec) -> Self {
+        let Some(mut poller) = old.filter(|old| old.ledger.poll_spec().target == poll_spec.target) else {
+            return Self { ledger: Ledger::new(poll_spec, Duration::from_secs(5)), reading: None };
         };
-        follower.ledger.steer(wish);
-        follower
+        poller.ledger.steer(poll_spec);
+        poller
     }
 
     pub fn read(&mut self, simulation: &Simulation, run: &mut Run) -> bool {
@@ -60,9 +60,10 @@ impl Follower {
             reading.listed.extend(world.vms.values().skip(start).take(PAGE).cloned());
             reading.pages += 1;
             if start + PAGE >= world.vms.len() {
-                let Reading { round: Round { wish, last, .. }, .. } = &*reading;
-                let read =
-                    || census(&Replies(reading, &world.vms), wish, last.as_deref()).now_or_never().unwrap();
+                let Reading { round: Round { poll_spec, last, .. }, .. } = &*reading;
+                let read = || {
+                    census(&Replies(reading, &world.vms), poll_spec, last.as_deref()).now_or_never().unwrap()
+                };
                 let survey = azure.admit(now, run).and_then(|()| read());
                 let survey = survey.map(|census| Survey { sizes: Ok(world.sizes()), ..census });
                 return self.ledger.end_round(self.reading.take().unwrap().round, survey, now);

@@ -18,7 +18,7 @@ use crate::scale_sets::view::Child;
 pub const MAX_AGE: SignedDuration = SignedDuration::from_secs(90);
 
 #[derive(Clone, Debug)]
-pub struct Sight {
+pub struct ScaleSetCache {
     /// What is being read, and as whom. `None` while nothing is.
     pub target: Option<Arc<Target>>,
     /// It began after Refit's last write to the scale set, and after every ending in `attempts`.
@@ -89,7 +89,7 @@ pub enum Outcome {
     Failed(String),
 }
 
-impl Default for Sight {
+impl Default for ScaleSetCache {
     fn default() -> Self {
         Self {
             target: None,
@@ -101,7 +101,7 @@ impl Default for Sight {
     }
 }
 
-impl Sight {
+impl ScaleSetCache {
     pub fn fresh(&self, now: Timestamp) -> Result<&Survey, Halt> {
         let survey = self.survey.as_deref()?;
         if now.duration_since(self.surveyed_at) <= MAX_AGE {
@@ -163,7 +163,7 @@ impl Survey {
 }
 
 pub fn answer<'a, T>(lookup: Option<&'a Lookup<T>>, id: &ResourceId) -> Result<Option<&'a T>, Halt> {
-    let (_, answer) = lookup.filter(|(asked, _)| asked == id).ok_or(Halt::Unread)?;
+    let (_, answer) = lookup.filter(|(asked, _)| asked == id).ok_or(Halt::NotRead)?;
     Ok(answer.as_ref()?.as_ref())
 }
 

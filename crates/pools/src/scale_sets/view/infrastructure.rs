@@ -9,7 +9,7 @@ use super::identity::Pointer;
 use crate::scale_sets::names::PUBLIC_CLOUD;
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Site {
+pub struct Infrastructure {
     pub environment: String,
     pub subscription: String,
     pub location: String,
@@ -47,11 +47,11 @@ pub struct Named {
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(from = "Wire")]
-pub struct AzureCluster(pub Site);
+pub struct AzureCluster(pub Infrastructure);
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(from = "Wire")]
-pub struct ManagedControlPlane(pub Site);
+pub struct ManagedControlPlane(pub Infrastructure);
 
 impl View for AzureCluster {}
 impl View for ManagedControlPlane {}
@@ -112,9 +112,9 @@ fn or(text: &str, default: &str) -> String {
 }
 
 impl Wire {
-    fn site(&self, network: &VirtualNetwork) -> Site {
+    fn infrastructure(&self, network: &VirtualNetwork) -> Infrastructure {
         let group = or(&self.spec.resource_group, &self.metadata.name);
-        Site {
+        Infrastructure {
             environment: or(&self.spec.azure_environment, PUBLIC_CLOUD),
             subscription: self.spec.subscription.clone(),
             location: self.spec.location.clone(),
@@ -125,24 +125,24 @@ impl Wire {
             has_ipv6: network.cidr_blocks.iter().any(|block| block.contains(':')),
             node_group: group.clone(),
             group,
-            ..Site::default()
+            ..Infrastructure::default()
         }
     }
 }
 
 impl From<Wire> for AzureCluster {
     fn from(wire: Wire) -> Self {
-        let site = wire.site(&wire.spec.network.vnet);
+        let infrastructure = wire.infrastructure(&wire.spec.network.vnet);
         let Spec { network: Network { mut subnets, outbound, .. }, extended_location, .. } = wire.spec;
         subnets.retain(|subnet| matches!(subnet.role.as_str(), "node" | "cluster"));
-        Self(Site {
+        Self(Infrastructure {
             node_subnets: subnets.iter().map(|subnet| subnet.name.clone()).collect(),
             subnet: subnets.into_iter().next().unwrap_or_default(),
             outbound_balancer: outbound.name,
             outbound_pool: outbound.backend_pool.name,
             extended_location,
             overrides: wire.spec.cloud_provider_config_overrides,
-            ..site
+            ..infrastructure
         })
     }
 }
@@ -150,18 +150,18 @@ impl From<Wire> for AzureCluster {
 impl From<Wire> for ManagedControlPlane {
     fn from(wire: Wire) -> Self {
         let (name, network) = (&wire.metadata.name, &wire.spec.virtual_network);
-        let site = wire.site(network);
-        Self(Site {
+        let infrastructure = wire.infrastructure(network);
+        Self(Infrastructure {
             node_group: or(
                 &wire.spec.node_resource_group_name,
-                &format!("MC_{}_{name}_{}", site.group, site.location),
+                &format!("MC_{}_{name}_{}", infrastructure.group, infrastructure.location),
             ),
             network: or(&network.name, name),
             node_subnets: vec![or(&network.subnet.name, name)],
             // AKS always uses these names.
             outbound_balancer: "kubernetes".into(),
             outbound_pool: "aksOutboundBackendPool".into(),
-            ..site
+            ..infrastructure
         })
     }
 }

@@ -1,15 +1,18 @@
-//! Cluster API's Cluster, with what pools read of it in v1beta1 and v1beta2.
+//! Cluster API's Cluster, in v1beta1 and v1beta2.
 
-use refit_cluster_api::{Meta, Reference};
 use refit_runtime::View;
 use serde::Deserialize;
+
+use crate::{Meta, Reference};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "Wire")]
 pub struct Cluster {
     pub meta: Meta,
-    /// By `spec.paused`.
+    /// By `spec.paused` or by the annotation.
     pub paused: bool,
+    /// By `spec.paused` alone, which is what pauses the objects under it for CAPZ.
+    pub paused_by_spec: bool,
     pub control_plane: Option<Reference>,
     pub infrastructure: Option<Reference>,
     pub infrastructure_provisioned: bool,
@@ -67,8 +70,9 @@ struct Initialization {
 impl From<Wire> for Cluster {
     fn from(Wire { metadata, spec, status }: Wire) -> Self {
         Self {
+            paused: spec.paused || metadata.is_paused(),
+            paused_by_spec: spec.paused,
             meta: metadata,
-            paused: spec.paused,
             control_plane: spec.control_plane_ref,
             infrastructure: spec.infrastructure_ref,
             infrastructure_provisioned: status.infrastructure_ready

@@ -1,21 +1,20 @@
-//! Keeps the sight of one scale set current.
+//! Keeps the cache of one scale set current.
 
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use futures::future::join_all;
-use jiff::Timestamp;
+use parking_lot::Mutex;
 use refit_azure::{Client, Cloud, Credential, Error, Write};
-use refit_runtime::Writer;
+use refit_runtime::{Writer, backoff, clock};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use super::ledger::{Ledger, backoff};
-use super::sight::Sight;
-use super::{Access, Target, Wish, reader};
-use crate::locked;
+use super::cache::ScaleSetCache;
+use super::ledger::Ledger;
+use super::{Access, PollSpec, Target, reader};
 
-pub struct Follower {
+pub struct Poller {
     pub target: Target,
     access: Arc<Access>,
     ledger: Mutex<Ledger>,
@@ -24,21 +23,21 @@ pub struct Follower {
     changed: Box<dyn Fn() + Send + Sync>,
 }
 
-impl Follower {
-    pub fn new(access: Arc<Access>, wish: Wish, changed: Box<dyn Fn() + Send + Sync>) -> Self {
-        let target = wish.target.clone();
-        let ledger = Mutex::new(Ledger::new(wish, access.busy_interval));
+impl Poller {
+    pub fn new(access: Arc<Access>, poll_spec: PollSpec, changed: Box<dyn Fn() + Send + Sync>) -> Self {
+        let target = poll_spec.target.clone();
+        let ledger = Mutex::new(Ledger::new(poll_spec, access.busy_interval));
         Self { target, access, ledger, client: Mutex::default(), hurry: Notify::new(), changed }
     }
 
-    pub fn sight(&self) -> Sight {
-        locked(&self.ledger).sight.clone()
+    pub fn cache(&self) -> ScaleSetCache {
+        self.ledger.lock().cache.clone()
     }
 
-    pub fn steer(&self, wish: Wish) {
-        let mut ledger = locked(&self.ledger);
-        if *ledger.wish() != wish {
-            let is_news = ledger.steer(wish);
+    pub fn steer(&self, poll_spec: PollSpec) {
+        let mut ledger = self.ledger.lock();
+        if *ledger.poll_spec() != poll_spec {
+            let is_news = ledger.steer(poll_spec);
             drop(ledger);
             self.hurry.notify_one();
             if is_news {
@@ -64,7 +63,7 @@ impl Follower {
                     if failures == 0 {
                         tracing::warn!("cannot read the scale set: {error}");
                     }
-                    let pause = backoff(busy_interval, failures).min(idle_interval);
+                    let pause = backoff(busy_interval, failures, idle_interval);
                     sleep(pause.max(error.retry_after().unwrap_or_default())).await;
                     failures = failures.saturating_add(1);
                 }
@@ -74,18 +73,18 @@ impl Follower {
 
     /// Returns whether anything is still under way.
     async fn round(&self) -> Result<bool, Error> {
-        let mut round = locked(&self.ledger).begin_round(Timestamp::now());
+        let mut round = self.ledger.lock().begin_round(clock::now());
         let survey = async {
             let client = self.connect().await?;
             round.polled = join_all(round.due.iter().map(|operation| client.poll(operation))).await;
-            round.began = Timestamp::now();
-            reader::survey(&client, &round.wish, &self.access.sizes, round.last.as_deref()).await
+            round.began = clock::now();
+            reader::survey(&client, &round.poll_spec, &self.access.sizes, round.last.as_deref()).await
         }
         .await;
 
         let failure = survey.as_ref().err().cloned();
-        let mut ledger = locked(&self.ledger);
-        let (is_news, is_busy) = (ledger.end_round(round, survey, Timestamp::now()), ledger.is_busy());
+        let mut ledger = self.ledger.lock();
+        let (is_news, is_busy) = (ledger.end_round(round, survey, clock::now()), ledger.is_busy());
         drop(ledger);
         if is_news {
             (self.changed)();
@@ -96,7 +95,7 @@ impl Follower {
     async fn connect(&self) -> Result<Client, Error> {
         let Access { connector, variables, .. } = &*self.access;
         let credential = self.target.login.credential(variables).await?;
-        let mut kept = locked(&self.client);
+        let mut kept = self.client.lock();
         if let Some((_, client)) = kept.as_ref().filter(|(used, _)| *used == credential) {
             return Ok(client.clone());
         }
@@ -107,7 +106,7 @@ impl Follower {
 
     pub async fn send(&self, write: &Write, why: &str, writer: &Writer) -> Result<(), refit_runtime::Error> {
         let answer = writer.elsewhere(async { self.connect().await?.begin(write).await }).await;
-        let outcome = locked(&self.ledger).record_write(write, why, answer, Timestamp::now());
+        let outcome = self.ledger.lock().record_write(write, why, answer, clock::now());
         self.hurry.notify_one();
         outcome.inspect(|()| (self.changed)())
     }
