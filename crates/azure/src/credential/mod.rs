@@ -52,7 +52,7 @@ impl Credential {
         }
         let tenant_id = variables.require("AZURE_TENANT_ID").map(str::to_owned);
         let client_id = variables.require("AZURE_CLIENT_ID").map(str::to_owned);
-        let unless_workload = |name| variables.get(name).filter(|_| !asked_for(WORKLOAD));
+        let unless_workload = |name| if asked_for(WORKLOAD) { None } else { variables.get(name) };
 
         if let Some(secret) = unless_workload("AZURE_CLIENT_SECRET") {
             Ok(Self::Secret { tenant_id: tenant_id?, client_id: client_id?, secret: Secret::new(secret) })

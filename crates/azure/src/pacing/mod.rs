@@ -182,7 +182,10 @@ impl Pacer {
 
 /// Compute counts and orders the requests for an extension as those of its VM.
 fn owner(id: &ResourceId) -> ResourceId {
-    id.parent().filter(|_| id.kind() == Some(Kind::VmExtension)).unwrap_or_else(|| id.clone())
+    match id.parent() {
+        Some(vm) if id.kind() == Some(Kind::VmExtension) => vm,
+        _ => id.clone(),
+    }
 }
 
 impl Ticket {

@@ -66,9 +66,13 @@ pub async fn audit(azure: &Client, settings: &Settings, scopes: Scopes) -> Audit
     let group = scopes.vms.then_some(&settings.node_group);
     let listings = tokio::join!(
         list::<VirtualMachine>(azure, group, "VMs"),
-        list::<NetworkInterface>(azure, group.filter(|_| has_tags), "NICs"),
-        list::<Disk>(azure, group.filter(|_| has_tags), "disks"),
-        list::<Machine>(azure, settings.machine_pool.as_ref().filter(|_| scopes.machines), "machines"),
+        list::<NetworkInterface>(azure, if has_tags { group } else { None }, "NICs"),
+        list::<Disk>(azure, if has_tags { group } else { None }, "disks"),
+        list::<Machine>(
+            azure,
+            if scopes.machines { settings.machine_pool.as_ref() } else { None },
+            "machines"
+        ),
     );
     let mut audit = Audit::default();
     for listing in <[_; 4]>::from(listings) {

@@ -419,7 +419,7 @@ fn claims_move_to_a_new_hash_version_before_their_class_and_drifted_ones_keep_th
     both["annotations"][annotation::CLASS_HASH] = json!(world.class.spec_hash);
     let patch = |id, metadata: &Value| Verb::Patch(id, json!({"metadata": metadata}));
     let writes =
-        |world: &mut World| Vec::from_iter(world.reconcile().into_iter().map(|it| (it.kind, it.verb)));
+        |world: &mut World| world.reconcile().into_iter().map(|it| (it.kind, it.verb)).collect::<Vec<_>>();
     assert_eq!(
         writes(&mut world),
         [(Target::Claim, patch(plain.id, &both)), (Target::Claim, patch(drifted.id, &version))]

@@ -107,13 +107,16 @@ impl Settings {
 
     pub fn from_variables(options: Options, variables: &Variables) -> Result<Self, SettingsError> {
         let get = |name: &str| trimmed(variables, name);
-        let get =
-            |name: &str| get(name).or_else(|| get("ARM_SUBSCRIPTION_ID").filter(|_| name == SUBSCRIPTION));
+        let get = |name: &str| {
+            get(name).or_else(|| if name == SUBSCRIPTION { get("ARM_SUBSCRIPTION_ID") } else { None })
+        };
         let with_classes =
             options.mode == Mode::Own || CLASS_VARIABLES.iter().all(|name| get(name).is_some());
 
         let mut missing = vec!["CLUSTER_NAME", SUBSCRIPTION, NODE_GROUP];
-        missing.extend(CLASS_VARIABLES.iter().filter(|_| with_classes));
+        if with_classes {
+            missing.extend(CLASS_VARIABLES);
+        }
         missing.retain(|name| get(name).is_none());
         if !missing.is_empty() {
             return Err(SettingsError::Missing(missing));

@@ -46,7 +46,7 @@ impl Login {
             "ServicePrincipalCertificate" => identity.spec.cert_path.is_empty(),
             _ => false,
         };
-        identity.spec.client_secret.seen_from(&identity.id.key).filter(|_| has_one)
+        if has_one { identity.spec.client_secret.seen_from(&identity.id.key) } else { None }
     }
 
     /// The error goes on from the identity's name.

@@ -147,7 +147,9 @@ fn update(
         return Ok(None);
     }
     // Any write has Azure fill the capacity that it failed to, on top of the VMs that are going.
-    if let Some(going) = going.filter(|_| has_failed(set)) {
+    if has_failed(set)
+        && let Some(going) = going
+    {
         let why = format!("waiting for Azure to delete the VM {} of the failed scale set", going.id.name());
         draft.note(Err(Halt::waiting("WaitingForDeletion", why)));
         return Ok(None);
@@ -198,14 +200,20 @@ fn model_changes(goal: &Goal<'_>, set: &ScaleSet) -> Result<Vec<String>, Halt> {
 ///
 /// The capacity never goes below the VMs that exist, since Azure would pick some and drain none.
 fn cutback(goal: &Goal<'_>, survey: &Survey, set: &ScaleSet) -> Option<(u32, String)> {
-    let capacity = set.spec.sku.as_ref()?.capacity.filter(|_| !goal.is_autoscaled && has_failed(set))?;
+    if goal.is_autoscaled || !has_failed(set) {
+        return None;
+    }
+    let capacity = set.spec.sku.as_ref()?.capacity?;
     let enough =
         u32::try_from(goal.bounds.size_with(goal.outdated(survey)).max(survey.members.len())).ok()?;
     (enough < capacity).then(|| (enough, format!("lower the unfilled capacity from {capacity} to {enough}")))
 }
 
 fn growth(goal: &Goal<'_>, azure: &ScaleSetCache, survey: &Survey, set: &ScaleSet) -> Option<(u32, String)> {
-    let capacity = set.spec.sku.as_ref()?.capacity.filter(|_| !goal.is_autoscaled)?;
+    if goal.is_autoscaled {
+        return None;
+    }
+    let capacity = set.spec.sku.as_ref()?.capacity?;
     let outdated = goal.outdated(survey);
     // A VM that is being deleted counts until it is gone, whether or not the capacity still includes it.
     let present = survey.members.len().max(usize::try_from(capacity).ok()?);

@@ -83,7 +83,8 @@ fn delete_scale_set(draft: &mut Draft<'_>, place: &Place<'_>) -> Result<bool, Ha
         return Ok(false);
     }
     let is_ours = ownership::ensure_ours(snapshot, draft.pool, place, survey).is_ok();
-    let Some(set) = survey.set.as_ref().filter(|_| is_ours) else {
+    let ours = if is_ours { survey.set.as_ref() } else { None };
+    let Some(set) = ours else {
         draft.status.provisioning_state = Some("Deleted".to_owned());
         draft.report_write(Err(Service::ScaleSets.deleted()));
         return Ok(true);

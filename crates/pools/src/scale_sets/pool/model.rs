@@ -70,7 +70,7 @@ pub fn build(goal: &Goal<'_>, size: &Sku, is_new: bool) -> Result<ScaleSetSpec, 
             upgrade_policy: is_uniform.then(|| UpgradePolicy { mode: Some("Manual".into()) }),
             overprovision: is_uniform.then_some(false),
             single_placement_group: Some(false),
-            zone_balance: spec.zone_balance.filter(|_| goal.zones.len() > 1),
+            zone_balance: if goal.zones.len() > 1 { spec.zone_balance } else { None },
             platform_fault_domain_count: spec.platform_fault_domain_count.or((!is_uniform).then_some(1)),
             additional_capabilities: (template.ultra_disks())
                 .map(|wanted| AdditionalCapabilities { ultra_ssd_enabled: Some(wanted) }),
@@ -81,7 +81,7 @@ pub fn build(goal: &Goal<'_>, size: &Sku, is_new: bool) -> Result<ScaleSetSpec, 
 
 fn operating_system(goal: &Goal<'_>, is_new: bool) -> OsProfile {
     let is_windows = goal.spec.template.os_disk.os_type == "Windows";
-    let key = validate::ssh_key(&goal.spec.template).filter(|_| !is_windows);
+    let key = if is_windows { None } else { validate::ssh_key(&goal.spec.template) };
     OsProfile {
         computer_name_prefix: Some(goal.place.set.name().to_owned()),
         admin_username: Some(ADMIN.to_owned()),
@@ -186,7 +186,11 @@ fn addresses(
         .collect();
 
     let (balancer, pool) = (&infrastructure.outbound_balancer, &infrastructure.outbound_pool);
-    if let Some(first) = all.first_mut().filter(|_| place == 0 && !balancer.is_empty() && !pool.is_empty()) {
+    if place == 0
+        && !balancer.is_empty()
+        && !pool.is_empty()
+        && let Some(first) = all.first_mut()
+    {
         let group = ResourceId::of_group(&infrastructure.subscription, &infrastructure.node_group)?;
         let id = format!(
             "{group}/providers/Microsoft.Network/loadBalancers/{balancer}/backendAddressPools/{pool}"

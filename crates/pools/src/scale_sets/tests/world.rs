@@ -321,7 +321,7 @@ impl World {
                             self.remove(kind, &write.key.name);
                         }
                     }
-                    _ => {}
+                    Effect::Write(_) => {}
                 }
             }
         }

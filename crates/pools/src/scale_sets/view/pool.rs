@@ -63,8 +63,10 @@ impl PoolSpec {
 
     /// Their resource IDs, which people write with and without `azure://`.
     pub fn user_identities(&self) -> impl Iterator<Item = String> {
-        let listed = self.user_assigned_identities.iter().filter(|_| self.identity == "UserAssigned");
-        listed.map(|it| format!("/{}", it.provider_id.trim_start_matches("azure://").trim_start_matches('/')))
+        let listed = if self.identity == "UserAssigned" { &self.user_assigned_identities[..] } else { &[] };
+        listed
+            .iter()
+            .map(|it| format!("/{}", it.provider_id.trim_start_matches("azure://").trim_start_matches('/')))
     }
 }
 

@@ -166,3 +166,17 @@ fn only_a_pool_leaves_its_resources_to_the_clusters_deletion() {
     assert_eq!(world.settle(Role::Pool), ["remove the finalizer"]);
     assert_eq!(world.settle(Role::ControlPlane), ["report not ready", "delete ManagedCluster c"]);
 }
+
+#[test]
+fn a_problem_is_one_warning_event() {
+    let mut world = World::with_ready_pool();
+    world.remove("Cluster", "c");
+    let effects = world.plan(Role::Pool).effects;
+    let [Effect::Write(write)] = &effects[..] else { panic!("{effects:?}") };
+    let note = write.note.clone().unwrap();
+    assert_eq!(note.event, Some(refit_runtime::EventKind::Warning("Blocked".into())));
+    assert_eq!(note.event_text.as_deref(), Some("its Cluster c does not exist"));
+
+    world.settle(Role::Pool);
+    assert_eq!(world.plan(Role::Pool).effects, []);
+}

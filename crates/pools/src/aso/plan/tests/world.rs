@@ -237,7 +237,7 @@ impl World {
 
     pub fn perform(&mut self, effect: &Effect) {
         match effect {
-            // A released object stays, so that tests can read its last state.
+            // A deleted object stays without finalizers too, so that tests can read its last state.
             Effect::Write(write)
                 if self.store.is_deleting(&write.kind.to_string(), &write.key.name)
                     && write.status_patch().is_null() =>
