@@ -35,8 +35,9 @@ fn the_promises_hold_whatever_goes_wrong() {
 
 #[test]
 fn the_seeds_notice_a_budget_without_its_guard() {
-    let mut failures = SEEDS.filter_map(|seed| Simulation::run(seed, Flaw::UnconditionalAdmission).0.failure);
-    assert!(failures.any(|failure| failure.starts_with("promise 1")));
+    let failure_of = |seed| Some((seed, Simulation::run(seed, Flaw::UnconditionalAdmission).0.failure?));
+    let first = SEEDS.filter_map(failure_of).find(|(_, failure)| failure.starts_with("promise 1"));
+    println!("{:?}", first.expect("no seed breaks the budget"));
 }
 
 #[test]

@@ -40,8 +40,16 @@ pub struct Stray {
 impl Simulation {
     /// Sends a pass's next write, or ends the pass.
     pub fn send_next(&mut self, number: usize) -> Verdict {
+        let flight = self.replicas[self.leader].slots[number].flight.as_ref();
+        let admitted =
+            flight.and_then(|flight| flight.writes.front()).and_then(|(_, request)| admitted_by(request));
+        // The budget rests on these few writes, so they meet more than their share of trouble.
+        let luck = if admitted.is_some() { 2 } else { self.plot.luck };
         let fate = self.rng.choice(&self.plot.fates).copied();
-        let fate = fate.filter(|_| self.stormy && one_in(&mut self.rng, self.plot.luck));
+        let fate = fate.filter(|_| self.stormy && one_in(&mut self.rng, luck));
+        if let (Some(node), Some(_)) = (admitted, fate) {
+            self.crowd(&node)?;
+        }
         let slot = &mut self.replicas[self.leader].slots[number];
         let flight = slot.flight.as_mut().unwrap();
         let Some((text, write)) = flight.writes.front().cloned() else {
@@ -197,4 +205,11 @@ fn name_of(work: &Work) -> String {
         Work::Machines(object) | Work::EksAnywhere(object) => format!("[{:?}]", object.kind),
         _ => "[rollout]".into(),
     }
+}
+
+/// The node that a write to the Admission gives the newest slot.
+fn admitted_by(request: &Request) -> Option<String> {
+    let Request::Write(write) = request else { return None };
+    let (Verb::Create { body, .. } | Verb::Patch(_, body)) = &write.verb else { return None };
+    Some(body["spec"]["slots"].as_array()?.last()?["nodeName"].as_str()?.to_owned())
 }

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::plot::one_in;
+use super::promises::Verdict;
 use super::run::Simulation;
 use crate::fixtures::{OWN_NAMESPACE, World, budget, pod, with};
 use crate::observe::evictions::{Answer, Eviction};
@@ -101,6 +102,18 @@ impl Simulation {
             chores.extend(world.all(kind).filter(is_orphan).map(|it| Chore::Collect(kind, name_of(it))));
         }
         chores
+    }
+
+    /// The pods start again on one node, so that the next round would prefer another.
+    pub fn crowd(&mut self, node: &str) -> Verdict {
+        if self.open_nodes().iter().any(|open| open == node) {
+            for name in self.world.names("Pod") {
+                self.world.delete("Pod", &name);
+                self.world.add("Pod", pod(&name, "web", node));
+            }
+            self.tell(format!("  the pods start again on {node}"));
+        }
+        self.check(None)
     }
 
     fn open_nodes(&self) -> Vec<String> {

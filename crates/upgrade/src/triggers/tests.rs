@@ -4,7 +4,7 @@ use refit_runtime::Key;
 use serde_json::json;
 
 use super::machines::choose_policy;
-use crate::fixtures::{FLEET, Host, NEW, Work, World, assert_has, v};
+use crate::fixtures::{FLEET, Host, NEW, Work, World, assert_has, pod, v, with};
 
 fn chosen(world: &World, deployment: Option<&str>) -> Result<String, String> {
     let (policies, cluster) = (world.table("UpgradePolicy"), Key::new(FLEET, "edge"));
@@ -168,4 +168,37 @@ fn a_policys_failure_budget_lets_other_machines_pass() {
     let mut world = under_policy(2, &json!({"failureBudget": 1}));
     world.hosts.insert("w1".into(), Host::Reports(Step::Apply, refit_protocol::Outcome::Restored));
     assert_eq!(world.annotate_workers(NEW).settle().old_nodes(), ["w1"]);
+}
+
+fn is_stalled(world: &World) -> bool {
+    world.annotation("MachineDeployment", "md", refit_api::names::STALLED) == "true"
+}
+
+#[test]
+fn a_blocked_machine_stalls_its_deployment_only_once_no_other_can_go_on() {
+    let mut world = under_policy(3, &json!({"skipBlockedNodes": true, "canary": {"soak": "10m"}}));
+    for (name, node, volumes) in
+        [("a", "w1", json!([{"emptyDir": {}}])), ("b", "w2", json!([])), ("c", "w3", json!([]))]
+    {
+        world.add("Pod", with(pod(name, name, node), &json!({"spec": {"volumes": volumes}})));
+    }
+    assert_has(
+        world.annotate_workers(NEW).settle().problem("MachineDeployment", "md"),
+        "w1: cannot be drained",
+    );
+    assert!(!is_stalled(&world), "the canary is soaking");
+    assert_eq!(world.wait_minutes(10).old_nodes(), ["w1"]);
+    assert!(is_stalled(&world));
+}
+
+#[test]
+fn a_cordon_that_uses_up_the_budget_stalls_a_deployment_and_so_in_time_does_an_outage() {
+    let mut world = World::of_machines(2);
+    world.patch("Node", "w2", &json!({"spec": {"unschedulable": true}}));
+    assert!(is_stalled(world.annotate_workers(NEW).settle()));
+
+    let mut world = World::of_machines(2);
+    world.set_ready("w2", false);
+    assert!(!is_stalled(world.annotate_workers(NEW).settle()));
+    assert!(is_stalled(world.wait_minutes(5)));
 }

@@ -256,3 +256,39 @@ fn a_node_that_the_index_does_not_show_yet_is_not_given_up() {
     world.settle().lag("Node", &World::of_workers(0).caches()).hosts.clear();
     assert_eq!(says(&mut world), "Succeeded: Ready at v1.34.3");
 }
+
+#[test]
+fn a_missed_deadline_fails_nothing_until_a_read_confirms_it() {
+    let mut world = world(Some(Host::Hangs(Step::Apply)), &json!({}));
+    let before = world.settle().caches();
+    world.hosts.clear();
+    world.names("AgentPod").into_iter().for_each(|pod| world.step(&Work::Agent(pod), 0));
+    world.now += jiff::SignedDuration::from_hours(1);
+    world.step_on(&before, &Work::Update(Key::new(OWN_NAMESPACE, "w1")));
+    assert_eq!(says(&mut world), "Succeeded: Ready at v1.34.3");
+}
+
+#[test]
+fn a_host_gets_all_the_time_that_its_kubelet_is_allowed() {
+    let mut world =
+        world(Some(Host::Hangs(Step::Apply)), &json!({"procedure": {"timeouts": {"kubelet": "30m"}}}));
+    assert_has(says(world.settle().wait_minutes(64)), "Applying");
+    assert_has(says(world.wait_minutes(1)), "Failed: the agent did not report within 1h 5m");
+}
+
+#[test]
+fn the_wait_for_a_reboot_starts_again_with_refit() {
+    let spec = json!({"procedure": {"reboot": true}});
+    let mut world = world(Some(Host::Reports(Step::Reboot, Outcome::Done)), &spec);
+    world.settle().now += jiff::SignedDuration::from_hours(1);
+    world.fresh_since = world.now;
+    assert_eq!(says(world.wait_minutes(19)), "Rebooting: waiting for the host to reboot");
+}
+
+#[test]
+fn each_status_describes_the_generation_that_it_makes() {
+    let mut world = world(None, &json!({}));
+    let update = world.settle().get("NodeUpdate", "w1");
+    assert_eq!(update["status"]["observedGeneration"], update["metadata"]["generation"]);
+    assert_eq!(update["status"]["conditions"][0]["observedGeneration"], update["metadata"]["generation"]);
+}

@@ -1,5 +1,7 @@
 mod control_planes;
 mod rollback;
+mod runs;
+mod slots;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
