@@ -2690,49 +2690,12 @@ spec:
                     rollbackDrain:
                       description: How the node is drained for that, if not as in
                         its procedure.
-                      nullable: true
-                      properties:
-                        deleteEmptyDirData:
-                          default: false
-                          description: Evict pods that use emptyDir volumes, whose
-                            data is then lost.
-                          type: boolean
-                        force:
-                          default: false
-                          description: Evict pods that no controller will start again.
-                          type: boolean
-                        mode:
-                          default: auto
-                          description: |-
-                            `auto` drains for a new minor version, a new containerd or a reboot, and a node with devices such as
-                            GPUs; `always` and `never` do as they say.
-                          enum:
-                          - auto
-                          - always
-                          - never
-                          type: string
-                        timeout:
-                          default: 600s
-                          description: How long a drain may take. A worker that is
-                            not empty by then is uncordoned, unchanged.
-                          maxLength: 18
-                          type: string
-                          x-kubernetes-validations:
-                          - message: must be a duration such as 90s, 10m or 1h30m,
-                              longer than zero and at most 720h
-                            rule: self.matches('^([0-9]{1,5}[hm]|[0-9]{1,7}s)+$')
-                              && duration(self) > duration('0s') && duration(self)
-                              <= duration('720h')
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     soak:
                       description: Makes the node a canary, for this long.
-                      maxLength: 18
+                      nullable: true
                       type: string
-                      x-kubernetes-validations:
-                      - message: must be a duration such as 90s, 10m or 1h30m, longer
-                          than zero and at most 720h
-                        rule: self.matches('^([0-9]{1,5}[hm]|[0-9]{1,7}s)+$') && duration(self)
-                          > duration('0s') && duration(self) <= duration('720h')
                     startBy:
                       description: When the maintenance window closes.
                       format: date-time

@@ -41,7 +41,7 @@ pub struct Slot {
     pub number: u32,
     /// Makes the node a canary, for this long.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[schemars(schema_with = "schema::duration")]
+    #[schemars(with = "Option<String>")]
     pub soak: Option<GoDuration>,
     /// When the maintenance window closes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -51,5 +51,6 @@ pub struct Slot {
     pub rollback: Option<String>,
     /// How the node is drained for that, if not as in its procedure.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::copied_object")]
     pub rollback_drain: Option<DrainPolicy>,
 }

@@ -49,6 +49,11 @@ pub fn duration(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "string", "maxLength": 18, "x-kubernetes-validations": [{"rule": rule, "message": message}]})
 }
 
+/// For a copy of what was validated elsewhere. In a long list its rules would exceed the cost limit.
+pub fn copied_object(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
 pub fn object_name(_: &mut SchemaGenerator) -> Schema {
     text(253, &[("^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$", "must be the name of an object in this namespace")])
 }

@@ -72,6 +72,7 @@ pub struct Round<'a> {
     pub(super) target: TargetCluster,
     pub(super) updates: &'a Table<Full<NodeUpdate>>,
     pub(super) record: Option<&'a Cached<Full<Admission>>>,
+    is_record_unreadable: bool,
     pub(super) now: Timestamp,
     /// The nodes that are, or at any moment may be, out of service. Each has its update, if that can be read.
     pub(super) busy: BTreeMap<&'a str, Option<&'a CachedUpdate>>,
@@ -92,7 +93,8 @@ impl<'a> Round<'a> {
         admissions: Option<&'a Table<Full<Admission>>>,
         now: Timestamp,
     ) -> Self {
-        let record = admissions.and_then(|all| all.get(&Key::unscoped(&*cluster.id)));
+        let name = Key::unscoped(&*cluster.id);
+        let record = admissions.and_then(|all| all.get(&name));
         // One that reaches this cluster under another name counts once Refit has found its Node's UID.
         let is_here = |update: &CachedUpdate| {
             target.holds(update)
@@ -122,6 +124,7 @@ impl<'a> Round<'a> {
             target,
             updates,
             record,
+            is_record_unreadable: admissions.is_some_and(|all| all.unreadable().contains_key(&name)),
             now,
             busy,
             pending,
@@ -173,7 +176,7 @@ impl<'a> Round<'a> {
         if let Some(halt) = self.halt(run) {
             return Err(Hold::Halted(halt));
         }
-        self.check_control_planes()?;
+        self.check_cluster()?;
         let Some(stage) = run.stages.first() else { return Ok(()) };
         if run.queue.is_empty() {
             return Ok(());
@@ -228,7 +231,7 @@ impl<'a> Round<'a> {
         token: &str,
         drain: Option<&DrainPolicy>,
     ) -> Result<(), Hold<'a>> {
-        self.check_control_planes()?;
+        self.check_cluster()?;
         let is_ready = |update: &&CachedUpdate| self.cluster.node_of(update).is_some_and(|node| node.ready);
         let (queue, away): (Vec<_>, Vec<_>) = run.queue.iter().copied().partition(is_ready);
         if queue.is_empty() {
@@ -264,8 +267,15 @@ impl<'a> Round<'a> {
         }));
     }
 
-    /// No node goes down while a control plane is.
-    fn check_control_planes(&self) -> Result<(), Hold<'a>> {
+    /// What holds every run. No node goes down while a control plane is.
+    fn check_cluster(&self) -> Result<(), Hold<'a>> {
+        if self.is_record_unreadable {
+            let name = &self.cluster.id;
+            return Err(Wait::blocked(format!(
+                "the Admission {name} cannot be read; delete it or use a newer Refit"
+            ))
+            .into());
+        }
         let mut planes = Node::control_planes(&self.cluster.nodes);
         if let Some(node) = planes.find(|node| self.busy.contains_key(node.name())) {
             return Err(Hold::Behind(vec![node.name().to_owned()]));

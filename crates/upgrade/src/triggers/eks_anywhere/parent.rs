@@ -10,11 +10,13 @@ use super::names::{self, NODE_UPGRADE_FINALIZER, Role};
 use super::target::Target;
 use super::views::{GroupUpgrade, NodeUpgrade, Tally};
 use super::{EksAnywhereState, node_upgrade, write_back};
+use crate::CachedUpdate;
 use crate::admission::wait_for_nodes;
 use crate::observe::management::{State, node_of};
 use crate::observe::{Kind, Write};
 use crate::plan::goal::Goal;
 use crate::triggers::machines::desired;
+use refit_api::NodePhase;
 use refit_runtime::Kind as _;
 use refit_runtime::Wait;
 
@@ -171,7 +173,10 @@ pub fn obstacle(
     let mut can_go_on = false;
     let mut obstacles = Vec::new();
     for &machine in machines {
-        let update = state.update_of(machine).filter(|it| it.metadata.deletion_timestamp.is_none());
+        let is_open = |it: &&CachedUpdate| {
+            it.metadata.deletion_timestamp.is_none() && it.phase() != NodePhase::Succeeded
+        };
+        let update = state.update_of(machine).filter(is_open);
         let node = node_of(&target.cluster, machine);
         let obstacle = match update {
             Some(update) if update.halts_others() => Some((0, Wait::blocked(desired::progress_of(update)))),
@@ -181,7 +186,11 @@ pub fn obstacle(
             Some(update) => update.held_because().or(update.why_not_begun()).map(|wait| {
                 (2, if wait.blocked { Wait::blocked(&wait.message) } else { Wait::transient(&wait.message) })
             }),
-            None if !target.is_behind(machine) => continue,
+            None if !target.is_behind(machine)
+                && child_of(machine, chain).is_none_or(|it| it.is_completed()) =>
+            {
+                continue;
+            }
             None if machine.meta.is_paused() => {
                 Some((3, Wait::transient(format!("waiting for Machine {} to be unpaused", machine.name()))))
             }
