@@ -61,12 +61,6 @@ impl Meta {
     pub fn has_finalizer(&self, finalizer: &str) -> bool {
         self.finalizers.iter().any(|held| held == finalizer)
     }
-
-    /// The list with or without `finalizer`, and with everyone else's.
-    pub fn finalizers_with(&self, finalizer: &str, held: bool) -> Vec<String> {
-        let others = self.finalizers.iter().filter(|other| *other != finalizer).cloned();
-        others.chain(held.then(|| finalizer.to_owned())).collect()
-    }
 }
 
 impl Finalizers for Meta {

@@ -1,9 +1,10 @@
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use kube::Client;
+use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::Instrument;
 
@@ -90,7 +91,7 @@ impl Executor {
 
     fn rehearse(&self, work: String, effects: &[impl ToString]) {
         let orders: Vec<_> = effects.iter().map(ToString::to_string).collect();
-        let mut rehearsed = self.rehearsed.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut rehearsed = self.rehearsed.lock();
         let before = rehearsed.remove(&work).unwrap_or_default();
         for order in orders.iter().filter(|order| !before.contains(order)) {
             tracing::info!("would {order}");

@@ -1,6 +1,7 @@
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::RwLock;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -98,7 +99,7 @@ impl Metrics {
 
     /// Adds metrics that the runtime does not know. Their names get the prefix `refit_`.
     pub fn extend(&self, register: impl FnOnce(&mut Registry)) {
-        register(&mut self.0.registry.write().unwrap_or_else(PoisonError::into_inner));
+        register(&mut self.0.registry.write());
     }
 
     pub fn set_leading(&self, lease: &str, leading: bool) {
@@ -112,10 +113,7 @@ impl Metrics {
         }
         let (mut text, registry) = (String::new(), self.0.registry.read());
         // Writing to a String cannot fail.
-        let _ = prometheus_client::encoding::text::encode(
-            &mut text,
-            &registry.unwrap_or_else(PoisonError::into_inner),
-        );
+        let _ = prometheus_client::encoding::text::encode(&mut text, &registry);
         text
     }
 

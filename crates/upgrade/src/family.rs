@@ -55,11 +55,11 @@ impl Family {
     pub fn new(client: &Client, Settings { namespace, agent_image, triggers, shard }: Settings) -> Self {
         let updates = Index::of::<NodeUpdate>(client, Scope::default());
         let admissions = Index::of::<Admission>(client, Scope::default());
-        let [local, hooks, chain] = Trigger::ALL.map(|trigger| triggers.contains(&trigger));
+        let [local, hooks, eks] = Trigger::ALL.map(|trigger| triggers.contains(&trigger));
         let clusters = TargetClusters {
             local: local.then(|| Arc::new(Cluster::new(client, &namespace))),
-            management: (hooks || chain).then(|| {
-                Arc::new(Management::new(client, updates.clone(), admissions.clone(), hooks, chain, &shard))
+            management: (hooks || eks).then(|| {
+                Arc::new(Management::new(client, updates.clone(), admissions.clone(), hooks, eks, &shard))
             }),
             upgrades: Index::of::<ClusterUpgrade>(client, Scope::default()),
             updates,
@@ -85,7 +85,8 @@ impl Family {
     pub fn visit_updates(&self, visit: impl FnMut(&NodeUpdate)) {
         let Ok(updates) = self.clusters.updates.snapshot() else { return };
         let is_own = |target_cluster: TargetCluster| {
-            !self.clusters.is_anothers(&target_cluster) && self.clusters.ignores(&target_cluster).is_none()
+            !self.clusters.is_in_other_shard(&target_cluster)
+                && self.clusters.ignores(&target_cluster).is_none()
         };
         updates
             .iter()
@@ -124,8 +125,8 @@ impl Family {
         }
 
         if let Some(management) = self.clusters.management.clone() {
-            let (machines, chain) = (Queue::default(), Queue::default());
-            let wakers = Wakers::new(&management, machines.waker(), chain.waker());
+            let (machines, eks) = (Queue::default(), Queue::default());
+            let wakers = Wakers::new(&management, machines.waker(), eks.waker());
             tasks.controllers.extend([
                 machines
                     .run(
@@ -134,13 +135,12 @@ impl Family {
                         shutdown.clone(),
                     )
                     .boxed(),
-                chain
-                    .run(
-                        Managed::<EksAnywherePlanner>::new(&management, &self.clusters),
-                        executor.clone(),
-                        shutdown.clone(),
-                    )
-                    .boxed(),
+                eks.run(
+                    Managed::<EksAnywherePlanner>::new(&management, &self.clusters),
+                    executor.clone(),
+                    shutdown.clone(),
+                )
+                .boxed(),
             ]);
             let (namespace, listeners) =
                 (self.clusters.namespace.clone(), (Arc::clone(&triggers), wakers.clone()));
@@ -176,7 +176,7 @@ impl refit_runtime::Family for Family {
         }
         self.clusters.management.iter().try_for_each(|management| {
             let state = management.state()?;
-            if management.chain.is_some() { state.chain.map(drop) } else { Ok(()) }
+            if management.eks.is_some() { state.eks.map(drop) } else { Ok(()) }
         })
     }
 

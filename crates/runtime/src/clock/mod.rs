@@ -5,11 +5,12 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::LazyLock;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 /// A thread reads the clocks this often, so that a long gap between readings means a stopped process.
@@ -97,7 +98,7 @@ impl Sent {
 }
 
 fn read() -> MutexGuard<'static, Clock> {
-    let mut clock = CLOCK.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut clock = CLOCK.lock();
     update(&mut clock, |clock| clock.advance(Reading::take()));
     clock
 }

@@ -8,13 +8,14 @@ mod wire;
 #[cfg(test)]
 mod tests;
 
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::core::{ApiResource, DynamicObject};
 use kube::{Client, Resource};
+use parking_lot::RwLock;
 use tokio::sync::{Semaphore, SemaphorePermit, watch};
 use tokio::time::Instant;
 
@@ -164,7 +165,7 @@ impl<T: View> Index<T> {
     }
 
     pub fn on_change(&self, listener: impl Fn(&Change<'_, T>) + Send + Sync + 'static) {
-        self.0.listeners.write().unwrap_or_else(PoisonError::into_inner).push(Box::new(listener));
+        self.0.listeners.write().push(Box::new(listener));
     }
 
     pub fn client(&self) -> &Client {
@@ -217,7 +218,7 @@ impl<T: View> Index<T> {
     }
 
     fn tell(&self, change: &Change<'_, T>) {
-        for listener in self.0.listeners.read().unwrap_or_else(PoisonError::into_inner).iter() {
+        for listener in self.0.listeners.read().iter() {
             listener(change);
         }
     }

@@ -9,7 +9,7 @@ use crate::plan::drain::{self, Coverage, Drain};
 use crate::plan::route::NodeGroup;
 
 impl<'a> Round<'a> {
-    /// A worker that is NotReady is no certain blocker, since it may come back by itself.
+    /// A worker that is not Ready is no certain blocker, since it may come back by itself.
     pub(super) fn check_blockers(&self, run: &Run<'_, 'a>) -> Result<(), Hold<'a>> {
         let has_begun = run.updates.iter().any(|update| !update.spec.hold || self.has_slot(update));
         if has_begun || !run.knows_all_nodes {

@@ -1,4 +1,4 @@
-//! All the budgets that a worker needs a place in.
+//! All the budgets that a worker needs a slot in.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -26,7 +26,7 @@ pub struct Need {
     groups: Vec<usize>,
 }
 
-/// The budget that has no place for a worker.
+/// The budget that has no slot for a worker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exhausted {
     Overall,

@@ -216,14 +216,14 @@ impl<'a> Planner<'a> {
             self.cluster.workloads.as_ref().ok().filter(|_| drain::is_needed_going_back(&procedure.drain))?;
         let undrained =
             workers.iter().filter(|node| !drain::is_needed(procedure, node, Goal::kubernetes(version)));
-        let mut blocked = undrained.filter_map(|node| {
+        let mut stuck = undrained.filter_map(|node| {
             Some((
                 node.name(),
                 Drain::of(node.name(), workloads, &procedure.drain, None).blockers(self.replicas()).pop()?,
             ))
         });
-        let (first, blocker) = blocked.next()?;
-        let others = match blocked.count() {
+        let (first, blocker) = stuck.next()?;
+        let others = match stuck.count() {
             0 => String::new(),
             more => format!(" (and likewise {})", words::count(more, "more worker")),
         };

@@ -49,7 +49,7 @@ impl From<Wait> for Hold<'_> {
     }
 }
 
-/// Transient until the most hopeful of `nodes` has been NotReady for long. A cordon needs a person at once.
+/// Transient until the most hopeful of `nodes` has been not Ready for long. A cordon needs a person at once.
 pub fn wait_for_nodes<'a>(
     nodes: impl IntoIterator<Item = &'a Cached<Node>>,
     now: Timestamp,

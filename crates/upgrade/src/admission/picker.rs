@@ -18,7 +18,7 @@ use refit_runtime::Wait;
 /// How many workers each pick compares. Without a bound, planning would grow with the square of the nodes.
 const LOOKAHEAD: usize = 100;
 
-/// A worker that wants a place.
+/// A worker that wants a slot.
 #[derive(Clone, Copy)]
 pub struct Candidate<'a> {
     pub node: &'a Cached<Node>,
@@ -73,7 +73,7 @@ pub struct NodePicker<'a> {
     /// Workers are named by their place here, so that moving one is cheap.
     entries: Vec<Entry<'a>>,
     waiting: VecDeque<usize>,
-    /// Places only get scarcer within a wave, so these need no second look until the next.
+    /// Slots only get scarcer within a wave, so these need no second look until the next.
     passed_over: Vec<(usize, Obstacle<'a>)>,
     budgets: NodeBudgets<'a>,
     coverage: Coverage<'a>,
@@ -145,7 +145,7 @@ impl<'a> NodePicker<'a> {
         picker
     }
 
-    /// Counts a worker that is down already, whose places are taken.
+    /// Counts a worker that is down already, whose slots are taken.
     pub(super) fn add_busy(&mut self, node: &'a Cached<Node>, drain: Option<&'a DrainPolicy>, managed: bool) {
         let load = self.load_of(node, drain);
         self.operator_busy |= managed;
@@ -153,14 +153,14 @@ impl<'a> NodePicker<'a> {
         self.go_down(node, load, None);
     }
 
-    /// All the workers that have a place, or only so many `canaries`.
+    /// All the workers that have a slot, or only so many `canaries`.
     pub fn wave(&mut self, canaries: Option<usize>) -> Vec<Pick<'a>> {
         // A soak proves little of a worker that gets no pods.
         self.must_serve = canaries.is_some() && self.entries.iter().any(|it| !it.candidate.node.is_down());
         std::iter::from_fn(|| self.pick()).take(canaries.unwrap_or(usize::MAX)).collect()
     }
 
-    /// The best worker that has a place, which it then takes.
+    /// The best worker that has a slot, which it then takes.
     fn pick(&mut self) -> Option<Pick<'a>> {
         let mut front = self.front();
         let cost = |Entry { load, zone, .. }: &Entry<'_>| {
@@ -208,7 +208,7 @@ impl<'a> NodePicker<'a> {
         self.awaited_jobs().next().is_some()
     }
 
-    /// Any worker that is left, although it has no place.
+    /// Any worker that is left, although it has no slot.
     pub fn pick_regardless(&mut self) -> Option<Pick<'a>> {
         self.next_wave();
         let number = self.waiting.pop_front()?;
@@ -225,14 +225,14 @@ impl<'a> NodePicker<'a> {
         })
     }
 
-    /// A place is free, and no other worker is left to take it.
+    /// A slot is free, and no other worker is left to take it.
     pub(super) fn only_jobs_remain(&self) -> bool {
         self.budgets.has_any()
             && self.waiting.is_empty()
             && self.awaited_jobs().count() == self.passed_over.len()
     }
 
-    /// A worker that will have no place even when every update has ended.
+    /// A worker that will have no slot even when every update has ended.
     pub fn stuck(&self) -> Option<(&'a Cached<Node>, Wait)> {
         self.passed_over.iter().find_map(|&(number, obstacle)| match obstacle {
             Obstacle::Exhausted(full) => {

@@ -75,7 +75,7 @@ impl<'a> Round<'a> {
             wake_at: sweep.due_at,
             is_idle: is_quiet && is_tidy,
             could_batch: !self.granted.is_empty()
-                && self.busy.values().flatten().filter(|it| !it.spec.hold).any(|it| is_ending(it)),
+                && self.busy.values().flatten().filter(|it| !it.spec.hold).any(is_ending),
             ..Writes::default()
         };
         if sweeps_first { &mut writes.first } else { &mut writes.last }.extend(sweep.writes);

@@ -23,7 +23,7 @@ pub struct Sweep {
     pub due_at: Option<Timestamp>,
 }
 
-impl<'a> Round<'a> {
+impl Round<'_> {
     pub(super) fn sweep(&self, is_quiet: bool) -> Sweep {
         let pods = self.cluster.agents.iter().flat_map(|pods| pods.iter());
         let spent: Vec<_> = pods.filter(|pod| self.is_spent(pod)).collect();

@@ -1,8 +1,9 @@
 //! Which events wake which NodeUpdates, and which watches they need.
 
 use std::collections::{BTreeMap, HashSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::{Mutex, MutexGuard};
 use refit_api::{Admission, NodePhase, NodeUpdate, Slot, Workload};
 use refit_runtime::{Cached, Change, Full, Index, Key, Waker};
 
@@ -148,7 +149,9 @@ impl Wakers {
             self.waker.wake(TargetCluster::of_slot(slot).update_key(&slot.node_name));
         }
         let clusters: HashSet<_> = old.iter().chain(new).map(TargetCluster::of_slot).collect();
-        clusters.iter().for_each(|cluster| self.adjust_watches(cluster));
+        for cluster in &clusters {
+            self.adjust_watches(cluster);
+        }
     }
 
     fn update_changed(&self, old: Option<&CachedUpdate>, new: Option<&CachedUpdate>) {
@@ -184,11 +187,11 @@ impl Wakers {
     }
 
     fn demand(&self) -> MutexGuard<'_, Demand> {
-        self.demand.lock().unwrap_or_else(PoisonError::into_inner)
+        self.demand.lock()
     }
 
     fn started(&self) -> MutexGuard<'_, BTreeMap<Key, Started>> {
-        self.started.lock().unwrap_or_else(PoisonError::into_inner)
+        self.started.lock()
     }
 
     fn wake_started(&self, target_cluster: &TargetCluster, concerns: impl Fn(&Started) -> bool) {

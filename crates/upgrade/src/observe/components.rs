@@ -3,8 +3,9 @@
 //! A node that runs an API server is a control plane whatever its labels, and is at a version only when
 //! its components are.
 
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
 use refit_protocol::Version;
 use refit_runtime::{Key, Scope, Table, View};
 use serde::Deserialize;
@@ -66,7 +67,7 @@ struct Joined {
 
 impl JoinCache {
     pub fn join(&self, nodes: &Arc<Table<Node>>, components: &Arc<Table<Component>>) -> Arc<Table<Node>> {
-        let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = self.0.lock();
         if let Some(last) = &*last
             && last.nodes.as_ptr() == Arc::as_ptr(nodes)
             && last.components.as_ptr() == Arc::as_ptr(components)

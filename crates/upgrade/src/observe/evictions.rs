@@ -1,11 +1,11 @@
 //! Sends evictions and remembers the answers, which no watch would show.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use futures::future::join_all;
 use jiff::Timestamp;
 use kube::core::Status;
+use parking_lot::{Mutex, MutexGuard};
 use refit_protocol::{printable, shortened};
 use refit_runtime::{Change, Error, Identity, Index, Writer};
 use serde_json::json;
@@ -40,7 +40,7 @@ pub struct Evictions(Mutex<Answers>);
 
 impl Evictions {
     pub fn answers(&self) -> MutexGuard<'_, Answers> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 
     /// Drops the answers about pods that are gone, or may be.
@@ -82,7 +82,7 @@ impl Evictions {
         );
         let answer = match writer.send(pods, "evict", request).await? {
             Ok(_) => Answer::Accepted,
-            Err(kube::Error::Api(status)) => read_refusal(&status, eviction, Timestamp::now()),
+            Err(kube::Error::Api(status)) => read_refusal(&status, eviction, refit_runtime::clock::now()),
             Err(error) => return Err(error.into()),
         };
         let mut answers = self.answers();

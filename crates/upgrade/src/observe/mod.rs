@@ -27,12 +27,13 @@ mod writes;
 mod fuzz;
 
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use jiff::Timestamp;
 use k8s_openapi::api::{apps, batch, core, policy};
 use kube::Client;
+use parking_lot::Mutex;
 use refit_api::names;
 use refit_cluster_api::Observer;
 use refit_protocol::Version;
@@ -238,7 +239,7 @@ impl Cluster {
     }
 
     fn want_workloads(&self, change: impl FnOnce(&mut [bool; 2])) {
-        let mut reasons = self.workloads_for.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut reasons = self.workloads_for.lock();
         change(&mut reasons);
         switch(&self.wants_workloads, reasons.contains(&true));
     }
@@ -251,7 +252,7 @@ impl Cluster {
         self.server_version.on_change(move || listener());
     }
 
-    /// After a failed write: if the server is gone, passes learn so before its watches time out.
+    /// After a failed write: if the server is gone, reconciles learn so before its watches time out.
     pub(crate) fn invalidate(&self) {
         self.server_version.invalidate();
     }

@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::error::Error;
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures::future::join_all;
 use jiff::{SignedDuration, Timestamp};
+use parking_lot::{Mutex, MutexGuard};
 use refit_protocol::{printable, shortened};
 use reqwest::Url;
 use serde::Deserialize;
@@ -60,7 +60,7 @@ impl Prometheus {
             Some(printable(&format!("the query `{}` {}", shortened(query, 200), shortened(&why, 300))))
         }));
         let unmet = verdicts.await.into_iter().flatten().next();
-        let (at, mut readings) = (Timestamp::now(), self.readings());
+        let (at, mut readings) = (refit_runtime::clock::now(), self.readings());
         readings.retain(|_, reading| at.duration_since(reading.at) < REMEMBERED_FOR);
         readings.insert(update_uid.to_owned(), Reading { at, unmet });
     }
@@ -89,7 +89,7 @@ impl Prometheus {
     }
 
     fn readings(&self) -> MutexGuard<'_, HashMap<String, Reading>> {
-        self.readings.lock().unwrap_or_else(PoisonError::into_inner)
+        self.readings.lock()
     }
 }
 

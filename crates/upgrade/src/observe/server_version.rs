@@ -1,11 +1,12 @@
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, Client};
+use parking_lot::{Mutex, MutexGuard};
 use refit_protocol::Version;
-use refit_runtime::{Unknown, describe};
+use refit_runtime::{Unknown, backoff, describe};
 use tokio::sync::{Notify, watch};
 
 use super::kubeadm_config::NAMESPACE;
@@ -58,7 +59,7 @@ impl ServerVersion {
     }
 
     fn listeners(&self) -> MutexGuard<'_, Listeners> {
-        self.listeners.lock().unwrap_or_else(PoisonError::into_inner)
+        self.listeners.lock()
     }
 
     async fn read_with_id(client: &Client, id: &mut Option<Arc<str>>) -> Result<(Version, Arc<str>), String> {
@@ -74,12 +75,12 @@ impl ServerVersion {
     }
 
     pub async fn follow(&self, client: &Client) -> Infallible {
-        let mut retry = FIRST_RETRY;
+        let mut failures = 0;
         let mut id = None;
         loop {
             let read = Self::read_with_id(client, &mut id).await.map_err(Unknown::Failed);
-            let pause = if read.is_ok() { REFRESH } else { retry };
-            retry = if read.is_ok() { FIRST_RETRY } else { (2 * retry).min(LONGEST_RETRY) };
+            let pause = if read.is_ok() { REFRESH } else { backoff(FIRST_RETRY, failures, LONGEST_RETRY) };
+            failures = if read.is_ok() { 0 } else { failures.saturating_add(1) };
             if self.known.send_replace(read.clone()) != read {
                 self.tell();
             }

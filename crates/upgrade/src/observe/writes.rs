@@ -51,7 +51,9 @@ impl Cluster {
         let doomed: Vec<_> = doomed.map(|pod| pod.id.clone()).collect();
         drop(pods);
         write.apply(|kind| self.index_of(kind), writer).await?;
-        doomed.iter().for_each(|pod| writer.expect_change(&self.agents, pod));
+        for pod in &doomed {
+            writer.expect_change(&self.agents, pod);
+        }
         Ok(())
     }
 

@@ -19,7 +19,7 @@ pub enum Fault {
     CutOff,
     Crash,
     Handover,
-    /// A pass stops waiting to see its own writes.
+    /// A reconcile stops waiting to see its own writes.
     Impatience,
     ClockJumps,
     /// The API server's clock is set back.
@@ -191,7 +191,7 @@ impl Simulation {
     }
 
     /// The standby takes over with its indexes as they are. The old leader's requests are still under way,
-    /// or else its process stands still, and its passes go on if it ever leads again.
+    /// or else its process stands still, and its reconciles go on if it ever leads again.
     pub fn hand_over(&mut self) {
         if one_in(&mut self.rng, 4) {
             let flights = self.replicas[self.leader].slots.iter_mut().flat_map(|slot| &mut slot.flight);

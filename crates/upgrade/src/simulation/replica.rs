@@ -54,11 +54,11 @@ pub struct Slot {
     pub flight: Option<Flight>,
 }
 
-/// A pass between its plan and its end.
+/// A reconcile between its plan and its end.
 pub struct Flight {
     pub basis: Caches,
     pub writes: VecDeque<(String, Request)>,
-    /// The writes that were answered. The key's next pass waits until the indexes show them.
+    /// The writes that were answered. The key's next reconcile waits until the indexes show them.
     pub unseen: Vec<Unseen>,
     /// Its process stood still while another led.
     pub overtaken: bool,
@@ -155,7 +155,7 @@ impl Replica {
     }
 }
 
-/// Wider than the controllers' own triggers. It only spares passes that read nothing of the object.
+/// Wider than the controllers' own triggers. It only spares reconciles that read nothing of the object.
 fn concerns(work: &Work, kind: &str, name: &str) -> bool {
     match (work, kind) {
         (Work::Update(key), "NodeUpdate") => key.name == name,

@@ -38,7 +38,7 @@ pub struct Stray {
 }
 
 impl Simulation {
-    /// Sends a pass's next write, or ends the pass.
+    /// Sends a reconcile's next write, or ends the reconcile.
     pub fn send_next(&mut self, number: usize) -> Verdict {
         let flight = self.replicas[self.leader].slots[number].flight.as_ref();
         let admitted =
@@ -99,7 +99,7 @@ impl Simulation {
         Ok(())
     }
 
-    /// Lets a pass's next write go on by itself.
+    /// Lets a reconcile's next write go on by itself.
     pub fn abandon(&mut self, number: usize) {
         let slot = &mut self.replicas[self.leader].slots[number];
         let Some(flight) = &mut slot.flight else { return };
@@ -134,7 +134,7 @@ impl Simulation {
         then["metadata"]["uid"] != now["metadata"]["uid"] || super::promises::has_ended(now)
     }
 
-    /// Returns whether the pass may go on.
+    /// Returns whether the reconcile may go on.
     pub fn land(&mut self, basis: &Caches, text: &str, write: &Request) -> Result<bool, Breach> {
         let memory = &mut self.replicas[self.leader].memory;
         let (accepted, remark) = match write {

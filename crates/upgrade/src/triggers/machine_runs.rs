@@ -158,9 +158,9 @@ impl<'a> Runs<'a> {
             return self.explain(&members, reason_for(&Hold::Halted(halt), first, policy).as_ref());
         }
         members.retain(|member| {
-            let obstacle = self.obstacle(member);
-            obstacle.iter().for_each(|wait| self.explain(&[*member], Some(wait)));
-            obstacle.is_none()
+            let Some(wait) = self.obstacle(member) else { return true };
+            self.explain(&[*member], Some(&wait));
+            false
         });
         // Every host that is known is checked before any is changed.
         let is_about_to_ask = |machine: &Cached<Machine>| {

@@ -15,12 +15,12 @@ use crate::triggers::eks_anywhere;
 pub struct Wakers {
     management: Weak<Management>,
     machines: Waker<Object>,
-    chain: Waker<Object>,
+    eks: Waker<Object>,
 }
 
 impl Wakers {
-    pub fn new(management: &Arc<Management>, machines: Waker<Object>, chain: Waker<Object>) -> Self {
-        let wakers = Self { management: Arc::downgrade(management), machines, chain };
+    pub fn new(management: &Arc<Management>, machines: Waker<Object>, eks: Waker<Object>) -> Self {
+        let wakers = Self { management: Arc::downgrade(management), machines, eks };
         wakers.on(&management.clusters, |wakers, cluster| wakers.cluster_changed(&cluster.id.key));
         wakers.on(&management.admissions, |wakers, record| {
             let clusters =
@@ -45,14 +45,14 @@ impl Wakers {
             // A cluster may manage itself, and then its own NodeUpdates draw on the same budget.
             None => wakers.wake_admissions(None),
         });
-        if let Some(chain) = &management.chain {
+        if let Some(eks) = &management.eks {
             let on = wakers.clone();
-            chain.on_change(move |object| match object {
+            eks.on_change(move |object| match object {
                 Some((kind, key)) => {
                     if let Some(kind) = kind {
-                        on.chain.wake(kind.at(key.clone()));
+                        on.eks.wake(kind.at(key.clone()));
                     }
-                    on.wake_chain(&key.namespace);
+                    on.wake_eks_anywhere(&key.namespace);
                     on.wake_admissions(Some(&key.namespace));
                 }
                 None => on.wake_all(),
@@ -118,12 +118,12 @@ impl Wakers {
 
     fn wake_all(&self) {
         self.machines.wake_all();
-        self.chain.wake_all();
+        self.eks.wake_all();
     }
 
     fn wake_rollouts(&self, cluster: &Key) {
         self.machines.wake(Kind::Cluster.at(cluster.clone()));
-        self.wake_chain(&cluster.namespace);
+        self.wake_eks_anywhere(&cluster.namespace);
     }
 
     fn wake_machines(&self, cluster: &Key, on_node: Option<&str>) {
@@ -140,10 +140,10 @@ impl Wakers {
         keys.for_each(|key| self.machines.wake(Kind::Cluster.at(key.clone())));
     }
 
-    fn wake_chain(&self, namespace: &str) {
-        let chain = self.management.upgrade().and_then(|management| management.chain.as_ref()?.state().ok());
-        let objects = chain.iter().flat_map(|chain| eks_anywhere::unfinished(chain, Some(namespace)));
-        objects.for_each(|object| self.chain.wake(object));
+    fn wake_eks_anywhere(&self, namespace: &str) {
+        let eks = self.management.upgrade().and_then(|management| management.eks.as_ref()?.state().ok());
+        let objects = eks.iter().flat_map(|eks| eks_anywhere::unfinished(eks, Some(namespace)));
+        objects.for_each(|object| self.eks.wake(object));
     }
 
     fn awaits_pods(&self, cluster: &Key, node: &str) -> bool {

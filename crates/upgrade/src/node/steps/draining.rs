@@ -42,7 +42,7 @@ impl Runner<'_> {
         let deadline = self.deadline(self.step_started(), policy.timeout);
         if self.is_overdue(deadline) {
             self.give_up_over(progress.waiting.clone())?;
-            // An eviction that gets no answer leaves only the pass's error behind.
+            // An eviction that gets no answer leaves only the reconcile's error behind.
             if let Some(error) = self.last_error {
                 self.give_up_over(progress.evict.iter().map(|eviction| failed(eviction, error)).collect())?;
             }

@@ -76,9 +76,11 @@ impl Runner<'_> {
             return Continue(unmet);
         }
         self.require_prometheus()?;
-        let reading = self.snapshot.reading.filter(|reading| reading.at >= self.step_started());
+        // After the clock was set back, the step seems to begin in the future.
+        let started = self.step_started();
+        let reading = self.snapshot.reading.filter(|reading| reading.at >= started || started > self.now);
         let last = reading.and_then(|reading| reading.unmet.clone());
-        if reading.is_some_and(|reading| self.now < reading.at + QUERY_EVERY) {
+        if reading.is_some_and(|reading| (reading.at..reading.at + QUERY_EVERY).contains(&self.now)) {
             return Continue(last);
         }
         let ask =

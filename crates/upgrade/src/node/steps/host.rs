@@ -100,9 +100,7 @@ impl Runner<'_> {
         match progress {
             Progress::NotStarted => match last_error {
                 Some(error) if self.is_overdue(deadline) => {
-                    // Once a pod may have run, only the host can say that it is unharmed.
-                    let outcome = if step == Step::Stage { Outcome::Untouched } else { Outcome::Broken };
-                    Continue(Report::new(outcome, format!("the agent cannot start: {error}")))
+                    Continue(Report::new(step.unknown_outcome(), format!("the agent cannot start: {error}")))
                 }
                 _ => self.start_agent(step, &name, doing),
             },

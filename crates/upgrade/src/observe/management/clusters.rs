@@ -60,7 +60,7 @@ impl TargetClusters {
         TargetCluster::local(&self.namespace)
     }
 
-    /// Why this Refit leaves the site's NodeUpdates alone, if it does.
+    /// Why this Refit leaves the cluster's NodeUpdates alone, if it does.
     pub fn ignores(&self, target_cluster: &TargetCluster) -> Option<String> {
         match target_cluster.cluster {
             Some(_) if self.management.is_none() => {
@@ -86,8 +86,8 @@ impl TargetClusters {
         }
     }
 
-    /// Whether the site is left to another instance, or to none, without a word.
-    pub fn is_anothers(&self, target_cluster: &TargetCluster) -> bool {
+    /// Whether the cluster is left to another instance, or to none, without a word.
+    pub fn is_in_other_shard(&self, target_cluster: &TargetCluster) -> bool {
         match (target_cluster.cluster_key(), &self.management) {
             _ if self.shard.is_everything() => false,
             (None, _) => self.local.is_none(),
@@ -99,9 +99,9 @@ impl TargetClusters {
         }
     }
 
-    /// Never known of another instance's site, so that nothing is planned for it.
+    /// Never known of another instance's cluster, so that nothing is planned for it.
     pub fn lifecycle(&self, target_cluster: &TargetCluster) -> Result<ClusterLifecycle, Unknown> {
-        if self.is_anothers(target_cluster) {
+        if self.is_in_other_shard(target_cluster) {
             return Err(Unknown::NotYet);
         }
         let Some((key, management)) = target_cluster.cluster_key().zip(self.management.as_ref()) else {

@@ -1,4 +1,4 @@
-//! What the chain observes.
+//! What EKS Anywhere's trigger observes.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -57,7 +57,7 @@ impl EksAnywhere {
         }
         let parents = |role: Role| own(client, role.parent_kind(), role.plural());
         let named = Scope { fields: Some(format!("metadata.name={}", names::IMAGES)), ..Scope::default() };
-        let chain = Self {
+        let eks = Self {
             deployments: kinds::MACHINE_DEPLOYMENT.index(client, Scope::default()),
             sets: kinds::MACHINE_SET.index(client, Scope::default()),
             health_checks: kinds::MACHINE_HEALTH_CHECK.index(client, Scope::default()),
@@ -70,8 +70,8 @@ impl EksAnywhere {
             node_upgrades: own(client, Kind::NodeUpgrade, "nodeupgrades"),
             wants_configs: watch::Sender::new(false),
         };
-        chain.watch_configs_on_demand();
-        chain
+        eks.watch_configs_on_demand();
+        eks
     }
 
     fn watch_configs_on_demand(&self) {

@@ -1,4 +1,4 @@
-//! The chain's names. All but those under `refit.dev` are EKS Anywhere's.
+//! The names of EKS Anywhere's upgrades. All but those under `refit.dev` are EKS Anywhere's.
 
 use crate::observe::Kind;
 
@@ -26,7 +26,7 @@ pub fn node_upgrade(machine: &str) -> String {
     format!("{machine}-node-upgrader")
 }
 
-/// The two halves of the chain, which differ in little but names.
+/// The two halves of EKS Anywhere's trigger, which differ in little but names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
     Workers,

@@ -1,9 +1,8 @@
-//! Views of the kinds that only the chain reads.
+//! Views of the kinds that only EKS Anywhere's trigger reads.
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use refit_cluster_api::Meta;
+use refit_cluster_api::{Condition, Meta};
 use refit_runtime::{Key, View};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -93,21 +92,6 @@ pub struct NodeUpgradeStatus {
     #[serde(skip_serializing_if = "is_default")]
     pub observed_generation: Option<i64>,
     pub conditions: Vec<Condition>,
-}
-
-/// In Cluster API's v1beta1 shape.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Condition {
-    pub r#type: String,
-    pub status: String,
-    #[serde(skip_serializing_if = "is_default")]
-    pub severity: String,
-    #[serde(skip_serializing_if = "is_default")]
-    pub reason: String,
-    #[serde(skip_serializing_if = "is_default")]
-    pub message: String,
-    pub last_transition_time: Option<Time>,
 }
 
 impl NodeUpgrade {

@@ -43,7 +43,7 @@ pub struct Management {
     pub reach: Arc<Reach>,
     /// Whether the hooks are served.
     pub hooks: bool,
-    pub chain: Option<EksAnywhere>,
+    pub eks: Option<EksAnywhere>,
 }
 
 impl Management {
@@ -52,7 +52,7 @@ impl Management {
         updates: Index<Full<NodeUpdate>>,
         admissions: Index<Full<Admission>>,
         hooks: bool,
-        chain: bool,
+        eks: bool,
         shard: &Shard,
     ) -> Self {
         let (clusters, connections) =
@@ -67,7 +67,7 @@ impl Management {
             admissions,
             connections,
             hooks,
-            chain: chain.then(|| EksAnywhere::new(client)),
+            eks: eks.then(|| EksAnywhere::new(client)),
         }
     }
 
@@ -83,7 +83,7 @@ impl Management {
             updates: self.updates.snapshot()?,
             admissions: self.admissions.snapshot(),
             hooks: self.hooks,
-            chain: self.chain.as_ref().map_or(Err(Unknown::NotYet), EksAnywhere::state),
+            eks: self.eks.as_ref().map_or(Err(Unknown::NotYet), EksAnywhere::state),
             workloads: Box::new(move |cluster| this.workload(cluster)),
         })
     }
@@ -93,9 +93,9 @@ impl Management {
     }
 
     pub async fn watch(&self, metrics: &Metrics) -> Infallible {
-        let chain = async {
-            match &self.chain {
-                Some(chain) => Box::pin(chain.watch(metrics)).await,
+        let eks = async {
+            match &self.eks {
+                Some(eks) => Box::pin(eks.watch(metrics)).await,
                 None => std::future::pending().await,
             }
         };
@@ -103,25 +103,25 @@ impl Management {
             never = self.clusters.clone().watch(metrics.clone()) => never,
             never = self.machines.clone().watch(metrics.clone()) => never,
             never = self.policies.clone().watch(metrics.clone()) => never,
-            never = chain => never,
+            never = eks => never,
         }
     }
 
-    /// `None` for a kind of the chain, when that does not run.
+    /// `None` for a kind of EKS Anywhere's trigger, when that does not run.
     pub fn index_of(&self, kind: Kind) -> Option<&dyn AnyIndex> {
         Some(match kind {
             Kind::Cluster => &self.clusters,
             Kind::Machine => &self.machines,
             Kind::NodeUpdate => &self.updates,
 
-            Kind::MachineSet => &self.chain.as_ref()?.sets,
-            Kind::MachineDeployment => &self.chain.as_ref()?.deployments,
-            Kind::MachineHealthCheck => &self.chain.as_ref()?.health_checks,
-            Kind::KubeadmConfig => &self.chain.as_ref()?.configs,
-            Kind::KubeadmControlPlane => &self.chain.as_ref()?.control_planes,
-            Kind::MachineDeploymentUpgrade => &self.chain.as_ref()?.worker_upgrades,
-            Kind::ControlPlaneUpgrade => &self.chain.as_ref()?.control_plane_upgrades,
-            Kind::NodeUpgrade => &self.chain.as_ref()?.node_upgrades,
+            Kind::MachineSet => &self.eks.as_ref()?.sets,
+            Kind::MachineDeployment => &self.eks.as_ref()?.deployments,
+            Kind::MachineHealthCheck => &self.eks.as_ref()?.health_checks,
+            Kind::KubeadmConfig => &self.eks.as_ref()?.configs,
+            Kind::KubeadmControlPlane => &self.eks.as_ref()?.control_planes,
+            Kind::MachineDeploymentUpgrade => &self.eks.as_ref()?.worker_upgrades,
+            Kind::ControlPlaneUpgrade => &self.eks.as_ref()?.control_plane_upgrades,
+            Kind::NodeUpgrade => &self.eks.as_ref()?.node_upgrades,
             _ => return None,
         })
     }

@@ -1,8 +1,9 @@
 //! Which objects are this instance's. A Cluster goes to one instance whole, and its budget with it.
 
 use std::collections::BTreeSet;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use refit_cluster_api::{self as capi, Connections};
 use refit_runtime::{Index, Key, Shard, Table, Unknown};
 
@@ -27,15 +28,15 @@ pub fn holds_object(shard: &Shard, object: &Object, state: &State) -> bool {
 
 /// `None` if the way to it is broken, which leaves nothing to start.
 fn cluster_of(Object { kind, key }: &Object, state: &State) -> Option<Key> {
-    let chain = state.chain.as_ref().ok();
+    let eks = state.eks.as_ref().ok();
     let of_machine = |key: &Key| {
         let named = state.machines.get(key).map(|machine| &*machine.cluster);
         let mut updates = state.updates.in_namespace(&key.namespace);
         let recorded = || updates.find(|it| machine_of(it).as_ref() == Some(key))?.cluster();
         Some(key.beside(named.or_else(recorded)?))
     };
-    let of_group = |role, key: &Key| Some(chain?.group(role, key)?.cluster());
-    let of_parent = |role| of_group(role, &key.beside(&chain?.parents(role).get(key)?.group.name));
+    let of_group = |role, key: &Key| Some(eks?.group(role, key)?.cluster());
+    let of_parent = |role| of_group(role, &key.beside(&eks?.parents(role).get(key)?.group.name));
     match kind {
         Kind::Cluster => Some(key.clone()),
         Kind::Machine => of_machine(key),
@@ -43,12 +44,12 @@ fn cluster_of(Object { kind, key }: &Object, state: &State) -> Option<Key> {
         Kind::KubeadmControlPlane => of_group(Role::ControlPlane, key),
         Kind::MachineDeploymentUpgrade => of_parent(Role::Workers),
         Kind::ControlPlaneUpgrade => of_parent(Role::ControlPlane),
-        Kind::NodeUpgrade => of_machine(&key.beside(&chain?.node_upgrades.get(key)?.spec.machine.name)),
+        Kind::NodeUpgrade => of_machine(&key.beside(&eks?.node_upgrades.get(key)?.spec.machine.name)),
         _ => None,
     }
 }
 
-/// Keeps connections to the share's clusters, and to those of other instances that a hook has asked about.
+/// Keeps connections to the shard's clusters, and to those of other instances that a hook has asked about.
 pub struct Reach {
     shard: Shard,
     clusters: Index<capi::Cluster>,
@@ -86,7 +87,7 @@ impl Reach {
             Err(Unknown::Absent(_)) => Arc::default(),
             Err(_) => return,
         };
-        let mut guests = self.guests.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut guests = self.guests.lock();
         guests.extend(newcomer);
         guests.retain(|key| all.get(key).is_some());
         let live = all

@@ -18,8 +18,8 @@ pub struct State {
     pub updates: Arc<Table<Full<NodeUpdate>>>,
     pub admissions: Result<Arc<Table<Full<Admission>>>, Unknown>,
     pub hooks: bool,
-    /// Never known where the chain does not run.
-    pub chain: Result<EksAnywhereState, Unknown>,
+    /// Never known where EKS Anywhere's trigger does not run.
+    pub eks: Result<EksAnywhereState, Unknown>,
     pub workloads: Workloads,
 }
 

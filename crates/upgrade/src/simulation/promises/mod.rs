@@ -1,6 +1,6 @@
 //! The six promises, judged from the objects' JSON and the hosts. Nothing here calls a planner or its views.
 //!
-//! No program can heed what it has not been told, so a decision answers for what the deciding pass could see.
+//! No program can heed what it has not been told, so a decision answers for what the deciding reconcile could see.
 //! What Refit itself has done counts at once, seen or not.
 
 mod budget;
@@ -52,7 +52,7 @@ pub struct Checker {
 /// One write of Refit's.
 struct Scene<'a> {
     now: &'a Shelves,
-    /// What its pass saw.
+    /// What its reconcile saw.
     basis: &'a Caches,
 }
 

@@ -130,8 +130,8 @@ pub fn goal_is_reached(checker: &Checker, now: &Shelves, target: &str) -> Verdic
             format!("after the repairs, the Machine {} is not recorded as upgraded", name(machine))
         })?;
     }
-    let chain = ["Admission", "MachineDeploymentUpgrade", "ControlPlaneUpgrade", "NodeUpgrade"];
-    let left = chain.iter().flat_map(|kind| now.all(kind)).next();
+    let eks = ["Admission", "MachineDeploymentUpgrade", "ControlPlaneUpgrade", "NodeUpgrade"];
+    let left = eks.iter().flat_map(|kind| now.all(kind)).next();
     keep(6, left.is_none(), || format!("after the repairs, {} is left", left.map_or("", name)))?;
     for (kind, mark, _) in MARKS {
         let marked = now.all(kind).find(|object| checker.is_refits(object, mark));

@@ -59,7 +59,7 @@ fn is_from_hook(update: &CachedUpdate) -> bool {
     update.trigger() == Some(Trigger::ClusterApi) && update.metadata.deletion_timestamp.is_none()
 }
 
-/// The chain removes its own NodeUpdates, but disowns that of a host that needs repair.
+/// EKS Anywhere's trigger removes its own NodeUpdates, but disowns that of a host that needs repair.
 fn goes_with_machine(update: &CachedUpdate) -> bool {
     let disowned = update.trigger() == Some(Trigger::EksAnywhere) && update.owner_references().is_empty();
     is_from_hook(update) || (disowned && update.metadata.deletion_timestamp.is_none())

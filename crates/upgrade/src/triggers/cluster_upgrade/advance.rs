@@ -24,7 +24,9 @@ impl<'a> Rollout<'a> {
         // No node starts while a check that could halt the rollout is still open.
         let is_checking = !unchecked.is_empty() || !decision.writes.is_empty();
         let hold = if is_checking { None } else { round.start(run).err() };
-        hold.iter().for_each(|hold| decision.heed(&hold.wait()));
+        if let Some(hold) = &hold {
+            decision.note_wait(&hold.wait());
+        }
         decision.status.in_progress = self.in_progress(round);
         decision.status.awaits_promotion = matches!(hold, Some(Hold::Promotion(_)));
 
@@ -59,7 +61,7 @@ impl<'a> Rollout<'a> {
                     decision.status.problems = notes.iter().take(LISTED_PROBLEMS).cloned().collect();
                 }
                 let wait = hold.map_or_else(|| self.remainder(route, &decision, round), |hold| hold.wait());
-                decision.heed(&wait);
+                decision.note_wait(&wait);
                 (if wait.is_blocked() { RolloutPhase::Blocked } else { RolloutPhase::Waiting }, wait.message)
             }
         };

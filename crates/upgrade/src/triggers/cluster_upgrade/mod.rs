@@ -9,10 +9,11 @@ mod updates;
 #[cfg(test)]
 mod tests;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::ObjectReference;
+use parking_lot::Mutex;
 use refit_api::RolloutPhase;
 use refit_runtime::{Change, Controller, Error, Event, Index, Plan, Reconcile, View, Waker, Writer};
 
@@ -160,7 +161,7 @@ impl Controller for Rollouts {
             cluster: cluster.as_ref(),
         };
         let planned = plan(&snapshot, reconcile);
-        self.pace.lock().unwrap_or_else(PoisonError::into_inner).apply(planned, reconcile.now)
+        self.pace.lock().apply(planned, reconcile.now)
     }
 
     async fn perform(&self, write: &Write, writer: &Writer) -> Result<(), Error> {

@@ -50,7 +50,7 @@ pub struct Decision {
 }
 
 impl Decision {
-    pub(super) fn heed(&mut self, wait: &Wait) {
+    pub(super) fn note_wait(&mut self, wait: &Wait) {
         self.wake_at = self.wake_at.into_iter().chain(wait.until).min();
         self.is_not_read |= wait.is_not_read();
     }

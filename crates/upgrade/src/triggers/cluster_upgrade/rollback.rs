@@ -88,7 +88,7 @@ impl<'a> Rollout<'a> {
             }
             (.., Some(closed)) if !self.upgrade.rolls_back_at_once() => {
                 self.restore_unhealthy(&mut decision, round);
-                decision.heed(&closed);
+                decision.note_wait(&closed);
                 Some(Wait { message: format!("{closed}; `refit rollback --now` does not wait"), ..closed })
             }
             _ => self.turn_back(queue, &mut decision, round),
@@ -123,7 +123,7 @@ impl<'a> Rollout<'a> {
         let hold = round.roll_back(&run, &self.token(), Some(&self.upgrade.drain_back())).err();
         decision.status.in_progress = self.in_progress(round);
         let wait = hold?.wait();
-        decision.heed(&wait);
+        decision.note_wait(&wait);
         Some(wait)
     }
 

@@ -51,7 +51,7 @@ impl<'a> Rollout<'a> {
             (checking && self.upgrade.owns(update)) || making_way
         };
         let unchecked = route.behind().filter(|node| node.ready && self.update_of(node).is_some_and(is_open));
-        unchecked.map(|node| node.name()).collect()
+        unchecked.map(Cached::name).collect()
     }
 
     pub(super) fn held_update_of(&self, node: &Cached<Node>) -> Option<&'a CachedUpdate> {

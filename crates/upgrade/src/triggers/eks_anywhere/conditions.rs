@@ -3,12 +3,13 @@
 use jiff::Timestamp;
 use refit_api::conditions::{self, Health};
 use refit_api::{NodePhase, NodeStep};
+use refit_cluster_api::Condition;
 use refit_protocol::{printable, shortened};
 
-use super::views::{Condition, NodeUpgrade};
+use super::views::NodeUpgrade;
 use crate::CachedUpdate;
 use crate::triggers::machines::desired;
-use refit_runtime::Wait;
+use refit_runtime::{Wait, upsert_condition};
 
 /// In order. containerd and the CNI plugins change together with the kubelet, and a skipped step counts as passed.
 const STEPS: [&str; 7] = [
@@ -60,7 +61,7 @@ impl Progress {
         self.passed == STEPS.len()
     }
 
-    /// `Ready` comes first, and repeats the first step that has not passed.
+    /// `Ready` repeats the first step that has not passed.
     pub fn conditions(&self, previous: &[Condition], now: Timestamp) -> Vec<Condition> {
         let condition = |name: &str, place: usize| {
             let (status, severity, sentence) = match place.cmp(&self.passed) {
@@ -69,9 +70,7 @@ impl Progress {
                 std::cmp::Ordering::Equal => ("False", self.severity, &*self.sentence),
                 std::cmp::Ordering::Greater => ("False", "Info", "waiting for an earlier step"),
             };
-            let unchanged = previous.iter().find(|old| old.r#type == name && old.status == status);
-            let (sentence, since) =
-                (printable(sentence), unchanged.and_then(|old| old.last_transition_time.clone()));
+            let sentence = printable(sentence);
             let reason = shortened(&sentence, REASON_LENGTH);
             Condition {
                 r#type: name.into(),
@@ -83,18 +82,25 @@ impl Progress {
                     shortened(&sentence, MESSAGE_LENGTH)
                 },
                 reason,
-                last_transition_time: since.or_else(|| Some(conditions::time(now))),
+                last_transition_time: conditions::time(now).0.to_string(),
+                ..Condition::default()
             }
         };
         let steps = STEPS.iter().enumerate().map(|(place, name)| condition(name, place));
-        [condition("Ready", self.passed)].into_iter().chain(steps).collect()
+        let mut conditions = previous.to_vec();
+        [condition("Ready", self.passed)]
+            .into_iter()
+            .chain(steps)
+            .for_each(|new| upsert_condition(&mut conditions, new));
+        conditions
     }
 }
 
 impl NodeUpgrade {
     /// What its `Ready` condition gives as an error.
     pub fn refusal(&self) -> Option<String> {
-        let ready = self.status.conditions.first().filter(|ready| ready.severity == "Error")?;
+        let ready =
+            self.status.conditions.iter().find(|it| it.r#type == "Ready" && it.severity == "Error")?;
         Some(if ready.message.is_empty() { &ready.reason } else { &ready.message }.clone())
     }
 }

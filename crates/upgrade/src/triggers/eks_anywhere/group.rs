@@ -16,12 +16,12 @@ use crate::words;
 use refit_runtime::Kind as _;
 use refit_runtime::Wait;
 
-pub fn plan(role: Role, key: &Key, state: &State, chain: &EksAnywhereState, now: Timestamp) -> Plan<Write> {
-    let group = chain.group(role, key);
-    if chain.is_unreadable(role, key) || group.is_some_and(|group| group.is_paused(state)) {
+pub fn plan(role: Role, key: &Key, state: &State, eks: &EksAnywhereState, now: Timestamp) -> Plan<Write> {
+    let group = eks.group(role, key);
+    if eks.is_unreadable(role, key) || group.is_some_and(|group| group.is_paused(state)) {
         return Plan::default();
     }
-    let parent = chain.parents(role).get(&key.beside(role.parent_name(&key.name)));
+    let parent = eks.parents(role).get(&key.beside(role.parent_name(&key.name)));
     let asking = group.filter(Group::asks);
 
     // What Refit made for this group, or for an earlier one of its name, goes first.
@@ -33,11 +33,11 @@ pub fn plan(role: Role, key: &Key, state: &State, chain: &EksAnywhereState, now:
             .into();
     }
     let Some(group) = asking else {
-        let mut effects = health_checks::resume(role, key, chain);
-        effects.extend(group.and_then(|group| let_go(group, chain)));
+        let mut effects = health_checks::resume(role, key, eks);
+        effects.extend(group.and_then(|group| let_go(group, eks)));
         return effects.into();
     };
-    advance(group, parent, state, chain, now)
+    advance(group, parent, state, eks, now)
         .unwrap_or_else(|wait| Vec::from_iter(report(group, Some(&wait))).into())
 }
 
@@ -45,11 +45,11 @@ fn advance(
     group: Group<'_>,
     parent: Option<&Cached<GroupUpgrade>>,
     state: &State,
-    chain: &EksAnywhereState,
+    eks: &EksAnywhereState,
     now: Timestamp,
 ) -> Result<Plan<Write>, Wait> {
     let (role, key) = (group.role, &group.id.key);
-    if !chain.installed {
+    if !eks.installed {
         let fix = "install them with `refit crds --eks-anywhere | kubectl apply -f -`";
         return Err(Wait::transient(format!("waiting for EKS Anywhere's three kinds; {fix}")));
     }
@@ -62,7 +62,7 @@ fn advance(
     }
     let target = Target::of_group(group, state)?;
     let machines = group.machines(state);
-    target.check(&machines, chain)?;
+    target.check(&machines, eks)?;
 
     let has_work = machines.iter().any(|machine| target.is_behind(machine));
     // Nothing says that such a Machine has arrived, so the upgrade must not be called done.
@@ -73,12 +73,12 @@ fn advance(
             machine.name
         )));
     }
-    let finished = !has_work && write_back::has_landed(&target, chain);
+    let finished = !has_work && write_back::has_landed(&target, eks);
     let spec = parent_spec(&target, &machines, parent);
     let change = match parent {
         None if finished => {
             let note = format!("{} at {}", words::count(machines.len(), "machine"), target.version);
-            let mut effects = health_checks::resume(role, key, chain);
+            let mut effects = health_checks::resume(role, key, eks);
             effects.push(finish(group).announcing("Upgraded", note));
             return Ok(effects.into());
         }
@@ -97,9 +97,9 @@ fn advance(
             Some(create.announcing("Upgrading", format!("upgrading in place to {}", target.version)))
         }
     };
-    let mut effects = health_checks::pause(role, key, &machines, chain);
+    let mut effects = health_checks::pause(role, key, &machines, eks);
     effects.extend(change);
-    let obstacle = parent::obstacle(&target, &machines, state, chain, now);
+    let obstacle = parent::obstacle(&target, &machines, state, eks, now);
     effects.extend(report(group, obstacle.as_ref()));
     Ok(Plan { effects, wake_at: obstacle.and_then(|wait| wait.until) })
 }
@@ -146,15 +146,15 @@ fn finish(group: Group<'_>) -> Write {
 }
 
 /// For a group that no longer asks.
-fn let_go(group: Group<'_>, chain: &EksAnywhereState) -> Option<Write> {
+fn let_go(group: Group<'_>, eks: &EksAnywhereState) -> Option<Write> {
     if group.meta.is_deleting() {
         return None;
     }
     if group.meta.annotation(names::UNPAUSE).is_none() {
         return report(group, None);
     }
-    let still_paused = chain.deployments.get(&group.id.key).is_some_and(|it| it.rollouts_paused);
-    if still_paused && !write_back::set_has_landed(group, group.spec, chain) {
+    let still_paused = eks.deployments.get(&group.id.key).is_some_and(|it| it.rollouts_paused);
+    if still_paused && !write_back::set_has_landed(group, group.spec, eks) {
         let problem = "the upgrade was called off, and spec.paused stays because Cluster API would replace the \
                        machines; restore the old version, run `refit upgrade` again, or unpause";
         return report(group, Some(&Wait::blocked(problem)));

@@ -15,11 +15,11 @@ pub fn holders(check: &MachineHealthCheck) -> impl Iterator<Item = &str> {
 }
 
 pub fn covering<'a>(
-    chain: &'a EksAnywhereState,
+    eks: &'a EksAnywhereState,
     namespace: &'a str,
     machines: &'a [&Cached<Machine>],
 ) -> impl Iterator<Item = &'a Cached<MachineHealthCheck>> {
-    chain.health_checks.in_namespace(namespace).filter(|check| {
+    eks.health_checks.in_namespace(namespace).filter(|check| {
         let Ok(selector) = Selector::try_from(check.selector.clone()) else { return false };
         machines
             .iter()
@@ -28,7 +28,7 @@ pub fn covering<'a>(
 }
 
 /// A check that someone else has paused is left as it is, now and afterwards.
-pub fn pause(role: Role, group: &Key, machines: &[&Cached<Machine>], chain: &EksAnywhereState) -> Vec<Write> {
+pub fn pause(role: Role, group: &Key, machines: &[&Cached<Machine>], eks: &EksAnywhereState) -> Vec<Write> {
     let holder = role.holder(&group.name);
     let pause = |check: &Cached<MachineHealthCheck>| {
         let others: Vec<_> = holders(check).filter(|other| *other != holder).collect();
@@ -39,13 +39,13 @@ pub fn pause(role: Role, group: &Key, machines: &[&Cached<Machine>], chain: &Eks
         let marks = json!({capi::PAUSED: "true", PAUSED_FOR: ([others, vec![&holder]].concat().join(","))});
         Some(Kind::MachineHealthCheck.annotate(&check.id, "pause", &marks))
     };
-    covering(chain, &group.namespace, machines).filter_map(pause).collect()
+    covering(eks, &group.namespace, machines).filter_map(pause).collect()
 }
 
 /// The last group to let go of a check resumes it.
-pub fn resume(role: Role, group: &Key, chain: &EksAnywhereState) -> Vec<Write> {
+pub fn resume(role: Role, group: &Key, eks: &EksAnywhereState) -> Vec<Write> {
     let holder = role.holder(&group.name);
-    let held = chain
+    let held = eks
         .health_checks
         .in_namespace(&group.namespace)
         .filter(|check| holders(check).any(|it| it == holder));

@@ -6,7 +6,7 @@
 //!           (`group`)             (`parent`)                  (`node_upgrade`)
 //! ```
 //!
-//! Every level decides from the Nodes and the target on each pass, and trusts no earlier list.
+//! Every level decides from the Nodes and the target on each reconcile, and trusts no earlier list.
 
 mod conditions;
 mod crds;
@@ -38,45 +38,45 @@ impl Planner for EksAnywherePlanner {
     const NAME: &'static str = "eks-anywhere";
 
     fn objects(state: &State) -> Vec<Object> {
-        state.chain.as_ref().map(|chain| unfinished(chain, None)).unwrap_or_default()
+        state.eks.as_ref().map(|eks| unfinished(eks, None)).unwrap_or_default()
     }
 
     fn plan(Object { kind, key }: &Object, state: &State, reconcile: Reconcile<'_>) -> Plan<Write> {
-        let Ok(chain) = &state.chain else { return Plan::default() };
+        let Ok(eks) = &state.eks else { return Plan::default() };
         let now = reconcile.now;
         match kind {
-            Kind::MachineDeployment => group::plan(Role::Workers, key, state, chain, now),
-            Kind::KubeadmControlPlane => group::plan(Role::ControlPlane, key, state, chain, now),
-            Kind::MachineDeploymentUpgrade => parent::plan(Role::Workers, key, state, chain, now),
-            Kind::ControlPlaneUpgrade => parent::plan(Role::ControlPlane, key, state, chain, now),
-            _ => node_upgrade::plan(key, state, chain, reconcile).into(),
+            Kind::MachineDeployment => group::plan(Role::Workers, key, state, eks, now),
+            Kind::KubeadmControlPlane => group::plan(Role::ControlPlane, key, state, eks, now),
+            Kind::MachineDeploymentUpgrade => parent::plan(Role::Workers, key, state, eks, now),
+            Kind::ControlPlaneUpgrade => parent::plan(Role::ControlPlane, key, state, eks, now),
+            _ => node_upgrade::plan(key, state, eks, reconcile).into(),
         }
     }
 }
 
 /// The objects that may have work left, in one namespace or in all.
-pub(crate) fn unfinished(chain: &EksAnywhereState, namespace: Option<&str>) -> Vec<Object> {
+pub(crate) fn unfinished(eks: &EksAnywhereState, namespace: Option<&str>) -> Vec<Object> {
     let mut objects = Vec::new();
     for role in Role::ALL {
-        let marked = chain.groups(role, namespace).filter(|group| {
+        let marked = eks.groups(role, namespace).filter(|group| {
             [role.annotation(), PROBLEM, names::UNPAUSE]
                 .iter()
                 .any(|mark| group.meta.annotation(mark).is_some())
         });
         objects.extend(marked.map(|group| role.group_kind().at(group.id.key.clone())));
-        for parent in chain.parents(role).within(namespace) {
+        for parent in eks.parents(role).within(namespace) {
             objects.push(role.parent_kind().at(parent.id.key.clone()));
             objects.push(role.group_kind().at(parent.id.key.beside(&parent.group.name)));
         }
     }
     // A paused health check remembers a group that may be gone.
-    for check in chain.health_checks.within(namespace) {
+    for check in eks.health_checks.within(namespace) {
         let holders = health_checks::holders(check).filter_map(Role::split_holder);
         objects.extend(
             holders.map(|(role, name)| role.group_kind().at(Key::new(&check.id.key.namespace, name))),
         );
     }
-    let open = chain.node_upgrades.within(namespace).filter(|it| !it.is_completed() || it.meta.is_deleting());
+    let open = eks.node_upgrades.within(namespace).filter(|it| !it.is_completed() || it.meta.is_deleting());
     objects.extend(open.map(|upgrade| Kind::NodeUpgrade.at(upgrade.id.key.clone())));
     objects
 }

@@ -20,18 +20,18 @@ use crate::triggers::machines::desired::{self, DesiredUpdate};
 use refit_runtime::Kind as _;
 use refit_runtime::Wait;
 
-pub fn plan(key: &Key, state: &State, chain: &EksAnywhereState, reconcile: Reconcile<'_>) -> Vec<Write> {
-    let Some(upgrade) = chain.node_upgrades.get(key) else { return Vec::new() };
+pub fn plan(key: &Key, state: &State, eks: &EksAnywhereState, reconcile: Reconcile<'_>) -> Vec<Write> {
+    let Some(upgrade) = eks.node_upgrades.get(key) else { return Vec::new() };
     if upgrade.meta.is_deleting() {
-        return wind_down(upgrade, state, chain);
+        return wind_down(upgrade, state, eks);
     }
-    if upgrade.is_completed() || is_paused(upgrade, state, chain) {
+    if upgrade.is_completed() || is_paused(upgrade, state, eks) {
         return Vec::new();
     }
     if let Some(hold) = Kind::NodeUpgrade.hold(&upgrade.id, &upgrade.meta, NODE_UPGRADE_FINALIZER, true) {
         return vec![hold];
     }
-    let (mut effects, progress) = match advance(upgrade, state, chain) {
+    let (mut effects, progress) = match advance(upgrade, state, eks) {
         Ok(advance) => advance,
         Err(wait) if wait.is_not_read() => return Vec::new(),
         Err(problem) => (Vec::new(), Progress::held_up(update_of(upgrade, state), problem)),
@@ -48,40 +48,37 @@ pub fn plan(key: &Key, state: &State, chain: &EksAnywhereState, reconcile: Recon
 
 /// Whether a NodeUpdate's NodeUpgrade, and all above it, still want it to start.
 pub fn asks_for(state: &State, update: &CachedUpdate) -> bool {
-    let Ok(chain) = &state.chain else { return false };
+    let Ok(eks) = &state.eks else { return false };
     let mut owners = update.metadata.owner_references.iter().flatten();
     let upgrade = owners.find_map(|owner| {
-        chain
-            .node_upgrades
+        eks.node_upgrades
             .get(&update.id.key.beside(&owner.name))
             .filter(|upgrade| upgrade.id.uid == owner.uid)
     });
-    let Some(upgrade) = upgrade.filter(|it| !it.meta.is_deleting() && !is_paused(it, state, chain)) else {
+    let Some(upgrade) = upgrade.filter(|it| !it.meta.is_deleting() && !is_paused(it, state, eks)) else {
         return false;
     };
     let version = &upgrade.spec.kubernetes_version;
     let parent_agrees = |(role, parent): (Role, &Cached<GroupUpgrade>)| {
-        let Some(group) = chain.group(role, &parent.id.key.beside(&parent.group.name)) else { return false };
+        let Some(group) = eks.group(role, &parent.id.key.beside(&parent.group.name)) else { return false };
         let machines = Vec::from_iter(machine_of(upgrade, state));
         let group_agrees = group.asks()
             && encode(group.spec) == parent.data
-            && health_checks::covering(chain, &group.id.key.namespace, &machines)
+            && health_checks::covering(eks, &group.id.key.namespace, &machines)
                 .all(|check| check.meta.is_paused());
         !parent.meta.is_deleting()
             && parent.kubernetes_version == *version
             && (group_agrees || !parent.meta.is_owned_by(&group.id.uid))
     };
-    version.parse().as_ref() == Ok(&update.spec.version)
-        && parent_of(upgrade, chain).is_none_or(parent_agrees)
+    version.parse().as_ref() == Ok(&update.spec.version) && parent_of(upgrade, eks).is_none_or(parent_agrees)
 }
 
 /// Whether a Machine's NodeUpgrade is going to make a NodeUpdate, as after a retry.
 pub fn is_about_to_ask(state: &State, machine: &Cached<Machine>) -> bool {
-    let Ok(chain) = &state.chain else { return false };
-    let upgrade = chain.node_upgrades.get(&machine.id.key.beside(names::node_upgrade(machine.name())));
-    let is_live = |it: &Cached<NodeUpgrade>| {
-        !(it.is_completed() || it.meta.is_deleting() || is_paused(it, state, chain))
-    };
+    let Ok(eks) = &state.eks else { return false };
+    let upgrade = eks.node_upgrades.get(&machine.id.key.beside(names::node_upgrade(machine.name())));
+    let is_live =
+        |it: &Cached<NodeUpgrade>| !(it.is_completed() || it.meta.is_deleting() || is_paused(it, state, eks));
     let is_free = state.update_of(machine).is_none() && state.unreadable_update_of(machine).is_none();
     is_free && !machine.meta.is_deleting() && upgrade.is_some_and(is_live)
 }
@@ -97,25 +94,24 @@ fn machine_of<'a>(upgrade: &Cached<NodeUpgrade>, state: &'a State) -> Option<&'a
 
 fn parent_of<'a>(
     upgrade: &Cached<NodeUpgrade>,
-    chain: &'a EksAnywhereState,
+    eks: &'a EksAnywhereState,
 ) -> Option<(Role, &'a Cached<GroupUpgrade>)> {
     Role::ALL.into_iter().find_map(|role| {
         let owner = upgrade.meta.owner(&format!("{:?}", role.parent_kind()))?;
-        Some((role, chain.parents(role).get(&upgrade.id.key.beside(&owner.name))?))
+        Some((role, eks.parents(role).get(&upgrade.id.key.beside(&owner.name))?))
     })
 }
 
-fn is_paused(upgrade: &Cached<NodeUpgrade>, state: &State, chain: &EksAnywhereState) -> bool {
+fn is_paused(upgrade: &Cached<NodeUpgrade>, state: &State, eks: &EksAnywhereState) -> bool {
     upgrade.meta.is_paused()
         || machine_of(upgrade, state).is_some_and(|machine| state.is_paused(machine))
-        || parent_of(upgrade, chain)
-            .is_some_and(|(role, parent)| parent::is_paused(role, parent, state, chain))
+        || parent_of(upgrade, eks).is_some_and(|(role, parent)| parent::is_paused(role, parent, state, eks))
 }
 
 fn advance(
     upgrade: &Cached<NodeUpgrade>,
     state: &State,
-    chain: &EksAnywhereState,
+    eks: &EksAnywhereState,
 ) -> Result<(Vec<Write>, Progress), Wait> {
     let key = upgrade.spec.machine.from(&upgrade.id.key).map_err(Wait::blocked)?;
     let version: Version =
@@ -129,12 +125,12 @@ fn advance(
         return Ok((Vec::from_iter(own.map(|update| Kind::NodeUpdate.delete(&update.id))), progress));
     };
     let cluster = state.workload_of(machine)?;
-    let mut order = DesiredUpdate::new(state, &cluster, machine, &version, Trigger::EksAnywhere)?;
-    if let Some(source) = image_source(upgrade, chain).map_err(Wait::blocked)? {
-        order.spec.procedure.source = source;
+    let mut desired = DesiredUpdate::new(state, &cluster, machine, &version, Trigger::EksAnywhere)?;
+    if let Some(source) = image_source(upgrade, eks).map_err(Wait::blocked)? {
+        desired.spec.procedure.source = source;
     }
-    if order.node.is_control_plane() {
-        order.spec.control_plane = control_plane_changes(upgrade, machine, chain)?;
+    if desired.node.is_control_plane() {
+        desired.spec.control_plane = control_plane_changes(upgrade, machine, eks)?;
     }
 
     if let Some(problem) = state.unreadable_update_of(machine) {
@@ -142,14 +138,14 @@ fn advance(
     }
     let Some(update) = state.update_of(machine) else {
         return Ok((
-            vec![order.place((Kind::NodeUpgrade, &upgrade.id))],
+            vec![desired.create((Kind::NodeUpgrade, &upgrade.id))],
             Progress::waiting(None, "starting"),
         ));
     };
     let ended = update.is_released() && update.phase() == NodePhase::Succeeded;
-    if order.displaces(update) {
+    if desired.displaces(update) {
         Ok((vec![Kind::NodeUpdate.delete(&update.id)], Progress::waiting(None, "starting")))
-    } else if ended && order.node.ready && Goal::kubernetes(&version).is_met(order.node) {
+    } else if ended && desired.node.ready && Goal::kubernetes(&version).is_met(desired.node) {
         Ok((Vec::from_iter(record_version(upgrade, machine)), Progress::complete()))
     } else if ended {
         Ok((Vec::new(), Progress::waiting(Some(update), "waiting for the node to be Ready")))
@@ -167,11 +163,11 @@ fn advance(
 }
 
 /// Ends the NodeUpdate, records what it achieved, and lets go. A Machine or Cluster that is gone holds nothing up.
-fn wind_down(upgrade: &Cached<NodeUpgrade>, state: &State, chain: &EksAnywhereState) -> Vec<Write> {
+fn wind_down(upgrade: &Cached<NodeUpgrade>, state: &State, eks: &EksAnywhereState) -> Vec<Write> {
     if let Some(update) = update_of(upgrade, state) {
         return Vec::from_iter(call_off(update));
     }
-    let mut effects = match record_arrival(upgrade, state, chain) {
+    let mut effects = match record_arrival(upgrade, state, eks) {
         Err(wait) if wait.is_not_read() => return Vec::new(),
         recorded => recorded.unwrap_or_default(),
     };
@@ -195,7 +191,7 @@ fn call_off(update: &CachedUpdate) -> Option<Write> {
 fn record_arrival(
     upgrade: &Cached<NodeUpgrade>,
     state: &State,
-    chain: &EksAnywhereState,
+    eks: &EksAnywhereState,
 ) -> Result<Vec<Write>, Wait> {
     let machine = machine_of(upgrade, state).filter(|machine| !state.is_paused(machine));
     let Some((machine, version)) = machine.zip(upgrade.spec.kubernetes_version.parse().ok()) else {
@@ -206,13 +202,13 @@ fn record_arrival(
         return Ok(Vec::new());
     }
     // Later on, nothing would show that this node got its etcd tag and its kube-vip.
-    if let Some((role @ Role::ControlPlane, parent)) = parent_of(upgrade, chain)
+    if let Some((role @ Role::ControlPlane, parent)) = parent_of(upgrade, eks)
         && parent.kubernetes_version == upgrade.spec.kubernetes_version
-        && let Some(group) = chain.group(role, &parent.id.key.beside(&parent.group.name))
+        && let Some(group) = eks.group(role, &parent.id.key.beside(&parent.group.name))
         && let Ok(target) = Target::of_parent(group, parent, state)
         && target.is_behind(machine)
     {
-        match target.check(&[machine], chain).and_then(|()| write_back::machine(&target, machine, chain)) {
+        match target.check(&[machine], eks).and_then(|()| write_back::machine(&target, machine, eks)) {
             Err(wait) if !wait.is_not_read() => {}
             recorded => return recorded,
         }
@@ -228,9 +224,9 @@ fn record_version(upgrade: &NodeUpgrade, machine: &Cached<Machine>) -> Option<Wr
         .then(|| Kind::Machine.patch(&machine.id, "record the version of", patch))
 }
 
-fn image_source(upgrade: &Cached<NodeUpgrade>, chain: &EksAnywhereState) -> Result<Option<Source>, String> {
+fn image_source(upgrade: &Cached<NodeUpgrade>, eks: &EksAnywhereState) -> Result<Option<Source>, String> {
     let version = &upgrade.spec.kubernetes_version;
-    let images = chain.images.get(&upgrade.id.key.beside(names::IMAGES));
+    let images = eks.images.get(&upgrade.id.key.beside(names::IMAGES));
     let source = images
         .and_then(|images| images.data.get(version))
         .map(|image| format!("image:{}", image.trim()).parse());
@@ -242,13 +238,13 @@ fn image_source(upgrade: &Cached<NodeUpgrade>, chain: &EksAnywhereState) -> Resu
 fn control_plane_changes(
     upgrade: &Cached<NodeUpgrade>,
     machine: &Cached<Machine>,
-    chain: &EksAnywhereState,
+    eks: &EksAnywhereState,
 ) -> Result<Option<ControlPlaneChanges>, Wait> {
-    let saved = parent_of(upgrade, chain).and_then(|(_, parent)| decode(&parent.data));
+    let saved = parent_of(upgrade, eks).and_then(|(_, parent)| decode(&parent.data));
     let changes = ControlPlaneChanges {
         etcd_image_tag: upgrade.spec.etcd_version.clone().filter(|tag| !tag.is_empty()),
         kube_vip_manifest: saved
-            .map(|spec| write_back::new_kube_vip(&spec, machine, chain))
+            .map(|spec| write_back::new_kube_vip(&spec, machine, eks))
             .transpose()?
             .flatten(),
     };

@@ -20,11 +20,11 @@ use refit_api::NodePhase;
 use refit_runtime::Kind as _;
 use refit_runtime::Wait;
 
-pub fn plan(role: Role, key: &Key, state: &State, chain: &EksAnywhereState, now: Timestamp) -> Plan<Write> {
-    let Some(parent) = chain.parents(role).get(key) else { return Plan::default() };
+pub fn plan(role: Role, key: &Key, state: &State, eks: &EksAnywhereState, now: Timestamp) -> Plan<Write> {
+    let Some(parent) = eks.parents(role).get(key) else { return Plan::default() };
     let kind = role.parent_kind();
     if parent.meta.is_deleting() {
-        let children: Vec<_> = children(parent, chain).collect();
+        let children: Vec<_> = children(parent, eks).collect();
         let release =
             kind.hold(&parent.id, &parent.meta, &role.finalizer(), false).filter(|_| children.is_empty());
         let live = children.iter().filter(|child| !child.meta.is_deleting());
@@ -34,45 +34,44 @@ pub fn plan(role: Role, key: &Key, state: &State, chain: &EksAnywhereState, now:
             .collect::<Vec<_>>()
             .into();
     }
-    if is_paused(role, parent, state, chain) {
+    if is_paused(role, parent, state, eks) {
         return Plan::default();
     }
     if let Some(hold) = kind.hold(&parent.id, &parent.meta, &role.finalizer(), true) {
         return vec![hold].into();
     }
-    advance(role, parent, state, chain, now)
+    advance(role, parent, state, eks, now)
         .unwrap_or_else(|wait| Vec::from_iter(kind.report(&parent.id, &parent.meta, Some(&wait))).into())
 }
 
 /// By its own annotation, its group's or its Cluster's.
-pub fn is_paused(role: Role, parent: &Cached<GroupUpgrade>, state: &State, chain: &EksAnywhereState) -> bool {
-    let group = chain.group(role, &parent.id.key.beside(&parent.group.name));
+pub fn is_paused(role: Role, parent: &Cached<GroupUpgrade>, state: &State, eks: &EksAnywhereState) -> bool {
+    let group = eks.group(role, &parent.id.key.beside(&parent.group.name));
     parent.meta.is_paused() || group.is_some_and(|group| group.is_paused(state))
 }
 
 fn children<'a>(
     parent: &'a Cached<GroupUpgrade>,
-    chain: &'a EksAnywhereState,
+    eks: &'a EksAnywhereState,
 ) -> impl Iterator<Item = &'a Cached<NodeUpgrade>> {
-    chain
-        .node_upgrades
+    eks.node_upgrades
         .in_namespace(&parent.id.key.namespace)
         .filter(|child| child.meta.is_owned_by(&parent.id.uid))
 }
 
-fn child_of<'a>(machine: &Cached<Machine>, chain: &'a EksAnywhereState) -> Option<&'a Cached<NodeUpgrade>> {
-    chain.node_upgrades.get(&machine.id.key.beside(names::node_upgrade(machine.name())))
+fn child_of<'a>(machine: &Cached<Machine>, eks: &'a EksAnywhereState) -> Option<&'a Cached<NodeUpgrade>> {
+    eks.node_upgrades.get(&machine.id.key.beside(names::node_upgrade(machine.name())))
 }
 
 fn advance(
     role: Role,
     parent: &Cached<GroupUpgrade>,
     state: &State,
-    chain: &EksAnywhereState,
+    eks: &EksAnywhereState,
     now: Timestamp,
 ) -> Result<Plan<Write>, Wait> {
     let (kind, key) = (role.parent_kind(), &parent.id.key);
-    let group = chain.group(role, &parent.group.from(key).map_err(Wait::blocked)?);
+    let group = eks.group(role, &parent.group.from(key).map_err(Wait::blocked)?);
     let group = group.ok_or_else(|| {
         Wait::blocked(format!("the {:?} {} does not exist", role.group_kind(), parent.group.name))
     })?;
@@ -88,7 +87,7 @@ fn advance(
     if let Some(stranger) = machines.iter().find(|machine| machine.cluster != group.cluster().name) {
         return Err(Wait::blocked(format!("the Machine {} belongs to another Cluster", stranger.name())));
     }
-    target.check(&machines, chain)?;
+    target.check(&machines, eks)?;
 
     let mut effects = Vec::new();
     if let Some(first) = machines.first() {
@@ -99,7 +98,7 @@ fn advance(
         let node = node_of(&target.cluster, machine);
         let arrived = node.is_some_and(|node| Goal::kubernetes(&target.version).is_met(node));
         let may_start = node.is_some_and(|node| node.ready) && !machine.meta.is_paused();
-        match child_of(machine, chain) {
+        match child_of(machine, eks) {
             Some(child) if child.meta.is_deleting() => {}
             Some(child)
                 if child.spec.kubernetes_version != target.version_text
@@ -110,22 +109,22 @@ fn advance(
             Some(child) if !child.is_completed() => {}
             _ if !target.is_behind(machine) => upgraded += 1,
             Some(_) if machine.meta.is_paused() => {}
-            Some(_) => effects.extend(write_back::machine(&target, machine, chain)?),
+            Some(_) => effects.extend(write_back::machine(&target, machine, eks)?),
             None if may_start => effects.push(new_child(role, parent, machine, place == 0)),
             None => {}
         }
     }
     let wanted: std::collections::HashSet<&str> = machines.iter().map(|machine| machine.name()).collect();
-    let unlisted = children(parent, chain).filter(|child| !wanted.contains(&*child.spec.machine.name));
+    let unlisted = children(parent, eks).filter(|child| !wanted.contains(&*child.spec.machine.name));
     effects.extend(unlisted.filter_map(|child| retire(child, state)));
 
     let unread = listed.iter().filter(|key| state.machines.unreadable().contains_key(key)).count();
     let require_upgrade = machines.len() - upgraded + unread;
     if require_upgrade == 0 {
-        effects.extend(write_back::machine_set(&target, chain));
+        effects.extend(write_back::machine_set(&target, eks));
     }
     let tally = Tally { require_upgrade, upgraded, ready: require_upgrade == 0 };
-    let obstacle = obstacle(&target, &machines, state, chain, now);
+    let obstacle = obstacle(&target, &machines, state, eks, now);
     effects.extend(if tally == parent.status {
         kind.report(&parent.id, &parent.meta, obstacle.as_ref())
     } else {
@@ -167,7 +166,7 @@ pub fn obstacle(
     target: &Target<'_>,
     machines: &[&Cached<Machine>],
     state: &State,
-    chain: &EksAnywhereState,
+    eks: &EksAnywhereState,
     now: Timestamp,
 ) -> Option<Wait> {
     let mut can_go_on = false;
@@ -187,7 +186,7 @@ pub fn obstacle(
                 (2, if wait.blocked { Wait::blocked(&wait.message) } else { Wait::transient(&wait.message) })
             }),
             None if !target.is_behind(machine)
-                && child_of(machine, chain).is_none_or(|it| it.is_completed()) =>
+                && child_of(machine, eks).is_none_or(|it| it.is_completed()) =>
             {
                 continue;
             }
@@ -200,7 +199,7 @@ pub fn obstacle(
                 Some((3, wait_for_nodes(node, now, message)))
             }
             None => {
-                let refusal = || child_of(machine, chain).filter(|child| !child.is_completed())?.refusal();
+                let refusal = || child_of(machine, eks).filter(|child| !child.is_completed())?.refusal();
                 let mistake = desired::policy_of(state, machine, &target.version).err();
                 mistake.or_else(|| refusal().map(Wait::blocked)).map(|wait| (1, wait))
             }

@@ -69,7 +69,7 @@ impl<'a> Target<'a> {
     }
 
     /// Refuses what Kubernetes forbids, and what would be recorded as applied without being so.
-    pub fn check(&self, machines: &[&Cached<Machine>], chain: &EksAnywhereState) -> Result<(), Wait> {
+    pub fn check(&self, machines: &[&Cached<Machine>], eks: &EksAnywhereState) -> Result<(), Wait> {
         let skew = Skew::of(&self.cluster.server, &self.cluster.nodes);
         for node in machines.iter().filter_map(|machine| node_of(&self.cluster, machine)) {
             match node.version.as_ref().map(|from| skew.allows(node, from, &self.version)) {
@@ -79,18 +79,18 @@ impl<'a> Target<'a> {
                 Ok(Err(violation)) => return Err(Wait::blocked(violation.to_string())),
             }
         }
-        let mut changes = write_back::unappliable(self, machines, chain)?;
+        let mut changes = write_back::unappliable(self, machines, eks)?;
         // A node at the release gets no new binaries, and kubeadm does not run there.
         let passed_over = machines.iter().filter(|machine| {
             node_of(&self.cluster, machine).is_some_and(|node| Goal::kubernetes(&self.version).is_met(node))
-                && chain
+                && eks
                     .node_upgrades
                     .get(&machine.id.key.beside(names::node_upgrade(machine.name())))
                     .is_none()
         });
         let mut maybe_unrecorded = Vec::new();
         for machine in passed_over {
-            let Some(what) = write_back::needs_a_new_release(self, machine, chain)? else { continue };
+            let Some(what) = write_back::needs_a_new_release(self, machine, eks)? else { continue };
             changes.insert(format!("{what} without a new Kubernetes release"));
             maybe_unrecorded.extend((what != write_back::VENDORS_BUILD).then(|| machine.name()));
         }

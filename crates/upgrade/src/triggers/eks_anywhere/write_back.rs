@@ -61,12 +61,12 @@ pub fn is_recorded(target: &Target<'_>, machine: &Machine) -> bool {
 }
 
 /// Whether Cluster API's own view of the group has reached the target.
-pub fn has_landed(target: &Target<'_>, chain: &EksAnywhereState) -> bool {
+pub fn has_landed(target: &Target<'_>, eks: &EksAnywhereState) -> bool {
     match target.group.role {
-        Role::Workers => set_has_landed(target.group, &target.spec, chain),
+        Role::Workers => set_has_landed(target.group, &target.spec, eks),
         Role::ControlPlane => {
             let reported =
-                chain.control_planes.get(&target.group.id.key).and_then(|it| it.status.version.as_ref());
+                eks.control_planes.get(&target.group.id.key).and_then(|it| it.status.version.as_ref());
             reported
                 .and_then(|version| version.parse().ok())
                 .is_some_and(|it| target.version.is_same_release(&it))
@@ -76,10 +76,10 @@ pub fn has_landed(target: &Target<'_>, chain: &EksAnywhereState) -> bool {
 
 /// Whether unpausing the deployment would replace no machine.
 ///
-/// Cluster API decides from caches, and a pass that began before the write-back can even undo it. So its
+/// Cluster API decides from caches, and a reconcile that began before the write-back can even undo it. So its
 /// controllers must first show that they have seen it, if they have ever shown anything.
-pub fn set_has_landed(group: Group<'_>, spec: &Value, chain: &EksAnywhereState) -> bool {
-    newest_set(group, chain).is_none_or(|set| {
+pub fn set_has_landed(group: Group<'_>, spec: &Value, eks: &EksAnywhereState) -> bool {
+    newest_set(group, eks).is_none_or(|set| {
         let seen = set.observed_generation == set.meta.generation
             && set.meta.annotation(capi::REVISION) == group.meta.annotation(capi::REVISION);
         contains(&set.machine_spec, spec) && (seen || set.observed_generation.is_none())
@@ -87,9 +87,9 @@ pub fn set_has_landed(group: Group<'_>, spec: &Value, chain: &EksAnywhereState) 
 }
 
 /// While a paused deployment's template matches no set, Cluster API v1.14 empties its revision.
-fn newest_set<'a>(group: Group<'a>, chain: &'a EksAnywhereState) -> Option<&'a Cached<MachineSet>> {
+fn newest_set<'a>(group: Group<'a>, eks: &'a EksAnywhereState) -> Option<&'a Cached<MachineSet>> {
     let owned =
-        chain.sets.in_namespace(&group.id.key.namespace).filter(|set| set.meta.is_owned_by(&group.id.uid));
+        eks.sets.in_namespace(&group.id.key.namespace).filter(|set| set.meta.is_owned_by(&group.id.uid));
     owned.max_by_key(|set| {
         let revision = set.meta.annotation(capi::REVISION);
         (
@@ -102,13 +102,13 @@ fn newest_set<'a>(group: Group<'a>, chain: &'a EksAnywhereState) -> Option<&'a C
 fn outdated_set<'a>(
     group: Group<'a>,
     spec: &Value,
-    chain: &'a EksAnywhereState,
+    eks: &'a EksAnywhereState,
 ) -> Option<&'a Cached<MachineSet>> {
-    newest_set(group, chain).filter(|set| !contains(&set.machine_spec, spec))
+    newest_set(group, eks).filter(|set| !contains(&set.machine_spec, spec))
 }
 
-pub fn machine_set(target: &Target<'_>, chain: &EksAnywhereState) -> Option<Write> {
-    let set = outdated_set(target.group, &target.spec, chain)?;
+pub fn machine_set(target: &Target<'_>, eks: &EksAnywhereState) -> Option<Write> {
+    let set = outdated_set(target.group, &target.spec, eks)?;
     let patch = json!({"spec": {"template": {"spec": merge_patch(&set.machine_spec, &target.spec)}}});
     Some(Kind::MachineSet.patch(&set.id, "record the new template on", patch))
 }
@@ -117,7 +117,7 @@ pub fn machine_set(target: &Target<'_>, chain: &EksAnywhereState) -> Option<Writ
 pub fn machine(
     target: &Target<'_>,
     machine: &Cached<Machine>,
-    chain: &EksAnywhereState,
+    eks: &EksAnywhereState,
 ) -> Result<Vec<Write>, Wait> {
     let mut effects = Vec::new();
     let mut patch = json!({"spec": {"version": target.version_text}});
@@ -135,7 +135,7 @@ pub fn machine(
             ));
         }
         let wanted = kubeadm_config(target);
-        if let Some(config) = config_of(machine, chain)? {
+        if let Some(config) = config_of(machine, eks)? {
             let patch =
                 json!({"spec": merge_patch(&config.spec, &for_machine(wanted.clone(), &config.spec))});
             effects.push(Kind::KubeadmConfig.patch(&config.id, "record the new spec on", patch));
@@ -153,17 +153,17 @@ pub fn machine(
 pub fn unappliable(
     target: &Target<'_>,
     machines: &[&Cached<Machine>],
-    chain: &EksAnywhereState,
+    eks: &EksAnywhereState,
 ) -> Result<BTreeSet<String>, Wait> {
     let mut changes = BTreeSet::new();
-    if let Some(set) = outdated_set(target.group, &target.spec, chain) {
+    if let Some(set) = outdated_set(target.group, &target.spec, eks) {
         let (old, new) = (&set.machine_spec, &target.spec);
         if old["failureDomain"] != new["failureDomain"] {
             changes.insert("failureDomain".into());
         }
         if !differences(&old["bootstrap"], &new["bootstrap"]).is_empty() {
             let template = |spec: &Value| {
-                chain.templates.get(&set.id.key.beside(spec["bootstrap"]["configRef"]["name"].as_str()?))
+                eks.templates.get(&set.id.key.beside(spec["bootstrap"]["configRef"]["name"].as_str()?))
             };
             match template(old).zip(template(new)) {
                 Some((old, new)) => {
@@ -176,7 +176,7 @@ pub fn unappliable(
     }
     if target.group.role == Role::ControlPlane {
         for machine in machines.iter().filter(|machine| !is_recorded(target, machine)) {
-            let Some(config) = config_of(machine, chain)? else { continue };
+            let Some(config) = config_of(machine, eks)? else { continue };
             let paths = config_changes(&kubeadm_config(target), &config.spec, machine);
             changes.extend(paths.iter().map(|path| format!("kubeadmConfigSpec.{path}")));
         }
@@ -190,7 +190,7 @@ pub const VENDORS_BUILD: &str = "the vendor's build";
 pub fn needs_a_new_release(
     target: &Target<'_>,
     machine: &Cached<Machine>,
-    chain: &EksAnywhereState,
+    eks: &EksAnywhereState,
 ) -> Result<Option<&'static str>, Wait> {
     if version_of(machine).is_some_and(|had| had != target.version && had.is_same_release(&target.version)) {
         return Ok(Some(VENDORS_BUILD));
@@ -198,13 +198,13 @@ pub fn needs_a_new_release(
     if target.group.role == Role::Workers || is_recorded(target, machine) {
         return Ok(None);
     }
-    let had = config_of(machine, chain)?
+    let had = config_of(machine, eks)?
         .map(|config| &config.spec["clusterConfiguration"])
         .filter(|it| !it.is_null());
     if had.is_some_and(|had| had["etcd"]["local"]["imageTag"].as_str() != etcd_version(&target.spec)) {
         return Ok(Some("etcd's tag"));
     }
-    Ok(new_kube_vip(&target.spec, machine, chain)?.map(|_| "kube-vip"))
+    Ok(new_kube_vip(&target.spec, machine, eks)?.map(|_| "kube-vip"))
 }
 
 fn config_changes(wanted: &Value, config: &Value, machine: &Machine) -> Vec<String> {
@@ -248,11 +248,11 @@ fn config_changes(wanted: &Value, config: &Value, machine: &Machine) -> Vec<Stri
 pub fn new_kube_vip(
     spec: &Value,
     machine: &Cached<Machine>,
-    chain: &EksAnywhereState,
+    eks: &EksAnywhereState,
 ) -> Result<Option<String>, Wait> {
     let manifest =
         |config: &Value| config["files"].as_array()?.iter().find_map(inline_kube_vip).map(str::to_owned);
-    let had = config_of(machine, chain)?.and_then(|config| manifest(&config.spec));
+    let had = config_of(machine, eks)?.and_then(|config| manifest(&config.spec));
     Ok(manifest(&spec["kubeadmConfigSpec"]).filter(|wanted| had.is_some_and(|had| had != *wanted)))
 }
 
@@ -270,12 +270,12 @@ fn inline_kube_vip(file: &Value) -> Option<&str> {
 
 fn config_of<'a>(
     machine: &Cached<Machine>,
-    chain: &'a EksAnywhereState,
+    eks: &'a EksAnywhereState,
 ) -> Result<Option<&'a Cached<Bootstrap>>, Wait> {
     let Some(reference) = machine.bootstrap.as_ref().filter(|it| it.kind == "KubeadmConfig") else {
         return Ok(None);
     };
-    let config = chain.configs.as_ref()?.get(&machine.id.key.beside(&reference.name));
+    let config = eks.configs.as_ref()?.get(&machine.id.key.beside(&reference.name));
     Ok(Some(
         config.ok_or_else(|| Wait::transient(format!("waiting for the KubeadmConfig {}", reference.name)))?,
     ))

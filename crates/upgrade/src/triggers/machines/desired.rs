@@ -56,7 +56,7 @@ impl<'a> DesiredUpdate<'a> {
         Ok(Self { node, spec, key, trigger })
     }
 
-    pub fn place(&self, owner: (Kind, &Identity)) -> Write {
+    pub fn create(&self, owner: (Kind, &Identity)) -> Write {
         let mut update = NodeUpdate::new(&self.key.name, self.spec.clone());
         update.finalizers_mut().push(names::FINALIZER.into());
         update.labels_mut().insert(names::TRIGGER.into(), self.trigger.to_string());

@@ -41,8 +41,8 @@ pub fn decide(key: &Key, version: &Version, state: &State) -> Verdict {
         }
         Err(why) => return Verdict::Stalled(format!("waiting: {why}")),
     };
-    let order = match DesiredUpdate::new(state, &cluster, machine, version, Trigger::ClusterApi) {
-        Ok(order) => order,
+    let desired = match DesiredUpdate::new(state, &cluster, machine, version, Trigger::ClusterApi) {
+        Ok(desired) => desired,
         Err(wait) => return Verdict::Stalled(wait.message),
     };
 
@@ -50,9 +50,9 @@ pub fn decide(key: &Key, version: &Version, state: &State) -> Verdict {
         return Verdict::Stalled(problem);
     }
 
-    let node = order.node;
+    let node = desired.node;
     match state.update_of(machine) {
-        Some(update) if update.metadata.deletion_timestamp.is_some() || order.displaces(update) => {
+        Some(update) if update.metadata.deletion_timestamp.is_some() || desired.displaces(update) => {
             Verdict::Underway(format!("waiting for the earlier NodeUpdate {} to go", update.name()))
         }
         Some(update) if update.phase().health() == Health::Stalled || update.held_because().is_some() => {
@@ -62,7 +62,7 @@ pub fn decide(key: &Key, version: &Version, state: &State) -> Verdict {
             Verdict::Underway(desired::progress_of(update))
         }
         _ if !Goal::kubernetes(version).is_met(node) => {
-            Verdict::Start(Box::new(order.place((Kind::Machine, &machine.id))))
+            Verdict::Start(Box::new(desired.create((Kind::Machine, &machine.id))))
         }
         _ if node.ready => Verdict::Done(format!("{} is Ready at {version}", node.name())),
         _ => Verdict::Underway(format!("waiting for {} to be Ready", node.name())),
