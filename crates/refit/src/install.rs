@@ -74,6 +74,29 @@ pub async fn refuse_older_crds(connection: &Connection) -> Result<()> {
     Ok(())
 }
 
+/// For a command that is about to store a request, where no operator runs.
+pub async fn prepare(connection: &Connection) -> Result<()> {
+    ensure_namespace(connection).await?;
+    let crds = Api::<CustomResourceDefinition>::all(connection.client.clone());
+    for name in refit_api::crds().iter().map(ResourceExt::name_any) {
+        let installed = crds.get_metadata_opt(&name).await;
+        let installed =
+            installed.map_err(|error| connection.failure(&format!("read the CRD {name}"), &error))?;
+        // One that is being deleted takes no new objects.
+        let Some(uid) =
+            installed.filter(|it| it.metadata.deletion_timestamp.is_some()).and_then(|it| it.uid())
+        else {
+            continue;
+        };
+        let gone = await_condition(crds.clone(), &name, conditions::is_deleted(&uid));
+        let waited = tokio::time::timeout(ESTABLISH_TIMEOUT, gone).await;
+        waited.ok().and_then(Result::ok).with_context(|| {
+            format!("the CRD {name} is being deleted, and waits for the objects that `kubectl get {name} -A` lists")
+        })?;
+    }
+    ensure_crds(connection).await
+}
+
 /// Never installs an older definition over a newer one.
 pub async fn ensure_crds(connection: &Connection) -> Result<()> {
     let crds = Api::<CustomResourceDefinition>::all(connection.client.clone());

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, ResourceExt};
 use refit_api::{Trigger, names};
-use refit_runtime::{Full, Index, Scope, Shard, live_holder};
+use refit_runtime::{Full, Index, Scope, Shard, clock, live_holder};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
@@ -165,7 +165,7 @@ pub fn scope(namespace: Option<&str>) -> Scope {
 pub async fn leaders(connection: &Connection, namespace: Option<&str>) -> Result<Vec<Leader>> {
     let leases = Index::<Full<Lease>>::of::<Lease>(&connection.client, scope(namespace)).list().await;
     let leases = leases.map_err(|error| connection.failure("list Refit's Leases", &error))?;
-    Ok(leases.iter().filter_map(|lease| Leader::of(lease, Timestamp::now())).collect())
+    Ok(leases.iter().filter_map(|lease| Leader::of(lease, clock::now())).collect())
 }
 
 /// The holder of the Lease `name` in Refit's namespace.
@@ -173,7 +173,7 @@ pub async fn leader(connection: &Connection, name: &str) -> Result<Option<Leader
     let leases: Api<Lease> = Api::namespaced(connection.client.clone(), &connection.namespace);
     let lease =
         leases.get_opt(name).await.map_err(|error| connection.failure("read Refit's Lease", &error))?;
-    Ok(lease.and_then(|lease| Leader::of(&lease, Timestamp::now())))
+    Ok(lease.and_then(|lease| Leader::of(&lease, clock::now())))
 }
 
 #[cfg(test)]

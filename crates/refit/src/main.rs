@@ -9,11 +9,13 @@ mod doctor;
 mod driver;
 mod extension;
 mod families;
+mod fate;
 mod follow;
 #[cfg(test)]
 mod generated;
 mod install;
 mod leases;
+mod leftovers;
 mod listener;
 mod logs;
 mod metrics;
@@ -43,13 +45,13 @@ async fn main() -> ExitCode {
         logs::start(args::LogFormat::Text, "off");
     }
     let outcome = match command {
-        Command::Plan { goal, check_hosts } => match &goal.machine_deployment {
-            Some(name) => commands::deployment::plan(&global, &goal, name).await,
-            None => commands::plan(&global, &goal, check_hosts).await,
+        Command::Plan { mut goal, check_hosts } => match goal.machine_deployment.clone() {
+            Some(name) => commands::deployment::plan(&global, &mut goal, &name).await,
+            None => commands::plan(&global, &mut goal, check_hosts).await,
         },
-        Command::Upgrade(upgrade) => match &upgrade.goal.machine_deployment {
-            Some(name) => commands::deployment::upgrade(&global, &upgrade, name).await,
-            None => commands::upgrade(&global, &upgrade).await,
+        Command::Upgrade(mut upgrade) => match upgrade.goal.machine_deployment.clone() {
+            Some(name) => commands::deployment::upgrade(&global, &mut upgrade, &name).await,
+            None => commands::upgrade(&global, &mut upgrade).await,
         },
         Command::Status(status) => commands::status(&global, &status).await,
         Command::Pause(which) => commands::pause(&global, &which).await,

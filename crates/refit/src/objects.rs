@@ -1,6 +1,10 @@
 //! Lists Refit's own objects.
 
+use std::time::Duration;
+
 use anyhow::Result;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::{Api, CustomResourceExt};
 use refit_api::{ClusterUpgrade, NodeUpdate, UpgradePolicy};
 use refit_runtime::{Full, Index, Scope, Table};
 use serde::de::DeserializeOwned;
@@ -10,7 +14,14 @@ use crate::show;
 
 /// One of Refit's own kinds.
 pub trait OwnKind:
-    kube::Resource<DynamicType = ()> + Clone + DeserializeOwned + PartialEq + Send + Sync + 'static
+    kube::Resource<DynamicType = ()>
+    + CustomResourceExt
+    + Clone
+    + DeserializeOwned
+    + PartialEq
+    + Send
+    + Sync
+    + 'static
 {
 }
 
@@ -22,6 +33,32 @@ impl OwnKind for UpgradePolicy {}
 pub async fn table_of<K: OwnKind>(connection: &Connection, scope: Scope) -> Result<Table<Full<K>>> {
     let listed = Index::of::<K>(&connection.client, scope).list_if_served().await;
     listed.map_err(|error| connection.failure(&format!("list {}", K::plural(&())), &error))
+}
+
+/// For a decision that deletes. An API server also answers 404 for a CRD that it has yet to load.
+pub async fn certain_table<K: OwnKind>(connection: &Connection, scope: Scope) -> Result<Table<Full<K>>> {
+    const RETRIES: u32 = 20;
+    let index = Index::of::<K>(&connection.client, scope);
+    let mut retries = 0;
+    loop {
+        match index.list().await {
+            Err(kube::Error::Api(status)) if status.code == 404 && retries < RETRIES => retries += 1,
+            listed => {
+                return listed
+                    .map_err(|error| connection.failure(&format!("list {}", K::plural(&())), &error));
+            }
+        }
+        if !has_crd::<K>(connection).await? {
+            return Ok(Table::default());
+        }
+        tokio::time::sleep(Duration::from_millis(250)).await;
+    }
+}
+
+pub async fn has_crd<K: OwnKind>(connection: &Connection) -> Result<bool> {
+    let crds = Api::<CustomResourceDefinition>::all(connection.client.clone());
+    let found = crds.get_metadata_opt(K::crd_name()).await;
+    Ok(found.map_err(|error| connection.failure("read Refit's CRDs", &error))?.is_some())
 }
 
 /// The readable objects in Refit's own namespace.

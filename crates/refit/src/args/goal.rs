@@ -4,7 +4,7 @@ use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::Duration as GoDuration;
-use refit_api::{ClusterUpgradeSpec, DrainMode, MaxUnavailable, Pacing, Procedure};
+use refit_api::{ClusterUpgradeSpec, DrainMode, MaxUnavailable, Procedure};
 use refit_protocol::{Digest, Source, Version};
 use serde::de::DeserializeOwned;
 
@@ -35,6 +35,12 @@ pub struct Goal {
     /// A digest that a binary must have; can be repeated
     #[arg(long, value_name = "[ARCH/]BINARY=SHA256")]
     digest: Vec<Digest>,
+    /// Start although some workers have certain blockers; those are left as they are
+    #[arg(long)]
+    skip_blocked_nodes: bool,
+    /// Forget an unfinished run's stored settings, and begin a new run with only these flags
+    #[arg(long)]
+    pub reset: bool,
     #[command(flatten)]
     pub agent: Agent,
 
@@ -78,23 +84,37 @@ pub struct Goal {
 
     #[command(flatten)]
     host: super::host::Host,
+
+    /// What holds where no flag is given, if not the defaults.
+    #[arg(skip)]
+    base: Option<Box<ClusterUpgradeSpec>>,
 }
 
 impl Goal {
     pub fn spec(&self) -> ClusterUpgradeSpec {
-        let mut spec = ClusterUpgradeSpec::to(self.to.clone());
-        spec.node_selector = self.selector.clone().unwrap_or_default();
-        self.apply_flags(&mut spec.max_unavailable, &mut spec.pacing, &mut spec.procedure);
+        let mut spec = self.base.as_deref().cloned().unwrap_or_else(|| self.defaults());
+        self.apply_flags(&mut spec);
         spec
     }
 
+    pub fn defaults(&self) -> ClusterUpgradeSpec {
+        ClusterUpgradeSpec::to(self.to.clone())
+    }
+
+    pub fn start_from(&mut self, base: ClusterUpgradeSpec) {
+        self.base = Some(Box::new(base));
+    }
+
+    pub fn pins_digests(&self) -> bool {
+        !self.digest.is_empty()
+    }
+
     /// Sets what the flags that were given say, and leaves the rest.
-    pub fn apply_flags(
-        &self,
-        max_unavailable: &mut MaxUnavailable,
-        pacing: &mut Pacing,
-        procedure: &mut Procedure,
-    ) {
+    fn apply_flags(&self, spec: &mut ClusterUpgradeSpec) {
+        let ClusterUpgradeSpec { version, node_selector, max_unavailable, pacing, procedure } = spec;
+        version.clone_from(&self.to);
+        set(node_selector, self.selector.as_ref());
+        pacing.skip_blocked_nodes |= self.skip_blocked_nodes;
         self.policy.apply_flags(pacing, procedure);
         let Procedure { source, digests, drain, kubeadm, ignore_preflight_errors, timeouts, host, .. } =
             procedure;
@@ -163,7 +183,6 @@ fn name(text: &str) -> Result<String, &'static str> {
 #[cfg(test)]
 mod tests {
     use clap::Parser;
-    use refit_api::UpgradePolicySpec;
     use serde_json::{from_value, json};
 
     use crate::args::{Cli, Command};
@@ -171,12 +190,9 @@ mod tests {
     #[test]
     fn a_flag_overrules_a_policy_even_with_its_default_and_the_rest_stands() {
         let arguments = "refit plan --to 1.34.3 --max-unavailable 1 --drain auto --force".split(' ');
-        let Command::Plan { goal, .. } = Cli::parse_from(arguments).command else { panic!("not a plan") };
-        let policy =
-            |budget, drain| json!({"source": "file:///bin", "maxUnavailable": budget, "drain": drain});
-        let mut spec: UpgradePolicySpec =
-            from_value(policy(5, json!({"mode": "never", "timeout": "1m"}))).unwrap();
-        goal.apply_flags(&mut spec.max_unavailable, &mut spec.pacing, &mut spec.procedure);
-        assert_eq!(spec, from_value(policy(1, json!({"force": true, "timeout": "1m"}))).unwrap());
+        let Command::Plan { mut goal, .. } = Cli::parse_from(arguments).command else { panic!("not a plan") };
+        let policy = |budget, drain| json!({"version": "v1.34.3", "source": "file:///bin", "maxUnavailable": budget, "drain": drain});
+        goal.start_from(from_value(policy(5, json!({"mode": "never", "timeout": "1m"}))).unwrap());
+        assert_eq!(goal.spec(), from_value(policy(1, json!({"force": true, "timeout": "1m"}))).unwrap());
     }
 }

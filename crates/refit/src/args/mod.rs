@@ -82,7 +82,7 @@ pub enum Command {
     Resume(Control),
     /// Let nodes that are being changed finish, give up drains, and start nothing new
     Abort(Control),
-    /// Return upgraded workers to what they ran before, drained and under the same budgets
+    /// Show the plan, ask, and return the last run's workers to what they ran before
     Rollback(Rollback),
     /// Check that the cluster is ready for Refit, and say how to fix what is not; change nothing
     Doctor(Doctor),
@@ -146,7 +146,7 @@ pub struct Rollback {
     /// Evict pods that no controller will start again, even if the upgrade did not
     #[arg(long, help_heading = None)]
     pub force: bool,
-    /// Do not ask; only a terminal is ever asked
+    /// Do not ask; needed without a terminal
     #[arg(short, long, help_heading = None)]
     pub yes: bool,
 }
@@ -226,6 +226,7 @@ pub struct Run {
 #[derive(Args)]
 #[command(next_help_heading = "Cluster API's hooks")]
 #[group(id = "hooks")]
+#[expect(clippy::struct_field_names, reason = "the fields name the flags")]
 pub struct Hooks {
     /// Where to serve the hooks; 0 for nowhere
     #[arg(long, default_value = ":9443", value_name = "ADDRESS", value_parser = bind_address)]

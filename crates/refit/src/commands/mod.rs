@@ -3,7 +3,10 @@
 pub mod deployment;
 
 mod check_hosts;
+mod chosen;
 mod control;
+mod rerun;
+mod rollback;
 mod status;
 mod upgrade;
 
@@ -12,10 +15,13 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use kube::ResourceExt;
 use refit_api::{ClusterUpgrade, RolloutPhase};
-use refit_runtime::Scope;
+use refit_runtime::{Scope, clock};
+use refit_upgrade::observe::{Cluster, ClusterState};
+use refit_upgrade::plan::preview::Preview;
 use serde_json::json;
 
-pub use control::{abort, pause, resume, rollback};
+pub use control::{abort, pause, resume};
+pub use rollback::rollback;
 pub use status::status;
 pub use upgrade::{plan, upgrade};
 
@@ -44,7 +50,26 @@ pub fn crds(global: &Global, eks_anywhere: bool) -> Result<ExitCode> {
 
 /// Any new value asks for a retry; the time also tells a reader when.
 fn retry_token() -> String {
-    jiff::Timestamp::now().to_string()
+    clock::now().to_string()
+}
+
+async fn read_cluster(connection: &Connection) -> Result<(Cluster, ClusterState)> {
+    let server = connection.server_version().await?;
+    let cluster = Cluster::new(&connection.client, &connection.namespace);
+    let state = cluster.read(server).await;
+    let state = state.map_err(|error| connection.failure("read the nodes and their pods", &error))?;
+    Ok((cluster, state))
+}
+
+/// Before anything is stored: a control plane that has moved cannot move back.
+fn refuse_if_stopped(preview: &Preview) -> Result<()> {
+    if !preview.removed_apis.is_empty() {
+        bail!("APIs that {} removes are in use, so nothing was changed", preview.version);
+    }
+    match &preview.stopped_by {
+        Some(blocker) => bail!("nothing was changed: {blocker}"),
+        None => Ok(()),
+    }
 }
 
 fn is_unfinished(upgrade: &ClusterUpgrade) -> bool {

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
 use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
 };
@@ -15,7 +14,7 @@ use kube::{Api, Resource, ResourceExt};
 use refit_api::schema_revision_of;
 use refit_cluster_api::kinds;
 use refit_protocol::Version;
-use refit_runtime::{Cached, Full, Index, NameOnly, Scope, View, describe, live_holder};
+use refit_runtime::{Cached, Full, Index, NameOnly, Scope, View, clock, describe, live_holder};
 use serde::de::DeserializeOwned;
 
 use super::checks::{CAPZ_GATES, crd_names, secret_of};
@@ -57,7 +56,7 @@ pub async fn facts(connection: &Connection, server: &Version, flags: &Doctor) ->
     }
     if facts.runs(Controllers::Karpenter) {
         let named = Scope { fields: Some("metadata.name=karpenter-leader-election".into()), ..all() };
-        let is_held = |lease| live_holder(lease, Timestamp::now()).is_some();
+        let is_held = |lease| live_holder(lease, clock::now()).is_some();
         let leases = whole::<Lease>(connection, named).await;
         facts.karpenter_is_leading =
             Read(leases.as_ref().map(|it| it.iter().any(is_held)).map_err(Clone::clone));

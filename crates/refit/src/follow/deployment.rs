@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use refit_api::names::{self, PROBLEM};
+use refit_api::names::{PROBLEM, STALLED};
 use refit_api::{NodePhase, NodeUpdate, RolloutPhase};
 use refit_cluster_api::{MachineDeployment, kinds};
 use refit_protocol::Version;
@@ -38,7 +38,9 @@ struct End {
 pub async fn follow_deployment(
     connection: &Connection,
     driver: &Driver,
-    (key, version, machines): (&Key, &Version, &[String]),
+    key: &Key,
+    version: &Version,
+    machines: &[String],
     output: Option<Format>,
 ) -> Result<ExitCode> {
     let progress = Progress::new(output.is_some());
@@ -65,12 +67,14 @@ pub fn is_for_one_of(update: &NodeUpdate, machines: &[String]) -> bool {
 
 async fn until_end(connection: &Connection, subject: &Subject<'_>, progress: &Progress) -> Result<End> {
     let Subject { key, version, machines } = *subject;
-    let (mut stuck_since, mut upgraded) = (None, 0);
+    let mut stuck_since = None;
+    let mut upgraded = 0;
     let look = |deployments: &Table<MachineDeployment>, mut own: Vec<&NodeUpdate>| {
         let Some(deployment) = deployments.get(key) else { bail!("the MachineDeployment {key} was deleted") };
         own.retain(|update| is_for_one_of(update, machines));
-        let (problem, still_paused) = (deployment.meta.annotation(PROBLEM), deployment.rollouts_paused);
-        let is_stalled = deployment.meta.annotation(names::STALLED).is_some();
+        let problem = deployment.meta.annotation(PROBLEM);
+        let is_stalled = problem.is_some() && deployment.meta.annotation(STALLED).is_some();
+        let still_paused = deployment.rollouts_paused;
         // The NodeUpdates go at the end, and the count must not fall with them.
         upgraded = own.iter().filter(|it| it.phase() == NodePhase::Succeeded).count().max(upgraded);
         progress.show(&overview(&own, upgraded, machines.len(), problem, is_stalled), &own);
@@ -81,9 +85,11 @@ async fn until_end(connection: &Connection, subject: &Subject<'_>, progress: &Pr
             let problem = cut_short.then(|| "someone changed or called off the upgrade".to_owned());
             return Ok(Some(End { problem, still_paused, updates: Vec::new() }));
         }
-        let at_work = own.iter().any(|it| it.is_disruptive() || it.phase() == NodePhase::Staging);
-        let stuck = problem.is_some() && is_stalled && !at_work;
-        stuck_since = stuck_since.or_else(|| Some(Instant::now())).filter(|_| stuck);
+        let at_work = own
+            .iter()
+            .any(|it| it.is_disruptive() || matches!(it.phase(), NodePhase::Staging | NodePhase::Soaking));
+        stuck_since =
+            if is_stalled && !at_work { stuck_since.or_else(|| Some(Instant::now())) } else { None };
         Ok(stuck_since.filter(|since| since.elapsed() >= SETTLED).map(|_| End {
             problem: problem.map(str::to_owned),
             still_paused,

@@ -6,11 +6,10 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1;
 use refit_api::{ClusterUpgrade, NodeUpdate};
-use refit_runtime::{Full, Index, Metrics, Scope, Table, Unknown};
+use refit_runtime::{Full, Index, Metrics, Scope, Table, Unknown, clock};
 use refit_upgrade::observe::Node;
 
 use super::watch::watch;
@@ -38,7 +37,7 @@ pub async fn follow_fleet(connection: &Connection, args: &Status) -> Result<Exit
         let leaders: Option<Vec<_>> = leases
             .snapshot()
             .ok()
-            .map(|all| all.iter().filter_map(|it| Leader::of(it, Timestamp::now())).collect());
+            .map(|all| all.iter().filter_map(|it| Leader::of(it, clock::now())).collect());
         let glance = Glance {
             cluster: &connection.cluster,
             nodes: nodes.as_deref().ok(),
@@ -48,7 +47,7 @@ pub async fn follow_fleet(connection: &Connection, args: &Status) -> Result<Exit
             notes: &others,
         };
         // A log gets no clocks, which would make every second a new frame.
-        let now = screen.is_live().then(Timestamp::now);
+        let now = screen.is_live().then(clock::now);
         screen.draw(if args.timeline {
             show::timelines(&Timeline::all(&glance.updates, now), screen.size())
         } else {

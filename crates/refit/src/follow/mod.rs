@@ -3,6 +3,8 @@
 mod cluster;
 mod deployment;
 mod fleet;
+mod recovery;
+mod request;
 mod watch;
 
 use std::convert::Infallible;
@@ -14,6 +16,8 @@ use tokio_util::sync::CancellationToken;
 pub use cluster::Follower;
 pub use deployment::{follow_deployment, is_for_one_of};
 pub use fleet::follow_fleet;
+pub use recovery::recover;
+pub use request::{Intent, Replacement, Request};
 
 use crate::connection::Connection;
 use crate::driver::Driver;

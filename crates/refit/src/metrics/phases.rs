@@ -10,7 +10,7 @@ use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType;
 use refit_api::conditions::Health;
 use refit_api::{ClusterUpgrade, NodeUpdate, names};
-use refit_runtime::Metrics;
+use refit_runtime::{Metrics, clock};
 use refit_upgrade::Family;
 
 /// Each family comes with its Lease. Its replicas report alike, and that label tells them from other instances.
@@ -57,7 +57,7 @@ fn labels(lease: &str, phase: impl fmt::Debug, health: Health) -> Vec<(&'static 
 
 impl Collector for Phases {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let (mut census, now) = (Census::default(), Timestamp::now());
+        let (mut census, now) = (Census::default(), clock::now());
         for (lease, family) in &self.0 {
             family.visit_updates(|update| census.add_update(lease, update, now));
             family.visit_upgrades(|upgrade| census.add_upgrade(upgrade));

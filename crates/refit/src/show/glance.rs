@@ -254,7 +254,9 @@ fleet/a  v1.34.3  ━━━━━━━━━━━━━━━━━━━━�
         let narrow = lines(40);
         assert!(narrow.lines().all(|line| line.chars().count() <= 40), "{narrow}");
         assert!(
-            narrow.contains("  w2  Draining   1m05s\n    pod shop/db-0 is under the PodDisruptionBudget db"),
+            narrow.contains(
+                "  w2  Draining   1m05s\n    pod shop/db-0 is under the\n    PodDisruptionBudget db"
+            ),
             "{narrow}"
         );
     }

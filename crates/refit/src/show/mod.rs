@@ -2,6 +2,7 @@
 //!
 //! Text from a cluster passes through [`printable`] before it is styled.
 
+mod cordons;
 mod glance;
 mod karpenter;
 mod machines;
@@ -22,20 +23,22 @@ use std::process::ExitCode;
 use anyhow::Result;
 use comfy_table::{ContentArrangement, Table, presets};
 use console::{StyledObject, Term, measure_text_width, style};
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use kube::ResourceExt;
 use refit_api::conditions::Health;
 use refit_api::{ClusterUpgrade, NodeUpdate};
 use refit_protocol::printable;
+use refit_runtime::clock;
 use serde::Serialize;
 
+pub use cordons::{deletion, released, stranded, stranded_unready};
 pub use glance::{Glance, outage};
 pub use karpenter::karpenter;
 pub use machines::machine_upgrades;
 pub use outcome::{
     Handover, deployment_data, deployment_interruption, deployment_outcome, interruption, outcome,
 };
-pub use plan::{confirm, confirm_upgrade, plan};
+pub use plan::{confirm, confirm_upgrade, plan, rollback_plan};
 pub use pools::{aso_pools, scale_set_pools};
 pub use progress::{Overview, Progress};
 pub use screen::{Screen, Size};
@@ -140,7 +143,7 @@ fn cluster_of(update: &NodeUpdate) -> Option<String> {
 
 fn time_in_phase(update: &NodeUpdate) -> String {
     let entered = update.status.as_ref().and_then(|status| status.history.last());
-    span(entered.map(|entry| entry.at.0.duration_until(Timestamp::now())).unwrap_or_default())
+    span(entered.map(|entry| entry.at.0.duration_until(clock::now())).unwrap_or_default())
 }
 
 /// "45s", "3m07s", "2h05m".

@@ -54,9 +54,10 @@ pub fn outcome(upgrade: &ClusterUpgrade, updates: &[NodeUpdate], handover: &Hand
     match status.phase {
         RolloutPhase::Halted | RolloutPhase::Blocked => {
             line(format_args!(
-                "\nFix the cause, then run `{resume}`. To change a flag, run `refit upgrade` again."
+                "\nFix the cause, then run `{resume}`. To change a flag, run `refit upgrade` again with it; the others are kept."
             ));
         }
+        RolloutPhase::Succeeded if !upgrade.is_aborted() => line(joiners(upgrade, selects)),
         RolloutPhase::Aborted => line(format_args!("Run `{resume}` to continue.")),
         RolloutPhase::Paused if !handover.goes_on => {
             line(format_args!("No operator runs here, so the full command is `{resume}`."))
@@ -64,6 +65,20 @@ pub fn outcome(upgrade: &ClusterUpgrade, updates: &[NodeUpdate], handover: &Hand
         RolloutPhase::RolledBack => line(format_args!("Run `{resume}` to upgrade them again.")),
         _ => {}
     }
+}
+
+/// A ClusterUpgrade stands until it is changed or deleted.
+fn joiners(upgrade: &ClusterUpgrade, selects: bool) -> String {
+    let which = if selects { "Selected nodes" } else { "Nodes" };
+    let stored = &upgrade.spec.procedure.drain;
+    let in_force = upgrade.procedure().drain;
+    let ended = [
+        ("--force", stored.force && !in_force.force),
+        ("--delete-emptydir-data", stored.delete_empty_dir_data && !in_force.delete_empty_dir_data),
+    ];
+    let ended: Vec<_> = ended.into_iter().filter_map(|(flag, has_ended)| has_ended.then_some(flag)).collect();
+    let without = if ended.is_empty() { String::new() } else { format!(", without {}", ended.join(" or ")) };
+    format!("{which} that join later at an older version are upgraded too whenever Refit runs{without}.")
 }
 
 pub fn deployment_data(

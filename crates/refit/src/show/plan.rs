@@ -1,11 +1,14 @@
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
 use console::{StyledObject, style};
 use refit_api::NodeNote;
 use refit_protocol::{Version, printable};
+
 use refit_upgrade::plan::preview::{PlannedNode, Preview};
-use refit_upgrade::words::{count, length};
+use refit_upgrade::plan::rollback::{CONTROL_PLANES_STAY, RollbackPreview};
+use refit_upgrade::words::{count, length, some_of};
 
 use super::{aside, line, table};
 use crate::output;
@@ -48,7 +51,41 @@ pub fn plan(cluster: &str, preview: &Preview, remarks: &[String], beside_data: b
     );
     parts.extend(notes(&style("Warnings").yellow().bold(), &preview.warnings));
     parts.extend(notes(&style("Blockers").red().bold(), &preview.blockers));
-    parts.extend(remarks.iter().map(|remark| printable(remark)));
+    parts.extend(remarks.iter().map(|remark| remark.lines().map(printable).collect::<Vec<_>>().join("\n")));
+    (if beside_data { aside } else { line })(parts.join("\n\n"));
+}
+
+pub fn rollback_plan(cluster: &str, preview: &RollbackPreview, beside_data: bool) {
+    let RollbackPreview { workers, control_planes, blockers } = preview;
+    let mut parts = Vec::new();
+    if workers.is_empty() {
+        parts.push("The last run has no worker left to roll back. No other will be upgraded.".to_owned());
+    } else {
+        let versions: BTreeSet<_> = workers.iter().map(|worker| worker.to.to_string()).collect();
+        let title = format!(
+            "Roll back {} to {}: {}.",
+            count(workers.len(), "worker"),
+            some_of(versions),
+            some_of(workers.iter().map(|worker| &worker.name))
+        );
+        parts.push(format!(
+            "{}\nCluster:  {}\nOnly the last run is undone, under its budgets.",
+            style(printable(&title)).bold(),
+            printable(cluster)
+        ));
+        let rows = workers
+            .iter()
+            .map(|it| [it.name.clone(), it.from.to_string(), it.to.to_string(), drain(it.evictions)]);
+        parts.push(table(["NODE", "FROM", "TO", "DRAIN"], rows));
+    }
+    if !control_planes.is_empty() {
+        parts.push(printable(&format!("Not {}, since {CONTROL_PLANES_STAY}.", some_of(control_planes))));
+    }
+    if !blockers.is_empty() {
+        let lines: Vec<_> =
+            blockers.iter().map(|note| format!("  {}", printable(&note.to_string()))).collect();
+        parts.push(format!("{}\n{}", style("Blockers").red().bold(), lines.join("\n")));
+    }
     (if beside_data { aside } else { line })(parts.join("\n\n"));
 }
 
@@ -67,16 +104,19 @@ fn row(node: &PlannedNode) -> [String; 5] {
     } else {
         "worker"
     };
-    let drain = match node.evictions {
-        None => "no".into(),
-        Some(0) => "nothing to evict".into(),
-        Some(pods) => format!("evicts {}", count(pods, "pod")),
-    };
     let from = match &node.components_from {
         Some(components) => format!("{components} (kubelet {})", node.from),
         None => node.from.to_string(),
     };
-    [node.wave.to_string(), node.name.clone(), role.into(), from, drain]
+    [node.wave.to_string(), node.name.clone(), role.into(), from, drain(node.evictions)]
+}
+
+fn drain(evictions: Option<usize>) -> String {
+    match evictions {
+        None => "no".into(),
+        Some(0) => "nothing to evict".into(),
+        Some(pods) => format!("evicts {}", count(pods, "pod")),
+    }
 }
 
 fn notes(title: &StyledObject<&str>, notes: &[NodeNote]) -> Option<String> {

@@ -14,8 +14,8 @@ use super::operators::{self, Operator};
 use super::ownership::holds_users_objects;
 use super::{Flags, extensions, wind_down};
 use crate::connection::Connection;
-use crate::leases;
 use crate::objects::list_in;
+use crate::{fate, leases};
 
 pub struct Survey {
     pub extensions: Vec<String>,
@@ -48,7 +48,7 @@ impl Survey {
 
         let operators_image = || operators.iter().find_map(|operator| operator.agent_image.clone());
         let agent_image = flags.agent.agent_image.clone().or_else(operators_image);
-        if agent_image.is_none() && updates.iter().any(wind_down::is_finished_first) {
+        if agent_image.is_none() && updates.iter().any(fate::is_finished_first) {
             bail!("a host is being changed, and finishing that needs --agent-image");
         }
         if agent_image.is_none() && sites.hosts() > 0 {
@@ -74,11 +74,8 @@ impl Survey {
         let mut steps: Vec<String> = [
             ("Delete the ExtensionConfig", some_of(&self.extensions)),
             ("Stop the operator", some_of(self.operators.iter().map(|operator| &operator.name))),
-            (
-                "Call off the upgrade of",
-                nodes(|it| !wind_down::is_finished_first(it) && !it.phase().is_final()),
-            ),
-            ("Finish the upgrade of", nodes(wind_down::is_finished_first)),
+            ("Call off the upgrade of", nodes(|it| !fate::is_finished_first(it) && !it.phase().is_final())),
+            ("Finish the upgrade of", nodes(fate::is_finished_first)),
         ]
         .into_iter()
         .filter(|(_, objects)| !objects.is_empty())

@@ -5,8 +5,8 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
-use refit_api::{ClusterUpgrade, NodePhase, NodeUpdate, Procedure, Trigger, names};
-use refit_runtime::{Full, Index, Scope};
+use refit_api::{ClusterUpgrade, NodeUpdate, Procedure, Trigger, names};
+use refit_runtime::Scope;
 use refit_upgrade::words::first_of;
 use serde_json::json;
 use tokio::time::sleep;
@@ -16,41 +16,11 @@ use super::say;
 use crate::args::Queries;
 use crate::connection::Connection;
 use crate::driver::Driver;
+use crate::fate::Fate;
 use crate::install;
-use crate::objects::list_in;
+use crate::objects::{certain_table, list_in};
 
 const POLL: Duration = Duration::from_millis(500);
-
-#[derive(Debug, PartialEq, Eq)]
-enum Fate {
-    /// Its host is unchanged or done. Its finalizer then releases the node.
-    Delete,
-    /// Its host is being changed, or it is releasing the node.
-    Await,
-    /// Deleting it would leave a host in service that may be broken.
-    Keep,
-}
-
-impl Fate {
-    fn of(update: &NodeUpdate) -> Self {
-        if is_finished_first(update) || update.metadata.deletion_timestamp.is_some() {
-            Self::Await
-        } else if update.needs_repair() || (has_failed(update) && update.phase() != NodePhase::Restored) {
-            Self::Keep
-        } else {
-            Self::Delete
-        }
-    }
-}
-
-/// Its host is being changed, or is on its way back from a failure.
-pub fn is_finished_first(update: &NodeUpdate) -> bool {
-    update.is_past_cancellation() || (has_failed(update) && update.is_going_back() && update.is_running())
-}
-
-fn has_failed(update: &NodeUpdate) -> bool {
-    update.status.as_ref().is_some_and(|status| status.failure.is_some())
-}
 
 pub async fn run(connection: &Connection, agent_image: Option<&str>, queries: &Queries) -> Result<()> {
     let abort = Patch::Merge(json!({"metadata": {"annotations": {names::ABORTED: "true"}}}));
@@ -113,25 +83,13 @@ async fn call_off(connection: &Connection, trigger: Trigger) -> Result<Vec<Strin
 
 /// All of them or an error: one that cannot be read may be changing a host.
 pub async fn node_updates(connection: &Connection) -> Result<Vec<NodeUpdate>> {
-    let index = Index::<Full<NodeUpdate>>::of::<NodeUpdate>(&connection.client, Scope::default());
-    let table = match index.list().await {
-        // An API server that has just started answers so for a CRD that it has yet to load.
-        Err(kube::Error::Api(status)) if status.code == 404 && !has_crd(connection).await? => {
-            return Ok(Vec::new());
-        }
-        listed => listed.map_err(|error| connection.failure("list nodeupdates", &error))?,
-    };
+    let table = certain_table::<NodeUpdate>(connection, Scope::default()).await?;
     if let Some((key, reason)) = table.unreadable().first_key_value() {
         bail!(
             "NodeUpdate {key} cannot be read ({reason}); uninstall with the release of Refit that wrote it"
         );
     }
-    Ok(table.iter().map(|seen| seen.view.0.clone()).collect())
-}
-
-async fn has_crd(connection: &Connection) -> Result<bool> {
-    let found = super::own::has_refit(&connection.client).await;
-    found.map_err(|error| connection.failure("read Refit's CRDs", &error))
+    Ok(table.iter().map(|cached| cached.view.0.clone()).collect())
 }
 
 pub fn refuse_broken_hosts(updates: &[NodeUpdate]) -> Result<()> {
@@ -145,41 +103,4 @@ pub fn refuse_broken_hosts(updates: &[NodeUpdate]) -> Result<()> {
         update.name_any(),
         update.namespace().unwrap_or_default(),
     )
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::Value;
-
-    use super::*;
-
-    fn fate(metadata: &Value, status: &Value) -> Fate {
-        let spec = json!({"nodeName": "n", "nodeUID": "1", "version": "v1.34.3"});
-        Fate::of(
-            &serde_json::from_value(json!({"metadata": metadata, "spec": spec, "status": status})).unwrap(),
-        )
-    }
-
-    #[test]
-    fn only_an_update_whose_host_is_sound_and_at_rest_is_deleted() {
-        for (status, expected) in [
-            (json!({"phase": "Draining"}), Fate::Delete),
-            (json!({"phase": "Succeeded"}), Fate::Delete),
-            (json!({"phase": "Applying"}), Fate::Await),
-            (json!({"phase": "Draining", "role": "FirstControlPlane"}), Fate::Await),
-            (json!({"phase": "Failed", "needsRepair": true}), Fate::Keep),
-            (json!({"phase": "Draining", "goingBack": true, "failure": "a gate"}), Fate::Await),
-            (json!({"phase": "Unhealthy", "failure": "a gate"}), Fate::Keep),
-            (json!({"phase": "Failed", "goingBack": true, "failure": "a gate"}), Fate::Keep),
-            (json!({"phase": "Restored", "goingBack": true, "failure": "a gate"}), Fate::Delete),
-        ] {
-            assert_eq!(fate(&json!({}), &status), expected, "{status}");
-        }
-    }
-
-    #[test]
-    fn a_person_vouches_for_a_broken_host_by_deleting_its_update() {
-        let deleted = json!({"deletionTimestamp": "2026-01-01T00:00:00Z"});
-        assert_eq!(fate(&deleted, &json!({"phase": "Failed", "needsRepair": true})), Fate::Await);
-    }
 }

@@ -5,7 +5,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
 use kube::api::PostParams;
 use refit_api::NodePhase;
-use refit_sandbox::{ClusterApi, Fault, User, owned_by, wait_until};
+use refit_sandbox::{BarePod, ClusterApi, Fault, User, owned_by, wait_until};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -160,7 +160,10 @@ async fn one_command_pauses_edits_follows_and_unpauses_a_deployment() -> Result<
     let restored = until_phase(&fleet.management, "w2", NodePhase::Restored).await?;
     assert_eq!(restored.spec.procedure.source.to_string(), "file:///bin");
 
-    assert_has(&fleet.refit(&command).ends_with(0).await?, "Succeeded: the machines of fleet/md run");
+    let rerun = command.replace(" --source file:///bin", "");
+    let said = fleet.refit(&rerun).ends_with(0).await?;
+    assert_has(&said, "Kept     source: file:///bin");
+    assert_has(&said, "Succeeded: the machines of fleet/md run");
     let deployment = fleet.get("MachineDeployment", "md").await?;
     assert_eq!(deployment["spec"]["paused"], Value::Null);
     assert_eq!(
@@ -170,6 +173,28 @@ async fn one_command_pauses_edits_follows_and_unpauses_a_deployment() -> Result<
     assert_has(&kubectl(&fleet.management, "get upgradepolicies -A").ends_with(0).await?, "No resources");
     assert_has(&fleet.refit(&command).ends_with(0).await?, "Nothing to upgrade");
     fleet.workload.promises.verify().await
+}
+
+#[tokio::test]
+async fn a_deployments_command_outlasts_a_soak_and_ends_on_what_needs_a_person() -> Result<()> {
+    let fleet = Fleet::start(ClusterApi::V1_14, &["w1", "w2", "w3"]).await?;
+    fleet.add_cluster("edge").await?;
+    fleet.add_deployment("edge", "md", &["w1", "w2", "w3"]).await?;
+    let plane = &fleet.workload.plane;
+    let command =
+        format!("upgrade --machine-deployment md -n fleet --to {} {IMAGE} --yes", plane.new_version());
+
+    // Someone's cordon uses up the budget for as long as it stays.
+    kubectl(plane, "cordon w3").ends_with(0).await?;
+    assert_has(&fleet.refit(&format!("{command} --skip-blocked-nodes")).ends_with(1).await?, "w3");
+    kubectl(plane, "uncordon w3").ends_with(0).await?;
+
+    kubectl(plane, "create serviceaccount default").ends_with(0).await?;
+    BarePod::new("scratch", "w1").create(&plane.client()).await?;
+    let said = fleet.refit(&format!("{command} --canary 1 --soak 6s")).ends_with(1).await?;
+    assert_has(&said, "default/scratch");
+    assert_eq!(fleet.workload.old_nodes().await?, ["w1"]);
+    Ok(())
 }
 
 #[tokio::test]

@@ -24,6 +24,7 @@ mod policies;
 mod program;
 mod released;
 mod rollouts;
+mod runs;
 mod sharing;
 mod shell;
 mod status;

@@ -158,7 +158,7 @@ async fn applying_the_manifest_again_undoes_no_pause_abort_or_rollback() -> Resu
     bed.refit("resume").ends_with(0).await?;
 
     heal(&closed, "Succeeded").await?;
-    let said = bed.refit("rollback --now").ends_with(0).await?;
+    let said = bed.refit("rollback --now --yes").ends_with(0).await?;
     assert_has(&said, &format!("Roll back 3 workers to {}: w1, w2 and w3.", bed.plane.old_version()));
     assert_has(&said, "Not cp, since a control plane is never rolled back");
     bed.promises.verify().await?;

@@ -1,6 +1,9 @@
 //! Running `refit` and kubectl as a user would.
 
 use std::fs;
+use std::io::Write;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::Command;
 
@@ -59,6 +62,18 @@ impl Program {
             .env("KUBECONFIG", kubeconfig)
             .env("HOME", kubeconfig.parent().unwrap());
         Self { process: Process::spawn(command.stdout(file()).stderr(file())).unwrap(), output }
+    }
+
+    /// With all its output, logs included, going to a socket that is full, like a terminal after Ctrl-S.
+    pub fn unread(kubeconfig: &Path, arguments: &str) -> Result<(Self, UnixStream)> {
+        let (mut near, far) = UnixStream::pair()?;
+        near.set_nonblocking(true)?;
+        while near.write(b" ").is_ok() {}
+        near.set_nonblocking(false)?;
+        let mut command = Command::new(env!("CARGO_BIN_EXE_refit"));
+        command.args(arguments.split(' ')).env_clear().env("KUBECONFIG", kubeconfig).env("REFIT_LOG", "info");
+        command.stdout(OwnedFd::from(near.try_clone()?)).stderr(OwnedFd::from(near));
+        Ok((Self { process: Process::spawn(&mut command)?, output: NamedTempFile::new()? }, far))
     }
 
     pub fn said(&self) -> String {

@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
 use kube::api::{DynamicObject, Patch, PatchParams};
 use refit_api::conditions::Health;
-use refit_api::{ClusterUpgradeSpec, NodeUpdate, names};
+use refit_api::{NodeUpdate, names};
 use refit_cluster_api::{self as capi, Machine, MachineDeployment, kinds};
 use refit_runtime::{Cached, FIELD_MANAGER, Index, Key, Scope, Table, View, describe};
 use refit_upgrade::observe::{Cluster, ServerVersion};
@@ -19,6 +19,7 @@ use refit_upgrade::triggers::eks_anywhere::{self, names as chain};
 use serde_json::json;
 
 use self::policy::Policy;
+use super::{refuse_if_stopped, rerun};
 use crate::args::{Format, Global, Goal, Upgrade};
 use crate::connection::Connection;
 use crate::driver::Driver;
@@ -34,20 +35,24 @@ struct Deployment {
     policy: Policy,
 }
 
-pub async fn plan(global: &Global, goal: &Goal, name: &str) -> Result<ExitCode> {
+pub async fn plan(global: &Global, goal: &mut Goal, name: &str) -> Result<ExitCode> {
     let connection = Connection::for_machines(global).await?;
     let deployment = Deployment::read(&connection, name, goal).await?;
     let preview = deployment.preview(&connection, goal, global.output).await??;
     match global.output {
-        Some(format) => show::data(format, &preview)?,
+        Some(format) => {
+            rerun::explain(deployment.policy.rerun.as_ref());
+            show::data(format, &preview)?;
+        }
         None => show::plan(&deployment.title(), &preview, &deployment.remarks(), false),
     }
     Ok(ExitCode::from(u8::from(!preview.blockers.is_empty())))
 }
 
-pub async fn upgrade(global: &Global, args: &Upgrade, name: &str) -> Result<ExitCode> {
-    let (connection, goal) = (Connection::for_machines(global).await?, &args.goal);
-    let deployment = Deployment::read(&connection, name, goal).await?;
+pub async fn upgrade(global: &Global, args: &mut Upgrade, name: &str) -> Result<ExitCode> {
+    let connection = Connection::for_machines(global).await?;
+    let deployment = Deployment::read(&connection, name, &mut args.goal).await?;
+    let goal = &args.goal;
     let (key, version) = (&deployment.object.id.key, goal.spec().version);
     let preview = deployment.preview(&connection, goal, None).await;
     if let Ok(preview) = &preview {
@@ -67,6 +72,9 @@ pub async fn upgrade(global: &Global, args: &Upgrade, name: &str) -> Result<Exit
             }
             return Ok(ExitCode::from(u8::from(problem.is_some())));
         }
+        refuse_if_stopped(preview)?;
+    } else {
+        rerun::explain(deployment.policy.rerun.as_ref());
     }
     require_chain_kinds(&connection).await?;
     let image = goal.agent.agent_image.as_deref();
@@ -88,8 +96,7 @@ pub async fn upgrade(global: &Global, args: &Upgrade, name: &str) -> Result<Exit
         bail!("not confirmed, so nothing was changed; --yes skips the question");
     }
     if alone {
-        install::ensure_namespace(&connection).await?;
-        install::ensure_crds(&connection).await?;
+        install::prepare(&connection).await?;
     }
 
     deployment.policy.store(&connection).await?;
@@ -103,7 +110,7 @@ pub async fn upgrade(global: &Global, args: &Upgrade, name: &str) -> Result<Exit
         return Ok(ExitCode::SUCCESS);
     }
     let machines = deployment.machine_names();
-    let exit = follow_deployment(&connection, &driver, (key, &version, &machines), global.output).await?;
+    let exit = follow_deployment(&connection, &driver, key, &version, &machines, global.output).await?;
     if exit == ExitCode::SUCCESS {
         deployment.policy.withdraw(&connection).await?;
     }
@@ -111,7 +118,7 @@ pub async fn upgrade(global: &Global, args: &Upgrade, name: &str) -> Result<Exit
 }
 
 impl Deployment {
-    async fn read(connection: &Connection, name: &str, goal: &Goal) -> Result<Self> {
+    async fn read(connection: &Connection, name: &str, goal: &mut Goal) -> Result<Self> {
         let key = Key::new(&connection.chosen_namespace, name);
         let (index, deployments) = table::<MachineDeployment>(connection, kinds::MACHINE_DEPLOYMENT).await?;
         let object = deployments.get(&key).cloned().with_context(|| {
@@ -165,12 +172,7 @@ impl Deployment {
         let cluster = Cluster::new(&client, &connection.namespace);
         let state = cluster.read(server).await.map_err(|error| unreachable(describe(&error)))?;
 
-        let mut spec = ClusterUpgradeSpec {
-            max_unavailable: self.policy.spec.max_unavailable,
-            pacing: self.policy.spec.pacing.clone(),
-            procedure: self.policy.spec.procedure.clone(),
-            ..goal.spec()
-        };
+        let mut spec = goal.spec();
         let images = Api::<ConfigMap>::namespaced(connection.client.clone(), &key.namespace)
             .get_opt(chain::IMAGES)
             .await;
@@ -213,7 +215,8 @@ impl Deployment {
             "Its rollouts are paused until every machine is upgraded."
         };
         let base = self.policy.base.iter().map(|name| format!(" The UpgradePolicy {name} applies."));
-        vec![base.fold(pause.to_owned(), |text, more| text + &more)]
+        let first = base.fold(pause.to_owned(), |text, more| text + &more);
+        [first].into_iter().chain(self.policy.rerun.iter().map(|rerun| rerun.remark.clone())).collect()
     }
 
     async fn retry_stalled(&self, connection: &Connection) -> Result<()> {
@@ -229,7 +232,8 @@ impl Deployment {
     /// One write, so that Cluster API never sees the new version unpaused. The controller unpauses.
     async fn edit(&self, connection: &Connection, version: &str) -> Result<()> {
         let Key { namespace, name } = &self.object.id.key;
-        let mut annotations = json!({chain::WORKERS_NEED_UPGRADE: "true", names::PROBLEM: null});
+        let mut annotations =
+            json!({chain::WORKERS_NEED_UPGRADE: "true", names::PROBLEM: null, names::STALLED: null});
         if !self.object.rollouts_paused {
             annotations[chain::UNPAUSE] = json!("true");
         }

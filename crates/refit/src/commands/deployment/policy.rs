@@ -3,13 +3,15 @@
 use anyhow::{Result, anyhow};
 use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
-use refit_api::{UpgradePolicy, UpgradePolicySpec, names};
+use refit_api::{ClusterUpgradeSpec, UpgradePolicy, UpgradePolicySpec, names};
 use refit_cluster_api::MachineDeployment;
 use refit_protocol::Version;
 use refit_runtime::{Cached, Key, Scope};
 use refit_upgrade::choose_policy;
+use refit_upgrade::triggers::eks_anywhere::names::WORKERS_NEED_UPGRADE;
 
 use crate::args::Goal;
+use crate::commands::rerun::{Rerun, carry_over};
 use crate::connection::{Connection, delete};
 use crate::objects::table_of;
 
@@ -22,13 +24,15 @@ pub struct Policy {
     has_flags: bool,
     /// Left by an earlier run.
     pub exists: bool,
+    /// Set if that run is unfinished.
+    pub rerun: Option<Rerun>,
 }
 
 impl Policy {
     pub async fn choose(
         connection: &Connection,
         deployment: &Cached<MachineDeployment>,
-        goal: &Goal,
+        goal: &mut Goal,
     ) -> Result<Self> {
         let version = goal.spec().version;
         let key = deployment.id.key.beside(format!("{}-flags", deployment.name()));
@@ -42,14 +46,24 @@ impl Policy {
         let cluster = key.beside(&deployment.cluster);
         let base = choose_policy(&policies, &cluster, Some(deployment.name()), &version)
             .map_err(anyhow::Error::msg)?;
-        let standing = base.map(|policy| policy.spec.clone()).unwrap_or_default();
-        let mut spec = standing.clone();
-        goal.apply_flags(&mut spec.max_unavailable, &mut spec.pacing, &mut spec.procedure);
-        let has_flags = spec != standing;
+        let standing = settings(&base.map(|policy| policy.spec.clone()).unwrap_or_default(), &version);
+        goal.start_from(standing.clone());
+        let mut rerun = None;
+        if let Some(earlier) = &earlier
+            && deployment.meta.annotation(WORKERS_NEED_UPGRADE).is_some()
+            && let Some(Ok(its_version)) =
+                earlier.annotations().get(names::COMMAND_FLAGS).map(|it| it.parse())
+        {
+            rerun = Some(carry_over(goal, &settings(&earlier.spec, &its_version), &standing)?);
+        }
+        let asked = goal.spec();
+        let has_flags = asked != standing;
         let spec = UpgradePolicySpec {
             cluster_name: Some(deployment.cluster.clone()),
             machine_deployment: Some(deployment.name().to_owned()),
-            ..spec
+            max_unavailable: asked.max_unavailable,
+            pacing: asked.pacing,
+            procedure: asked.procedure,
         };
         Ok(Self {
             key,
@@ -58,6 +72,7 @@ impl Policy {
             version,
             has_flags,
             exists: earlier.is_some(),
+            rerun,
         })
     }
 
@@ -80,5 +95,14 @@ impl Policy {
 
     fn api(&self, connection: &Connection) -> Api<UpgradePolicy> {
         Api::namespaced(connection.client.clone(), &self.key.namespace)
+    }
+}
+
+fn settings(policy: &UpgradePolicySpec, version: &Version) -> ClusterUpgradeSpec {
+    ClusterUpgradeSpec {
+        max_unavailable: policy.max_unavailable,
+        pacing: policy.pacing.clone(),
+        procedure: policy.procedure.clone(),
+        ..ClusterUpgradeSpec::to(version.clone())
     }
 }
