@@ -189,7 +189,6 @@ async fn a_deployments_command_outlasts_a_soak_and_ends_on_what_needs_a_person()
     assert_has(&fleet.refit(&format!("{command} --skip-blocked-nodes")).ends_with(1).await?, "w3");
     kubectl(plane, "uncordon w3").ends_with(0).await?;
 
-    kubectl(plane, "create serviceaccount default").ends_with(0).await?;
     BarePod::new("scratch", "w1").create(&plane.client()).await?;
     let said = fleet.refit(&format!("{command} --canary 1 --soak 6s")).ends_with(1).await?;
     assert_has(&said, "default/scratch");

@@ -50,7 +50,7 @@ async fn a_drain_waits_on_its_budget_without_knocking_and_a_blocked_worker_lets_
     // Its second pod has nowhere to go, so the first eviction uses up the budget.
     Workload::new("db", 2).node_selector("kubernetes.io/hostname", "w1").create(&client).await?;
 
-    let said = bed.upgrade("--drain-timeout 5s").ends_with(1).await?;
+    let said = bed.upgrade("--drain-timeout 5s --skip-blocked-nodes").ends_with(1).await?;
     assert_has(
         &said,
         "is under the PodDisruptionBudget db, which allows no eviction until more of its pods are Ready",

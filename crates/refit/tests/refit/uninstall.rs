@@ -81,7 +81,8 @@ async fn a_broken_host_stops_it_and_only_refits_cordons_go() -> Result<()> {
     bed.simulate("w1", &[Fault::Broken]).await?;
     bed.upgrade("").ends_with(1).await?;
     // A person's cordon, and one whose NodeUpdate was removed by force.
-    for command in ["cordon w2 w3", "annotate --overwrite node w3 refit.dev/cordoned-by=gone"] {
+    let patch = json!({"metadata": {"annotations": {"refit.dev/cordoned-by": "gone"}}, "spec": {"unschedulable": true}});
+    for command in ["cordon w2", &format!("patch node w3 --field-manager=refit -p {patch}")] {
         kubectl(&bed.plane, command).ends_with(0).await?;
     }
 

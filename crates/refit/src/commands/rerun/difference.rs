@@ -63,7 +63,9 @@ fn flatten(path: &str, value: &Value, settings: &mut BTreeMap<String, String>) {
         }
         Value::Null => return,
         Value::Array(items) => items.iter().map(plain).collect::<Vec<_>>().join(", "),
-        Value::String(text) => text.parse::<Duration>().map_or_else(|_| text.clone(), length),
+        Value::String(text) if text.ends_with('s') => {
+            text.parse::<Duration>().map_or_else(|_| text.clone(), length)
+        }
         value => plain(value),
     };
     if !text.is_empty() {
