@@ -26,7 +26,7 @@ pub struct Leftovers {
     pub updates: Vec<NodeUpdate>,
     /// The nodes that have Refit's cordon for one of those, or for no NodeUpdate at all.
     pub cordoned: Vec<String>,
-    /// Those with no NodeUpdate that are NotReady. They may be half changed, so their cordons stay.
+    /// Those with no NodeUpdate that are not Ready. They may be half changed, so their cordons stay.
     pub unready: Vec<String>,
 }
 

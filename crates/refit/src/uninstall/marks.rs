@@ -13,7 +13,7 @@ use refit_upgrade::triggers::eks_anywhere::names as chain;
 use serde_json::{Map, Value, json};
 
 use super::discovery::served;
-use super::ownership::refit_wrote;
+use super::ownership::{another_wrote, refit_wrote};
 use super::say;
 use crate::connection::{Connection, delete};
 use crate::show;
@@ -72,7 +72,9 @@ fn scale_set_pool(pool: &ObjectMeta) -> Undo {
 
 fn node(node: &ObjectMeta) -> Undo {
     Undo {
-        uncordon: annotation(node, CORDONED_BY).is_some(),
+        // Someone who lifts the cordon and sets their own leaves the mark.
+        uncordon: annotation(node, CORDONED_BY).is_some()
+            && !another_wrote(node, &["f:spec", "f:unschedulable"]),
         ..without(node, &[CORDONED_BY, KUBEADM_UNFINISHED])
     }
 }
@@ -199,6 +201,16 @@ mod tests {
         }));
         for (_, kind, plan) in KINDS {
             assert_eq!(plan(&theirs), Undo::default(), "{kind}");
+        }
+    }
+
+    #[test]
+    fn a_cordon_that_someone_has_set_anew_loses_only_the_mark() {
+        for (manager, uncordon) in [("refit", true), ("kubectl", false)] {
+            let writers = json!([{"manager": manager, "fieldsV1": {"f:spec": {"f:unschedulable": {}}}}]);
+            let object = json!({"annotations": {CORDONED_BY: "u"}, "managedFields": writers});
+            let expected = Undo { annotations: vec![CORDONED_BY], uncordon, ..Undo::default() };
+            assert_eq!(node(&serde_json::from_value(object).unwrap()), expected, "{manager}");
         }
     }
 

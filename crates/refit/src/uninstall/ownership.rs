@@ -8,13 +8,18 @@ use refit_runtime::FIELD_MANAGER;
 
 /// Whether the API server has recorded Refit as the writer of a field, given in the form of `managedFields`.
 pub fn refit_wrote(metadata: &ObjectMeta, path: &[&str]) -> bool {
-    let own = metadata
-        .managed_fields
-        .iter()
-        .flatten()
-        .filter(|entry| entry.manager.as_deref() == Some(FIELD_MANAGER));
-    own.filter_map(|entry| entry.fields_v1.as_ref())
-        .any(|fields| path.iter().try_fold(&fields.0, |fields, step| fields.get(step)).is_some())
+    writers(metadata, path).any(|manager| manager == Some(FIELD_MANAGER))
+}
+
+pub fn another_wrote(metadata: &ObjectMeta, path: &[&str]) -> bool {
+    writers(metadata, path).any(|manager| manager != Some(FIELD_MANAGER))
+}
+
+fn writers<'a>(metadata: &'a ObjectMeta, path: &[&str]) -> impl Iterator<Item = Option<&'a str>> {
+    metadata.managed_fields.iter().flatten().filter_map(move |entry| {
+        path.iter().try_fold(&entry.fields_v1.as_ref()?.0, |fields, step| fields.get(step))?;
+        Some(entry.manager.as_deref())
+    })
 }
 
 /// Hooks' templates, a proxy's login and pull secrets belong in Refit's namespace. The label selector `others`
