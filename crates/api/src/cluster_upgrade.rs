@@ -188,12 +188,15 @@ impl ClusterUpgrade {
         started.filter(|started| self.spec.version.is_older_than(started)).unwrap_or(&self.spec.version)
     }
 
-    /// How workers are drained on their way back.
+    /// How workers are drained on their way back, besides the consents that each went up with.
     pub fn drain_back(&self) -> DrainPolicy {
         let allows = |mark| self.is_rolled_back() && self.is_marked(mark);
-        let mut drain = self.spec.procedure.drain.clone();
-        drain.force |= allows(names::ROLLBACK_FORCE);
-        drain.delete_empty_dir_data |= allows(names::ROLLBACK_DELETE_EMPTY_DIR_DATA);
+        // A request that has not begun lends nothing to the run before it.
+        let has_begun = self.has_begun();
+        let mut drain = self.procedure().drain;
+        drain.force = (drain.force && has_begun) || allows(names::ROLLBACK_FORCE);
+        drain.delete_empty_dir_data =
+            (drain.delete_empty_dir_data && has_begun) || allows(names::ROLLBACK_DELETE_EMPTY_DIR_DATA);
         drain
     }
 

@@ -74,6 +74,13 @@ pub struct DrainPolicy {
     pub force: bool,
 }
 
+impl DrainPolicy {
+    pub fn with_consents_of(self, other: &Self) -> Self {
+        let delete_empty_dir_data = self.delete_empty_dir_data || other.delete_empty_dir_data;
+        Self { force: self.force || other.force, delete_empty_dir_data, ..self }
+    }
+}
+
 impl Default for DrainPolicy {
     fn default() -> Self {
         Self { mode: DrainMode::Auto, timeout: minutes(10), delete_empty_dir_data: false, force: false }

@@ -57,14 +57,17 @@ impl ClusterUpgrade {
             run.earlier_promotion.take_if(|earlier| Some(&*earlier) != promotion);
             return run;
         }
-        let number = last.map_or(1, |run| run.number.saturating_add(1));
+        let is_carried = |it: &String| last.iter().any(|run| run.earlier_promotion.as_ref() == Some(it));
+        let number = last.as_ref().map_or(1, |run| run.number.saturating_add(1));
         let version = self.status.as_ref().and_then(|status| status.started_version.as_ref());
         Run {
             id: format!("{:.8}-{number}", self.metadata.uid.as_deref().unwrap_or_default()),
             number,
             node_selector: self.spec.node_selector.clone(),
             request: self.request().cloned(),
-            earlier_promotion: promotion.filter(|it| it.parse().ok().as_ref() == version).cloned(),
+            earlier_promotion: promotion
+                .filter(|it| it.parse().ok().as_ref() == version || is_carried(it))
+                .cloned(),
             succeeded: false,
         }
     }

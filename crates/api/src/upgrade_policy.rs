@@ -45,15 +45,24 @@ pub struct UpgradePolicySpec {
 }
 
 impl UpgradePolicy {
-    /// What `refit.dev/promoted` takes to accept the canaries of one MachineDeployment.
-    pub fn run_id(deployment: Option<&str>, version: &Version) -> String {
-        deployment.map_or_else(|| version.to_string(), |deployment| format!("{deployment}/{version}"))
+    /// What `refit.dev/promoted` must be to accept one MachineDeployment's canaries, and still the others' that
+    /// it does for this version.
+    pub fn promotion_with(&self, deployment: Option<&str>, version: &Version) -> String {
+        let suffix = format!("/{version}");
+        let is_name = |c: char| c.is_ascii_alphanumeric() || "-./+".contains(c);
+        let others = self.promotions().filter(|it| it.ends_with(&suffix) && it.chars().all(is_name));
+        let run = run_id(deployment, version);
+        others.chain([&*run]).collect::<Vec<_>>().join(",")
     }
 
     /// A version alone accepts those of every MachineDeployment.
     pub fn has_promoted(&self, deployment: Option<&str>, version: &Version) -> bool {
-        self.annotations().get(names::PROMOTED) == Some(&Self::run_id(deployment, version))
-            || names::version_in(self, names::PROMOTED).as_ref() == Some(version)
+        let run = run_id(deployment, version);
+        self.promotions().any(|it| it == run || it.parse().as_ref() == Ok(version))
+    }
+
+    fn promotions(&self) -> impl Iterator<Item = &str> {
+        self.annotations().get(names::PROMOTED).into_iter().flat_map(|list| list.split(',')).map(str::trim)
     }
 
     /// Such a policy holds the flags of one `refit upgrade`, and goes before any other.
@@ -65,4 +74,8 @@ impl UpgradePolicy {
     pub fn covers(&self, version: &Version) -> bool {
         self.annotations().get(names::COMMAND_FLAGS).is_none_or(|only| only.parse().as_ref() == Ok(version))
     }
+}
+
+fn run_id(deployment: Option<&str>, version: &Version) -> String {
+    deployment.map_or_else(|| version.to_string(), |deployment| format!("{deployment}/{version}"))
 }

@@ -13,6 +13,8 @@ pub struct Write<K> {
     pub verb: Verb<K>,
     /// The start of an order, such as "cordon". Bodies may hold secrets and are never shown.
     pub purpose: &'static str,
+    /// The whole order, where the purpose, the kind and the key would read badly.
+    pub order: Option<String>,
     pub note: Option<Note>,
 }
 
@@ -62,7 +64,7 @@ pub enum EventKind {
 /// A family's names for its indexes. Each displays as its kind.
 pub trait Kind: Copy + fmt::Display {
     fn write(self, key: &Key, purpose: &'static str, verb: Verb<Self>) -> Write<Self> {
-        Write { kind: self, key: key.clone(), verb, purpose, note: None }
+        Write { kind: self, key: key.clone(), verb, purpose, order: None, note: None }
     }
 
     /// The key is the object's name, so that a repeat fails instead of making a twin.
@@ -111,6 +113,10 @@ pub fn edit_finalizers(present: &[String], is_deleting: bool, name: &str, held: 
 }
 
 impl<K: Kind> Write<K> {
+    pub fn ordering(self, order: String) -> Self {
+        Self { order: Some(order), ..self }
+    }
+
     pub fn noting(self, text: impl Into<String>, event: Option<EventKind>) -> Self {
         Self { note: Some(Note { text: text.into(), event, event_text: None }), ..self }
     }
@@ -178,7 +184,10 @@ impl<K: Kind> Write<K> {
 /// The alternate form leaves the note out, so that the cause of a failure fits an event.
 impl<K: Kind> fmt::Display for Write<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} {}", self.purpose, self.kind, self.key)?;
+        match &self.order {
+            Some(order) => f.write_str(order)?,
+            None => write!(f, "{} {} {}", self.purpose, self.kind, self.key)?,
+        }
         match &self.note {
             Some(note) if !f.alternate() => write!(f, ": {}", note.text),
             _ => Ok(()),

@@ -38,8 +38,8 @@ const LINGER: Duration = Duration::from_secs(15);
 /// A watch that lasted this long was healthy, and the backoff starts over.
 const HEALTHY_AFTER: Duration = Duration::from_secs(10);
 
-/// A list that follows an expired watch within this long leaves [`Index::fresh_since`] as it is.
-const QUICK_RELIST: Duration = Duration::from_secs(10);
+/// Any that came before count as time with a fresh view.
+const REMEMBERED_OUTAGES: usize = 32;
 
 /// The server keeps only recent history, so it ends a quiet watch like this now and then.
 const GONE: u16 = 410;
@@ -130,7 +130,6 @@ impl<T: View> Index<T> {
             .without_max_times();
         let (mut delays, mut failing_since) = (backoff.build(), Instant::now());
         let mut outage = None;
-        let mut expired = None;
         let mut epoch = Epoch::current();
         loop {
             let opened = Instant::now();
@@ -138,22 +137,20 @@ impl<T: View> Index<T> {
                 biased;
                 () = epoch.over() => {
                     epoch = Epoch::current();
-                    (delays, failing_since, expired) = (backoff.build(), Instant::now(), None);
+                    (delays, failing_since) = (backoff.build(), Instant::now());
                     self.go_stale(Unknown::NotYet);
                     continue;
                 }
-                error = self.consume(open(), epoch, expired.take()) => error,
+                error = self.consume(open(), epoch) => error,
             };
             if self.snapshot().is_ok() && opened.elapsed() >= HEALTHY_AFTER {
                 (delays, failing_since) = (backoff.build(), Instant::now());
             }
-            if self.snapshot().is_ok() && watch_status(&error) == Some(GONE) {
-                expired = Some(Instant::now());
-            }
+            let has_expired = self.snapshot().is_ok() && watch_status(&error) == Some(GONE);
             let is_warming_up = watch_status(&error) == Some(TOO_MANY_REQUESTS)
                 && failing_since.elapsed() < WARM_UP
                 && self.snapshot().is_ok();
-            if expired.is_some() || is_warming_up {
+            if has_expired || is_warming_up {
                 self.go_stale(Unknown::NotYet);
                 tokio::time::sleep(delays.next().unwrap_or(OUTAGE_RETRY).min(OUTAGE_RETRY)).await;
                 continue;
@@ -178,12 +175,10 @@ impl<T: View> Index<T> {
         }
     }
 
-    /// `expired`: when the watch before this one did, if that is how it ended.
     async fn consume(
         &self,
         events: impl Stream<Item = watcher::Result<Event<Wire<T>>>>,
         epoch: Epoch,
-        expired: Option<Instant>,
     ) -> watcher::Error {
         let mut events = pin!(events);
         let mut listing = Table::default();
@@ -199,10 +194,19 @@ impl<T: View> Index<T> {
                     self.0.state.send_modify(|state| {
                         state.table = Ok(Arc::new(std::mem::take(&mut listing)));
                         state.revision = listed_revision;
-                        state.epoch = epoch;
-                        if expired.is_none_or(|expired| expired.elapsed() > QUICK_RELIST) {
-                            state.fresh_since = Instant::now();
+                        match state.stale_since.take() {
+                            Some(since) if state.epoch == epoch => {
+                                if state.outages.len() == REMEMBERED_OUTAGES {
+                                    state.outages.pop_front();
+                                }
+                                state.outages.push_back(since..Instant::now());
+                            }
+                            _ => {
+                                state.outages.clear();
+                                state.watched_since = Instant::now();
+                            }
                         }
+                        state.epoch = epoch;
                     });
                     self.tell(&Change::Everything);
                 }
@@ -241,6 +245,9 @@ impl<T: View> Index<T> {
     fn go_stale(&self, reason: Unknown) -> bool {
         let news = self.0.state.send_if_modified(|state| {
             let news = state.table.as_ref().err() != Some(&reason);
+            if state.table.is_ok() {
+                state.stale_since = Some(Instant::now());
+            }
             state.table = Err(reason);
             news
         });

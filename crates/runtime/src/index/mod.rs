@@ -8,6 +8,8 @@ mod wire;
 #[cfg(test)]
 mod tests;
 
+use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -105,7 +107,11 @@ struct State<T> {
     revision: u64,
     /// When the table was listed. Its watch may have died unnoticed in any gap since.
     epoch: Epoch,
-    fresh_since: Instant,
+    /// The first list, or the first since the process stood still for a time that it cannot know.
+    watched_since: Instant,
+    /// The last stretches since then in which there was no table.
+    outages: VecDeque<Range<Instant>>,
+    stale_since: Option<Instant>,
 }
 
 impl<T: View> Index<T> {
@@ -134,7 +140,9 @@ impl<T: View> Index<T> {
             table: Err(Unknown::NotYet),
             revision: 0,
             epoch: Epoch::default(),
-            fresh_since: Instant::now(),
+            watched_since: Instant::now(),
+            outages: VecDeque::new(),
+            stale_since: None,
         });
         Self(Arc::new(Shared {
             client: client.clone(),
@@ -154,14 +162,15 @@ impl<T: View> Index<T> {
         if state.table.is_ok() && state.epoch.is_over() { Err(Unknown::NotYet) } else { state.table.clone() }
     }
 
-    /// The server's time since which the table has been current without a break; the present while it is unknown.
-    ///
-    /// A quick list after an expired watch is no break.
-    pub fn fresh_since(&self) -> Timestamp {
+    /// When there was no table to trust, by the server's time and in order. The first is all earlier time.
+    pub fn outages(&self) -> Vec<Range<Timestamp>> {
         if self.snapshot().is_err() {
-            return clock::now();
+            return vec![Range { start: Timestamp::MIN, end: clock::now() }];
         }
-        clock::at(self.0.state.borrow().fresh_since.into_std())
+        let at = |instant: Instant| clock::at(instant.into_std());
+        let state = self.0.state.borrow();
+        let later = state.outages.iter().map(|outage| at(outage.start)..at(outage.end));
+        std::iter::once(Timestamp::MIN..at(state.watched_since)).chain(later).collect()
     }
 
     pub fn on_change(&self, listener: impl Fn(&Change<'_, T>) + Send + Sync + 'static) {

@@ -108,26 +108,25 @@ async fn a_relist_is_announced_after_the_swap_and_drops_what_went_in_the_gap() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_expired_watch_is_no_alarm_and_no_break_if_the_list_follows_quickly() {
+async fn an_expired_watch_is_no_alarm_and_each_break_is_an_outage() {
     let expiry =
         || Err(watcher::Error::WatchError(Status::failure("too old", "Expired").with_code(410).boxed()));
     let fed = Fed::new();
-    let fresh_since = || fed.index.0.state.borrow().fresh_since;
+    let outages = || fed.index.outages().len();
     fed.list([]).await;
-    let first = fresh_since();
+    assert_eq!(outages(), 1);
     fed.send([expiry(), Ok(Event::Init), Ok(Event::InitDone)]).await;
     assert!(fed.index.snapshot().is_ok());
-    assert_eq!(fresh_since(), first);
+    assert_eq!(outages(), 2);
 
     fed.send([expiry()]).await;
     assert_eq!(fed.index.snapshot().unwrap_err(), Unknown::NotYet);
     fed.list([]).await;
-    let second = fresh_since();
-    assert!(second > first);
+    assert_eq!(outages(), 3);
     assert!(!fed.metrics.render().contains("Pod"));
 
     fed.send([Err(api_error(500)), Ok(Event::Init), Ok(Event::InitDone)]).await;
-    assert!(fresh_since() > second);
+    assert_eq!(outages(), 4);
     assert!(fed.metrics.render().contains("Pod"));
 }
 

@@ -7,7 +7,10 @@ use serde_json::json;
 
 use super::Round;
 use crate::CachedUpdate;
-use crate::observe::{Kind, TargetCluster, Write, kind};
+use crate::observe::{Kind, Node, TargetCluster, Write, kind};
+
+/// Each costs a list of all NodeUpdates.
+const LIFTED_AT_ONCE: usize = 10;
 
 #[derive(Default)]
 pub struct Writes {
@@ -20,14 +23,14 @@ pub struct Writes {
     pub is_idle: bool,
     /// Slots are given while others are about to be free, so a short delay could save a write.
     pub could_batch: bool,
+    /// A stray cordon stays until the agents' pods show that its host is not being changed.
+    pub needs_agents: bool,
 }
 
 impl<'a> Round<'a> {
     /// Adds a write to a NodeUpdate, unless that has one already: a second would fail its precondition.
     pub fn note(&mut self, write: Write) {
-        if self.notes.iter().all(|it| it.key != write.key) {
-            self.notes.push(write);
-        }
+        self.notes.entry(write.key.clone()).or_insert(write);
     }
 
     /// `is_failing` says that the last reconciles failed, maybe over a write that only clears away.
@@ -62,7 +65,12 @@ impl<'a> Round<'a> {
             let has_pods =
                 is_own && (self.cluster.agents.is_err() || (!sweeps_first && self.has_spent_pods(slot)));
             is_tidy &= !has_pods;
-            if is_busy || has_cordon || has_pods || (!is_own && update.is_some()) {
+            if is_busy
+                || has_cordon
+                || update.is_some_and(|it| it.needs_repair())
+                || has_pods
+                || (!is_own && update.is_some())
+            {
                 slots.push(slot);
             }
         }
@@ -91,8 +99,16 @@ impl<'a> Round<'a> {
                 ),
             });
         }
-        writes.last.splice(0..0, self.notes.iter().cloned());
-        writes.last.extend(self.lift_stray_cordons());
+        writes.last.splice(0..0, self.notes.values().cloned());
+        let strays = self.stray_cordons();
+        writes.needs_agents = !strays.is_empty();
+        for (node, uid) in strays.into_iter().take(LIFTED_AT_ONCE) {
+            if self.cluster.agents.is_ok() && !self.is_agent_running(uid) {
+                writes
+                    .last
+                    .extend([Kind::NodeUpdate.confirm_gone(&Key::default(), uid), kind::uncordon(node)]);
+            }
+        }
         writes
     }
 
@@ -102,23 +118,19 @@ impl<'a> Round<'a> {
     }
 
     /// A NodeUpdate that lost its finalizer, or whose CRD was deleted, has left its cordon behind.
-    fn lift_stray_cordons(&self) -> Vec<Write> {
-        let mut writes = Vec::new();
-        for node in self.cluster.nodes.iter().filter(|node| node.ready) {
-            let Some(uid) = &node.cordoned_by else { continue };
+    fn stray_cordons(&self) -> Vec<(&'a Cached<Node>, &'a str)> {
+        let is_stray = |&(node, uid): &(&Cached<Node>, &str)| {
             let has_owner =
-                self.updates.get(&self.target.update_key(node.name())).is_some_and(|it| it.id.uid == *uid)
-                    || self.updates.iter().any(|update| update.id.uid == *uid)
-                    || !self.updates.unreadable().is_empty();
+                self.updates.get(&self.target.update_key(node.name())).is_some_and(|it| it.id.uid == uid)
+                    || self.updates.iter().any(|update| update.id.uid == uid)
+                    || self.updates.unreadable().keys().any(|key| key.name.contains(node.name()));
             // Without a slot, the cordon of a Machine's node may be that of a Refit in another cluster.
             let has_slot =
-                self.record.iter().flat_map(|record| &record.spec.slots).any(|slot| slot.uid == *uid);
-            let is_refits = has_slot || (self.target.cluster.is_none() && node.machine.is_none());
-            if !has_owner && is_refits && !self.is_agent_running(uid) {
-                writes.extend([Kind::NodeUpdate.confirm_gone(&Key::default(), uid), kind::uncordon(node)]);
-            }
-        }
-        writes
+                || self.record.iter().flat_map(|record| &record.spec.slots).any(|slot| slot.uid == uid);
+            !has_owner && ((self.target.cluster.is_none() && node.machine.is_none()) || has_slot())
+        };
+        let ready = self.cluster.nodes.iter().filter(|node| node.ready);
+        ready.filter_map(|node| Some((node, node.cordoned_by.as_deref()?))).filter(is_stray).collect()
     }
 }
 

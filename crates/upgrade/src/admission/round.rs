@@ -1,11 +1,9 @@
 //! One round of admission in one cluster.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use jiff::Timestamp;
-use refit_api::{
-    Admission, DrainPolicy, NodeNote, NodePhase, NodeUpdate, Pacing, Procedure, Slot, conditions,
-};
+use refit_api::{Admission, DrainPolicy, NodeNote, NodeUpdate, Pacing, Procedure, Slot, conditions};
 use refit_runtime::{Cached, Full, Key, Table, Wait};
 
 use super::canary::Canaries;
@@ -78,9 +76,11 @@ pub struct Round<'a> {
     pub(super) busy: BTreeMap<&'a str, Option<&'a CachedUpdate>>,
     /// The slots that their updates have yet to take, by the update's UID.
     pub(super) pending: BTreeMap<&'a str, &'a Slot>,
+    /// The updates whose hosts need repair.
+    broken: Vec<&'a CachedUpdate>,
     pub(super) granted: Vec<Slot>,
     /// Writes to NodeUpdates that give no slot.
-    pub(super) notes: Vec<Write>,
+    pub(super) notes: BTreeMap<Key, Write>,
     /// A control plane waits only for the nodes that are down, so no worker may slip in.
     control_plane_is_next: bool,
 }
@@ -95,11 +95,20 @@ impl<'a> Round<'a> {
     ) -> Self {
         let name = Key::unscoped(&*cluster.id);
         let record = admissions.and_then(|all| all.get(&name));
-        // One that reaches this cluster under another name counts once Refit has found its Node's UID.
+        let slots = record.iter().flat_map(|record| &record.spec.slots);
+        let admitted: HashSet<&str> = slots.map(|slot| &*slot.uid).collect();
+        // Whoever may write a NodeUpdate can write its status, so one of another namespace counts only by a slot.
         let is_here = |update: &CachedUpdate| {
-            target.holds(update)
-                || (update.phase() != NodePhase::Pending && cluster.node_of(update).is_some())
+            let is_own = update.cluster().is_none() && update.id.key.namespace == *cluster.agent_namespace;
+            let is_trusted = is_own || admitted.contains(&*update.id.uid);
+            target.holds(update) || (is_trusted && cluster.node_of(update).is_some())
         };
+        let is_broken = |update: &&CachedUpdate| {
+            update.needs_repair()
+                && update.metadata.deletion_timestamp.is_none()
+                && cluster.node_of(update).is_some()
+        };
+        let broken = updates.iter().filter(is_broken).filter(|update| is_here(update)).collect();
         // Someone may have made a NodeUpdate that is not held, and so never asked for a slot.
         let at_work = updates.iter().filter(|update| update.is_disruptive() && is_here(update));
         let mut busy: BTreeMap<_, _> =
@@ -128,6 +137,7 @@ impl<'a> Round<'a> {
             now,
             busy,
             pending,
+            broken,
             granted,
             notes,
             control_plane_is_next: false,
@@ -138,6 +148,10 @@ impl<'a> Round<'a> {
     pub fn has_slot(&self, update: &CachedUpdate) -> bool {
         self.busy.get(&*update.spec.node_name).copied().flatten().is_some_and(|it| it.id.uid == update.id.uid)
             || update.is_disruptive()
+    }
+
+    pub fn has_granted(&self) -> bool {
+        !self.granted.is_empty()
     }
 
     pub fn busy_nodes(&self) -> Vec<String> {
@@ -163,12 +177,7 @@ impl<'a> Round<'a> {
     }
 
     pub(super) fn broken_host(&self, is_excused: impl Fn(&CachedUpdate) -> bool) -> Option<Halt<'a>> {
-        let is_broken = |update: &&CachedUpdate| {
-            update.needs_repair()
-                && update.metadata.deletion_timestamp.is_none()
-                && self.cluster.node_of(update).is_some()
-        };
-        self.updates.iter().filter(is_broken).find(|update| !is_excused(update)).map(Halt::Repair)
+        self.broken.iter().copied().find(|update| !is_excused(update)).map(Halt::Repair)
     }
 
     /// Gives slots to those in the run's queue that may start now. The error says why others may not.

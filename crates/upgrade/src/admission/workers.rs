@@ -74,11 +74,7 @@ impl<'a> Round<'a> {
         for (update, pod) in awaited {
             deadlines.push(jobs_deadline(run, update).unwrap_or_else(|| {
                 let since = json!({names::AWAITS_JOBS_SINCE: self.now});
-                self.notes.push(Kind::NodeUpdate.annotate(
-                    &update.id,
-                    "begin the wait for long jobs of",
-                    &since,
-                ));
+                self.note(Kind::NodeUpdate.annotate(&update.id, "begin the wait for long jobs of", &since));
                 time::after(self.now, run.pacing.long_jobs.timeout)
             }));
             jobs.push(format!("{} on {}", pod.id.key, update.spec.node_name));

@@ -41,7 +41,9 @@ impl Demand {
 fn needs(update: &CachedUpdate) -> [bool; 4] {
     let running = update.is_running();
     let agents = running || update.has_finalizer();
-    let workloads = running || update.phase() == NodePhase::Blocked || update.needs_repair();
+    // One that could not go back is drained for that again.
+    let is_stranded = update.phase() == NodePhase::Failed && update.is_going_back();
+    let workloads = running || is_stranded || update.phase() == NodePhase::Blocked || update.needs_repair();
     let hooks = agents && update.spec.procedure.hooks.iter().next().is_some();
     let is_starting = !update.spec.hold && matches!(update.phase(), NodePhase::Staging | NodePhase::Staged);
     let is_refused = update.status.as_ref().is_some_and(|status| !status.findings.is_empty());

@@ -76,7 +76,8 @@ impl Controller for NodeUpdates {
             let no_answers = Answers::new();
             let reading = self.prometheus.as_ref().and_then(|prometheus| prometheus.reading(&update.id.uid));
             let admissions = self.clusters.admissions.snapshot();
-            let of_updates = self.clusters.updates.fresh_since();
+            let mut outages = self.clusters.updates.outages();
+            outages.extend(cluster.iter().flat_map(|cluster| cluster.outages()));
             let snapshot = Snapshot {
                 update,
                 admissions: admissions.as_deref().ok(),
@@ -85,9 +86,7 @@ impl Controller for NodeUpdates {
                 answers: answers.as_deref().unwrap_or(&no_answers),
                 reading: reading.as_ref(),
                 has_prometheus: self.prometheus.is_some(),
-                fresh_since: cluster
-                    .as_ref()
-                    .map_or(of_updates, |cluster| cluster.fresh_since().max(of_updates)),
+                outages: &outages,
                 delivery: self.delivery.as_ref(),
             };
             plan(&snapshot, reconcile)

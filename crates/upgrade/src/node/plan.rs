@@ -1,5 +1,7 @@
 //! The life of a NodeUpdate: take the finalizer and a slot, run the steps, let go.
 
+use std::ops::Range;
+
 use jiff::Timestamp;
 use kube::ResourceExt;
 use refit_api::{Admission, NodePhase, NodeUpdate, Slot, names};
@@ -25,8 +27,8 @@ pub struct Snapshot<'a> {
     /// What Prometheus last said to this update's queries.
     pub reading: Option<&'a Reading>,
     pub has_prometheus: bool,
-    /// Since when this Refit has had a fresh view without a break. Deadlines count no earlier time.
-    pub fresh_since: Timestamp,
+    /// When this Refit had no fresh view, in any order. Deadlines do not count that time.
+    pub outages: &'a [Range<Timestamp>],
     pub delivery: Option<&'a Delivery>,
 }
 
@@ -70,7 +72,8 @@ fn take_slot(update: &mut NodeUpdate, slot: &Slot) {
     update.status.get_or_insert_default().slots_taken = slot.number;
     if slot.rollback.is_some() {
         update.spec.rollback.clone_from(&slot.rollback);
-        update.spec.rollback_drain.clone_from(&slot.rollback_drain);
+        let drain = slot.rollback_drain.clone();
+        update.spec.rollback_drain = drain.map(|drain| drain.with_consents_of(&update.spec.procedure.drain));
     } else if update.spec.hold && update.is_running() {
         update.spec.hold = false;
         update.spec.soak = slot.soak;

@@ -54,13 +54,22 @@ pub fn save(
     let message = status.message().to_owned();
     describe(&mut status, &message, generation.map(|it| it + 1), now);
     patch["status"] = replacing(&json!(stored.status), json!(status));
-    let write = Kind::NodeUpdate.patch(&stored.id, "record the progress of", patch);
     let phase = status.phase;
-    let is_trouble = phase.health() == Health::Stalled || phase == NodePhase::Unhealthy;
-    Some(if is_trouble && phase != stored.phase() {
-        write.warning(format!("{phase:?}"), message)
-    } else {
-        write.noting(format!("{phase:?}: {message}"), None)
+    let write = Kind::NodeUpdate.patch(&stored.id, "record", patch).ordering(format!("record {phase:?}"));
+    let reason = format!("{phase:?}");
+    Some(match phase {
+        _ if phase == stored.phase() => write.noting(message, None),
+        _ if phase.health() == Health::Stalled => write.warning(reason, message),
+        NodePhase::Unhealthy => write.warning(reason, message),
+        // The phases that every node passes would cost a write each.
+        NodePhase::Staging
+        | NodePhase::Staged
+        | NodePhase::Applying
+        | NodePhase::Verifying
+        | NodePhase::Gating
+        | NodePhase::Succeeded
+        | NodePhase::Pending => write.noting(message, None),
+        _ => write.announcing(reason, message),
     })
 }
 

@@ -64,7 +64,7 @@ impl fmt::Display for Object {
 /// Marks the cordon as this update's in the same write, so that it can be told from a user's.
 pub fn cordon(node: &Cached<Node>, update_uid: &str) -> Write {
     let patch = json!({"metadata": {"annotations": {names::CORDONED_BY: update_uid}}, "spec": {"unschedulable": true}});
-    Kind::Node.patch(&node.id, "cordon", patch)
+    Kind::Node.patch(&node.id, "cordon", patch).ordering(format!("cordon {}", node.name()))
 }
 
 /// A cordon that someone else has set since stays, and loses only Refit's mark.
@@ -73,7 +73,7 @@ pub fn uncordon(node: &Cached<Node>) -> Write {
     if !node.is_cordoned_anew {
         patch["spec"] = json!({"unschedulable": null});
     }
-    Kind::Node.patch(&node.id, "uncordon", patch)
+    Kind::Node.patch(&node.id, "uncordon", patch).ordering(format!("uncordon {}", node.name()))
 }
 
 pub fn mark_unfinished(node: &Cached<Node>, is_unfinished: bool) -> Write {

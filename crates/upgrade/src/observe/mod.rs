@@ -27,6 +27,7 @@ mod writes;
 mod fuzz;
 
 use std::convert::Infallible;
+use std::ops::Range;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
@@ -82,6 +83,8 @@ pub struct Cluster {
     wants_hooks: watch::Sender<bool>,
     /// Whether NodeUpdates want the workloads, and whether a rollback does.
     workloads_for: Mutex<[bool; 2]>,
+    /// Whether NodeUpdates want the agents' pods, and whether a stray cordon does.
+    agents_for: Mutex<[bool; 2]>,
 }
 
 /// The watches that NodeUpdates need, besides those of the Nodes and the control plane's pods.
@@ -123,6 +126,7 @@ impl Cluster {
             wants_workloads: watch::Sender::new(false),
             wants_hooks: watch::Sender::new(false),
             workloads_for: Mutex::default(),
+            agents_for: Mutex::default(),
         };
         // A new API server breaks the watch, or comes with a change to its Node.
         let server_version = cluster.server_version.clone();
@@ -153,10 +157,10 @@ impl Cluster {
         })
     }
 
-    /// Since when the indexes that a step waits on have been fresh without a break.
-    pub(crate) fn fresh_since(&self) -> Timestamp {
-        let pods = self.pods.snapshot().is_ok().then(|| self.pods.fresh_since());
-        pods.into_iter().fold(self.nodes.fresh_since().max(self.agents.fresh_since()), Timestamp::max)
+    /// When one of the caches that a step waits on could not be read.
+    pub(crate) fn outages(&self) -> Vec<Range<Timestamp>> {
+        let pods = if self.pods.snapshot().is_ok() { self.pods.outages() } else { Vec::new() };
+        [self.nodes.outages(), self.agents.outages(), pods].concat()
     }
 
     /// `None` for a kind that is not in the cluster of the nodes.
@@ -229,19 +233,17 @@ impl Cluster {
     /// Pods outnumber everything else, so they are watched only while an update needs them.
     pub(crate) fn want(&self, Wants { agents, workloads, hooks, removed_apis }: Wants) {
         switch(&self.wants_removed_apis, removed_apis);
-        switch(&self.wants_agents, agents);
+        want_for(&self.agents_for, &self.wants_agents, 0, agents);
         switch(&self.wants_hooks, hooks);
-        self.want_workloads(|[for_updates, _]| *for_updates = workloads);
+        want_for(&self.workloads_for, &self.wants_workloads, 0, workloads);
     }
 
     pub(crate) fn want_for_rollback(&self, wanted: bool) {
-        self.want_workloads(|[_, for_rollback]| *for_rollback = wanted);
+        want_for(&self.workloads_for, &self.wants_workloads, 1, wanted);
     }
 
-    fn want_workloads(&self, change: impl FnOnce(&mut [bool; 2])) {
-        let mut reasons = self.workloads_for.lock();
-        change(&mut reasons);
-        switch(&self.wants_workloads, reasons.contains(&true));
+    pub(crate) fn want_for_cordons(&self, wanted: bool) {
+        want_for(&self.agents_for, &self.wants_agents, 1, wanted);
     }
 
     /// For a change in the API server's version, in what it was asked for, or in the control plane's pods.
@@ -256,6 +258,13 @@ impl Cluster {
     pub(crate) fn invalidate(&self) {
         self.server_version.invalidate();
     }
+}
+
+/// Keeps a watch on for as long as either of two reasons holds.
+fn want_for(reasons: &Mutex<[bool; 2]>, wanted: &watch::Sender<bool>, reason: usize, holds: bool) {
+    let mut reasons = reasons.lock();
+    reasons[reason] = holds;
+    switch(wanted, reasons.contains(&true));
 }
 
 /// Turns a watch on or off, and wakes it only for a change.

@@ -118,6 +118,21 @@ struct ManagedFields {
 struct OwnedFields {
     #[serde(rename = "f:spec")]
     spec: OwnedSpec,
+    #[serde(rename = "f:metadata")]
+    metadata: OwnedMetadata,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct OwnedMetadata {
+    #[serde(rename = "f:annotations")]
+    annotations: OwnedAnnotations,
+}
+
+#[derive(Default, Deserialize)]
+struct OwnedAnnotations {
+    #[serde(rename = "f:refit.dev/cordoned-by")]
+    cordoned_by: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -156,11 +171,14 @@ struct Info {
 impl From<Wire> for Node {
     fn from(Wire { mut metadata, spec, status }: Wire) -> Self {
         let ready = Condition::ready(&status.conditions);
-        let mut cordoners =
-            metadata.managed_fields.iter().filter(|it| it.fields_v1.spec.unschedulable.is_some());
-        let is_marked = metadata.annotations.contains_key(names::CORDONED_BY);
+        // Refit sets the cordon and its mark in one write, so one manager owns both.
+        let owned = || metadata.managed_fields.iter().map(|it| &it.fields_v1);
+        let has_cordon = |fields: &OwnedFields| fields.spec.unschedulable.is_some();
+        let has_mark = |fields: &OwnedFields| fields.metadata.annotations.cordoned_by.is_some();
+        let by_refit =
+            metadata.managed_fields.iter().any(|it| it.manager == FIELD_MANAGER && has_mark(&it.fields_v1));
         Self {
-            is_cordoned_anew: is_marked && cordoners.any(|it| it.manager != FIELD_MANAGER),
+            is_cordoned_anew: by_refit && owned().any(|fields| has_cordon(fields) && !has_mark(fields)),
             unfit: Unfit::of(Description {
                 labels: &metadata.labels,
                 operating_system: &status.node_info.operating_system,

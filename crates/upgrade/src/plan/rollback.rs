@@ -82,7 +82,6 @@ pub fn preview_rollback(
     updates: &Table<Full<NodeUpdate>>,
 ) -> RollbackPreview {
     let mut preview = RollbackPreview::default();
-    let policy = upgrade.drain_back();
     let changed = updates.iter().filter(|update| upgrade.last_run_has(update) && update.has_applied());
     for update in changed.filter(|update| !is_back(update, cluster)) {
         let (Some(node), Some(before)) = (cluster.node_of(update), Goal::before(update)) else { continue };
@@ -91,6 +90,7 @@ pub fn preview_rollback(
             preview.control_planes.push(name);
             continue;
         }
+        let policy = upgrade.drain_back().with_consents_of(&update.spec.procedure.drain);
         let drain = match &cluster.workloads {
             Ok(workloads) if drain::is_needed_going_back(&policy) => {
                 Some(Drain::of(&name, workloads, &policy, None))

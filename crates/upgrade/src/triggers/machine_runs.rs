@@ -180,7 +180,12 @@ impl<'a> Runs<'a> {
             ..self.run_of(first, spec)
         };
         let hold = self.round.start(&run).err();
-        self.explain(&members, hold.and_then(|hold| reason_for(&hold, first, policy)).as_ref());
+        let wait = hold.as_ref().and_then(|hold| reason_for(hold, first, policy));
+        // Blockers come and go with pods, and each change would be a write for every node.
+        let told = if matches!(hold, Some(Hold::Blockers { .. })) { 1 } else { members.len() };
+        let (told, others) = members.split_at(told);
+        self.explain(told, wait.as_ref());
+        self.explain(others, Some(&Wait::blocked("no node starts while one is certain to be blocked")));
     }
 
     fn run_of<'r>(&self, first: Member<'a>, policy: &'r UpgradePolicySpec) -> Run<'r, 'a>
@@ -257,7 +262,7 @@ fn reason_for(
         (Hold::Halted(halt), _) => Wait::blocked(format!("halted by {halt}")),
         (Hold::Promotion(_), Some(policy)) => {
             let Key { namespace, name } = &policy.id.key;
-            let run = UpgradePolicy::run_id(member.deployment(), &member.update.spec.version);
+            let run = policy.promotion_with(member.deployment(), &member.update.spec.version);
             Wait::transient(format!(
                 "{hold}; to continue, run `kubectl -n {namespace} annotate --overwrite upgradepolicy {name} {}={run}`",
                 names::PROMOTED

@@ -5,9 +5,9 @@ use std::sync::{Arc, Weak};
 
 use refit_runtime::{Change, Index, Key, View, Waker};
 
-use crate::observe::Cluster;
 use crate::observe::TargetCluster;
 use crate::observe::management::{Management, machine_of};
+use crate::observe::{AgentState, Cluster};
 use crate::observe::{Kind, Object};
 use crate::triggers::eks_anywhere;
 
@@ -86,7 +86,7 @@ impl Wakers {
         let on_budget = wake.clone();
         let on_agent = wake.clone();
         cluster.agents.on_change(move |change| {
-            if !matches!(change, Change::Object { new: Some(_), .. }) {
+            if !matches!(change, Change::Object { new: Some(pod), .. } if matches!(pod.state, AgentState::Underway(_))) {
                 on_agent();
             }
         });

@@ -200,7 +200,7 @@ impl<'a> Runner<'a> {
 
     /// Time in which Refit had no fresh view does not count.
     fn deadline(&self, since: Timestamp, timeout: GoDuration) -> Timestamp {
-        time::after(since.max(self.snapshot.fresh_since), timeout)
+        time::after_without(since, timeout, self.snapshot.outages)
     }
 
     /// If so, the step's proof is read afresh before any status follows from that.

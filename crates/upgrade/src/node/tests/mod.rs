@@ -40,10 +40,7 @@ fn a_worker_is_staged_drained_changed_and_released_in_that_order() {
         .collect();
     let (start, remove) = ("create AgentPod refit", "delete AgentPod refit");
     let release = "set the finalizers of NodeUpdate refit";
-    assert_eq!(
-        verbs,
-        [start, "cordon Node w1", "evict apps/web", start, "uncordon Node w1", remove, remove, release]
-    );
+    assert_eq!(verbs, [start, "cordon w1", "evict apps/web", start, "uncordon w1", remove, remove, release]);
 }
 
 #[test]

@@ -42,7 +42,11 @@ struct Pace {
 }
 
 impl Pace {
-    fn apply(&mut self, Planned { mut plan, counts, could_batch }: Planned, now: Timestamp) -> Plan<Write> {
+    fn apply(
+        &mut self,
+        Planned { mut plan, counts, could_batch, .. }: Planned,
+        now: Timestamp,
+    ) -> Plan<Write> {
         if could_batch {
             let due = *self.batching_since.get_or_insert(now) + BATCH_FOR;
             if now < due {
@@ -95,7 +99,15 @@ impl Rollouts {
         wake_when(upgrades, waker, |_| true);
         wake_when(admissions, waker, |_| true);
         wake_when(&self.cluster.nodes, waker, |_| true);
-        wake_when(&self.cluster.agents, waker, |change| matches!(change, Change::Object { new: None, .. }));
+        let (known, local) = (updates.clone(), self.clusters.local_cluster());
+        wake_when(&self.cluster.agents, waker, move |change| {
+            // An update that exists tells of its pod's end itself.
+            let Change::Object { new: Some(pod), .. } = change else { return true };
+            let key = local.update_key(pod.node.as_deref().unwrap_or_default());
+            known
+                .snapshot()
+                .is_ok_and(|all| all.get(&key).is_none_or(|it| Some(&it.id.uid) != pod.update.as_ref()))
+        });
         let on_server = waker.clone();
         self.cluster.on_server_change(move || on_server.wake(THIS_CLUSTER));
         wake_when(
@@ -161,6 +173,7 @@ impl Controller for Rollouts {
             cluster: cluster.as_ref(),
         };
         let planned = plan(&snapshot, reconcile);
+        self.cluster.want_for_cordons(planned.needs_agents);
         self.pace.lock().apply(planned, reconcile.now)
     }
 

@@ -27,6 +27,7 @@ pub struct Planned {
     /// Statuses that only count nodes anew.
     pub counts: Vec<Write>,
     pub could_batch: bool,
+    pub needs_agents: bool,
 }
 
 pub fn plan(snapshot: &Snapshot<'_>, reconcile: Reconcile<'_>) -> Planned {
@@ -80,11 +81,17 @@ fn roll_out<'a>(
         .map(|(place, rollout)| rollout.decide(ahead_of(place), &mut round))
         .collect();
 
+    // The Admission's precondition would not catch a pause that the cache has yet to show.
+    let request = round.has_granted().then(|| Kind::ClusterUpgrade.confirm(&rollouts[0].upgrade.id));
     let admitted = round.finish(last_error.is_some());
     let mut planned = Planned {
-        plan: Plan { effects: admitted.first, wake_at: admitted.wake_at },
+        plan: Plan {
+            effects: request.into_iter().chain(admitted.first).collect(),
+            wake_at: admitted.wake_at,
+        },
         counts: Vec::new(),
         could_batch: admitted.could_batch,
+        needs_agents: admitted.needs_agents,
     };
     for (rollout, decision) in rollouts.iter().zip(decisions) {
         let Decision { mut status, mut message, writes, wake_at, is_not_read } = decision;
@@ -137,9 +144,11 @@ fn record(
     if upgrade.status.as_ref() == Some(&status) {
         return None;
     }
-    let write = Kind::ClusterUpgrade.set_status(&upgrade.id, json!(status));
+    let write = Kind::ClusterUpgrade
+        .set_status(&upgrade.id, json!(status))
+        .ordering(format!("record {phase:?} on {}", upgrade.name()));
     Some(match &upgrade.status {
-        Some(old) if old.phase == phase => write.noting(format!("{phase:?}: {message}"), None),
+        Some(old) if old.phase == phase => write.noting(message, None),
         _ if phase.health() == Health::Stalled => write.warning(format!("{phase:?}"), message),
         _ => write.announcing(format!("{phase:?}"), message),
     })

@@ -73,9 +73,7 @@ impl<'a> Rollout<'a> {
             workers.partition(|update| rollback::is_back(update, self.cluster));
         let tally =
             format!("{} of {} rolled back", back.len(), words::count(back.len() + away.len(), "worker"));
-        let is_queued = |update: &CachedUpdate| queue.iter().any(|it| it.id == update.id);
-        let broken =
-            away.iter().copied().find(|it| it.needs_repair() && it.is_going_back() && !is_queued(it));
+        let broken = away.iter().copied().find(|it| it.host() == HostState::Broken && it.is_going_back());
         queue.retain(|update| !round.has_slot(update));
         let has_queue = !queue.is_empty();
         let closed = pacing::closed_window(&self.pacing().maintenance_windows, self.now);
@@ -135,7 +133,7 @@ impl<'a> Rollout<'a> {
     fn why_not_back(&self, away: &[&CachedUpdate]) -> String {
         let why = |update: &&CachedUpdate| {
             let name = &update.spec.node_name;
-            if update.needs_repair() {
+            if update.host() == HostState::Broken {
                 return format!("{name}: {}, then delete its NodeUpdate", update.message());
             }
             let obstacle = rollback::obstacle(update, self.cluster).filter(|_| !update.is_going_back());

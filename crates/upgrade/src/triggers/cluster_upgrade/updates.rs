@@ -129,7 +129,11 @@ impl<'a> Rollout<'a> {
         update.metadata.finalizers = Some(vec![names::FINALIZER.to_owned()]);
         update.metadata.owner_references = self.upgrade.controller_owner_ref(&()).map(|owner| vec![owner]);
         node::start_staging(&mut update, node, self.now);
-        Kind::NodeUpdate.create(&self.target.update_key(node.name()), json!(update), None)
+        Kind::NodeUpdate.create(&self.target.update_key(node.name()), json!(update), None).ordering(format!(
+            "create a NodeUpdate for {} to {}",
+            node.name(),
+            update.spec.version
+        ))
     }
 
     pub(super) fn update_of(&self, node: &Cached<Node>) -> Option<&'a CachedUpdate> {

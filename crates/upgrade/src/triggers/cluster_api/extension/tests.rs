@@ -48,7 +48,7 @@ fn the_machine_is_shielded_before_the_drain_and_released_with_no_further_call() 
     let mut world = updating(Some(Host::Hangs(Step::Apply)));
     assert_eq!(call(&mut world, "m-w1"), "Underway(\"w1: replacing the kubelet\")");
     let place = |start: &str| world.log.iter().position(|it| it.starts_with(start)).unwrap();
-    assert!(place("shield Machine") < place("cordon Node w1"));
+    assert!(place("shield Machine") < place("cordon w1"));
     assert_eq!(marks(&world), ["refit"; 2]);
     world.hosts.clear();
     assert_eq!(marks(world.settle()), [""; 2]);

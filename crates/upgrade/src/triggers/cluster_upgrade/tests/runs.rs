@@ -160,3 +160,42 @@ fn the_plan_names_a_ready_host_that_another_upgrade_left_broken() {
     let blockers = preview(world.settle(), &json!({"maxUnavailable": 2})).blockers;
     assert_has(blockers[0].to_string(), "then run `kubectl -n refit-system delete nodeupdate w1`");
 }
+
+#[test]
+fn a_rollback_evicts_by_the_consents_that_each_worker_went_up_with() {
+    let mut world = upgrading(World::of_workers(1), &json!({"drain": {"force": true}}), &[]);
+    world.annotate(KIND, "up", &json!({names::RUN: "1"}));
+    world.settle().add("Node", node("w2", OLD, false));
+    for name in ["w1", "w2"] {
+        world
+            .settle()
+            .add("Pod", with(pod(name, name, name), &json!({"metadata": {"ownerReferences": null}})));
+    }
+    world.annotate(KIND, "up", &json!({names::ROLLBACK: NEW, names::RETRY: "1"}));
+    assert_has(says(&mut world), "Blocked: 1 of 2 workers rolled back; w2");
+    assert_eq!(world.names("Pod"), ["w2"]);
+}
+
+#[test]
+fn a_worker_that_failed_its_gate_and_cannot_be_drained_lets_the_others_go_back() {
+    let mut world =
+        upgrading(World::of_workers(3), &json!({"maxUnavailable": 2, "gates": {"queries": ["$node"]}}), &[]);
+    world.unwell.push("w1".into());
+    add_bare_pod(world.settle(), "w1");
+    world.wait_minutes(5).annotate(KIND, "up", &json!({names::ROLLBACK: NEW, names::RETRY: "1"}));
+    assert_has(says(&mut world), "Blocked: 2 of 3 workers rolled back; w1");
+    assert_eq!(world.cordoned(), ["w1"]);
+    world.annotate(KIND, "up", &json!({names::ROLLBACK_FORCE: "true", names::RETRY: "2"}));
+    assert_has(says(&mut world), "RolledBack: 3 of 3");
+}
+
+#[test]
+fn a_promotion_by_version_does_not_come_back_two_runs_later() {
+    let canary = json!({"canary": {"soak": "1m", "promotion": "manual"}});
+    let mut world = upgrading(pools(4), &with(select("a"), &canary), &[]);
+    world.settle().wait_minutes(1).annotate(KIND, "up", &json!({names::PROMOTED: NEW}));
+    for version in ["v1.33.9", NEW] {
+        world.settle().patch(KIND, "up", &json!({"spec": with(select("b"), &json!({"version": version}))}));
+        assert_has(says(world.settle().wait_minutes(1)), "Paused");
+    }
+}

@@ -20,10 +20,8 @@ fn a_node_with_no_pods_costs_eight_writes_of_its_own() {
     let mut world = upgrading(World::of_workers(40), &json!({"maxUnavailable": 10}), &[]);
     assert_has(says(&mut world), "Succeeded");
     let writes: Vec<_> = world.log.iter().filter(|it| !it.starts_with("confirm")).collect();
-    let is_own = |write: &&&String| {
-        ["/w7", " w7", "-w7-"].iter().any(|it| write.split(':').next().unwrap().contains(it))
-    };
-    assert_eq!(writes.iter().filter(is_own).count(), 8, "{writes:#?}");
+    let is_shared = |write: &&&String| ["Admission", "spent", " on up:"].iter().any(|it| write.contains(it));
+    assert_eq!(writes.len() - writes.iter().filter(is_shared).count(), 8 * 40, "{writes:#?}");
     assert!(writes.len() <= 9 * 40, "{} writes", writes.len());
     assert!(world.names("Admission").is_empty() && world.names("AgentPod").is_empty());
     assert_eq!(world.get(KIND, "up")["status"]["idle"], true);
@@ -56,7 +54,8 @@ fn a_cordon_whose_update_lost_its_finalizer_is_lifted_with_or_without_its_slot()
 
 #[test]
 fn a_cordon_that_may_be_another_refits_or_a_persons_stays() {
-    let by_kubectl = json!([{"manager": "kubectl", "fieldsV1": {"f:spec": {"f:unschedulable": {}}}}]);
+    let mark = json!({"f:metadata": {"f:annotations": {"f:refit.dev/cordoned-by": {}}}});
+    let by_kubectl = json!([{"manager": "refit", "fieldsV1": mark}, {"manager": "kubectl", "fieldsV1": {"f:spec": {"f:unschedulable": {}}}}]);
     for metadata in
         [json!({"annotations": {"cluster.x-k8s.io/machine": "m"}}), json!({"managedFields": by_kubectl})]
     {
@@ -93,4 +92,33 @@ fn counts_and_slots_are_put_off_only_for_a_moment() {
     assert_eq!(apply(slots(), SignedDuration::ZERO), (0, Some(BATCH_FOR)));
     assert_eq!(apply(slots(), BATCH_FOR), (1, None));
     assert_eq!(apply(counts(), COUNTS_EVERY), (1, None));
+}
+
+#[test]
+fn no_node_starts_past_a_pause_that_the_cache_has_yet_to_show() {
+    let mut world = upgrading(World::of_workers(2), &json!({}), &[("w1", Host::Hangs(Step::Apply))]);
+    let before = world.settle().caches();
+    world.annotate(KIND, "up", &json!({names::PAUSED: "true"}));
+    world.hosts.clear();
+    assert_eq!(world.lag(KIND, &before).lag(KIND, &before).applied(), ["w1"]);
+}
+
+#[test]
+fn a_status_that_a_tenant_wrote_neither_halts_the_cluster_nor_takes_a_slot() {
+    for status in [json!({"phase": "Failed", "needsRepair": true}), json!({"phase": "Draining"})] {
+        let mut world = World::of_workers(1);
+        let spec = json!({"nodeName": "w1", "nodeUID": world.get("Node", "w1")["metadata"]["uid"], "version": "v1.34.3"});
+        let metadata = json!({"namespace": "tenant", "name": "forged"});
+        world.add("NodeUpdate", json!({"metadata": metadata, "spec": spec, "status": status}));
+        world.upgrade("up", &json!({}));
+        for _ in 0..30 {
+            let is_tenants = |work: &&Work| matches!(work, Work::Update(key) if key.namespace == "tenant");
+            world
+                .work()
+                .iter()
+                .filter(|work| !is_tenants(work))
+                .for_each(|work| world.step(work, usize::MAX));
+        }
+        assert_has(world.says(KIND, "up"), "Succeeded");
+    }
 }
