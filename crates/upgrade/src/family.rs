@@ -109,6 +109,7 @@ impl Family {
             clusters: self.clusters.clone(),
             delivery: self.agent_image.clone().map(|image| Delivery { image }),
             prometheus: self.prometheus.clone(),
+            own_writes: parking_lot::Mutex::default(),
         };
         tasks.controllers.push(queue.run(node_updates, executor.clone(), shutdown.clone()).boxed());
         tasks.watches.push(self.clusters.updates.clone().watch(metrics.clone()).boxed());

@@ -3,6 +3,7 @@
 mod demand;
 mod effect;
 mod gates;
+mod own_writes;
 mod plan;
 mod save;
 mod steps;
@@ -15,9 +16,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ObjectReference;
+use parking_lot::Mutex;
 use refit_runtime::{AnyIndex, Controller, Error, Event, Key, Plan, Reconcile, Writer};
 
 pub use effect::Effect;
+pub use own_writes::OwnWrites;
 pub use plan::{Snapshot, plan};
 pub use save::start_staging;
 pub use wakers::Wakers;
@@ -32,6 +35,7 @@ pub struct NodeUpdates {
     pub clusters: TargetClusters,
     pub delivery: Option<Delivery>,
     pub prometheus: Option<Arc<Prometheus>>,
+    pub own_writes: Mutex<OwnWrites>,
 }
 
 /// An effect, and the connection whose snapshot it was planned on.
@@ -59,7 +63,11 @@ impl Controller for NodeUpdates {
 
     fn plan(&self, key: &Key, reconcile: Reconcile<'_>) -> Plan<Connected> {
         let Ok(updates) = self.clusters.updates.snapshot() else { return Plan::default() };
-        let Some(update) = updates.get(key) else { return Plan::default() };
+        let Some(update) = updates.get(key) else {
+self.own_writes.lock().forget(key);
+return Plan::default();
+};
+let is_own_write = self.own_writes.lock().is_shown_by(update);
         let target = TargetCluster::of(update);
         let Ok(lifecycle) = self.clusters.lifecycle(&target) else { return Plan::default() };
         let cluster = self.clusters.cluster(&target);
@@ -81,7 +89,7 @@ impl Controller for NodeUpdates {
             let snapshot = Snapshot {
                 update,
                 admissions: admissions.as_deref().ok(),
-                lifecycle,
+                is_own_write, lifecycle,
                 cluster: state.as_ref(),
                 answers: answers.as_deref().unwrap_or(&no_answers),
                 reading: reading.as_ref(),
@@ -99,7 +107,12 @@ impl Controller for NodeUpdates {
         let reached =
             || cluster.as_deref().ok_or_else(|| Error::Failed("its cluster is out of reach".into()));
         let outcome = match effect {
-            Effect::Write(write) => return self.clusters.apply(write, cluster.as_deref(), writer).await,
+            Effect::Write(write) => {
+self.own_writes.lock().sending(write);
+self.clusters.apply(write, cluster.as_deref(), writer).await?;
+self.own_writes.lock().answered(write);
+return Ok(());
+}
             Effect::Evict(evictions) => reached()?.evictions.send(evictions, &reached()?.pods, writer).await,
             Effect::SetEtcdTag(tag) => reached()?.set_etcd_tag(tag, writer).await,
             Effect::StartHook(run) => reached()?.start_hook(run, writer).await,
@@ -114,6 +127,10 @@ impl Controller for NodeUpdates {
             reached()?.invalidate();
         }
         outcome
+    }
+
+    fn forget(&self) {
+        *self.own_writes.lock() = OwnWrites::default();
     }
 
     fn event(&self, Connected { effect, .. }: &Connected) -> Option<Event> {

@@ -20,6 +20,8 @@ use crate::plan::goal::Goal;
 
 pub struct Snapshot<'a> {
     pub update: &'a CachedUpdate,
+    /// The cache shows the update as this leader last wrote it, so it cannot be from long ago.
+    pub is_own_write: bool,
     pub admissions: Option<&'a Table<Full<Admission>>>,
     pub lifecycle: ClusterLifecycle,
     pub cluster: Result<&'a ClusterState, &'a Unknown>,
@@ -97,13 +99,13 @@ fn run(
     let runner = Runner::new(snapshot, update, cluster, reconcile);
     let (status, confirmations, Stop { mut message, mut effects, wake_at, is_recorded }) = runner.run();
     next.status = Some(status);
-    let confirm = || Effect::from(Kind::NodeUpdate.confirm(&stored.id));
+    let confirmation = (!snapshot.is_own_write).then(|| Effect::from(Kind::NodeUpdate.confirm(&stored.id)));
 
     // The usual end takes one write to the NodeUpdate, after the node is released.
     if next.phase() == NodePhase::Succeeded && next.slots_taken() > 0 && !next.is_running() {
         let mut effects: Vec<_> = release(update, &next, cluster).into_iter().map(Effect::from).collect();
         if !effects.is_empty() {
-            effects.insert(0, confirm());
+            effects.splice(0..0, confirmation);
         }
         set_finalizer(&mut next, false);
         effects.extend(save(stored, next, Some(&message), reconcile.now).map(Effect::from));
@@ -121,7 +123,8 @@ fn run(
         effects.iter().any(|effect| !matches!(effect, Effect::Evict(_) | Effect::Query { .. }));
     let intent = match saved {
         Some(saved) if is_recorded => confirmations.into_iter().chain([saved]).map(Effect::from).collect(),
-        _ => Vec::from_iter(needs_confirming.then(confirm)),
+        _ if needs_confirming => Vec::from_iter(confirmation),
+_ => Vec::new(),
     };
     Plan { effects: [intent, effects].concat(), wake_at }
 }

@@ -8,6 +8,7 @@ use super::promises::Verdict;
 use super::replica::{OF_NODES, Replica};
 use super::run::Simulation;
 use crate::fixtures::Host;
+use crate::node::OwnWrites;
 
 /// About as long as the client waits on a watch that says nothing.
 const LONGEST_SILENCE: SignedDuration = SignedDuration::from_mins(1);
@@ -199,6 +200,7 @@ impl Simulation {
         } else {
             self.abandon_passes();
         }
+        self.replicas.iter_mut().for_each(|replica| replica.memory.own_writes = OwnWrites::default());
         self.leader = 1 - self.leader;
         self.tell(format!("  replica {} leads", self.leader));
         self.feed_standby(self.leader);

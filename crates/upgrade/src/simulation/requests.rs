@@ -57,6 +57,9 @@ impl Simulation {
             return Ok(());
         };
         let (work, basis, overtaken) = (slot.work.clone(), flight.basis.clone(), flight.overtaken);
+        if let (Request::Write(write), Work::Update(_)) = (&write, &work) {
+self.replicas[self.leader].memory.own_writes.sending(write);
+}
         if let Some(fate) = fate {
             self.tell_trouble(fate, "for the next write");
         }
@@ -166,6 +169,7 @@ impl Simulation {
         let unseen = match write {
             Request::Evict(_) | Request::Query { .. } => None,
             Request::Write(write) => {
+                self.replicas[self.leader].memory.own_writes.answered(&write);
                 let kind = write.kind.to_string();
                 match (
                     self.world.get(&kind, &write.key.name)["metadata"]["resourceVersion"].as_str(),
