@@ -64,10 +64,10 @@ impl Controller for NodeUpdates {
     fn plan(&self, key: &Key, reconcile: Reconcile<'_>) -> Plan<Connected> {
         let Ok(updates) = self.clusters.updates.snapshot() else { return Plan::default() };
         let Some(update) = updates.get(key) else {
-self.own_writes.lock().forget(key);
-return Plan::default();
-};
-let is_own_write = self.own_writes.lock().is_shown_by(update);
+            self.own_writes.lock().forget(key);
+            return Plan::default();
+        };
+        let is_own_write = self.own_writes.lock().is_shown_by(update);
         let target = TargetCluster::of(update);
         let Ok(lifecycle) = self.clusters.lifecycle(&target) else { return Plan::default() };
         let cluster = self.clusters.cluster(&target);
@@ -89,7 +89,8 @@ let is_own_write = self.own_writes.lock().is_shown_by(update);
             let snapshot = Snapshot {
                 update,
                 admissions: admissions.as_deref().ok(),
-                is_own_write, lifecycle,
+                is_own_write,
+                lifecycle,
                 cluster: state.as_ref(),
                 answers: answers.as_deref().unwrap_or(&no_answers),
                 reading: reading.as_ref(),
@@ -108,11 +109,11 @@ let is_own_write = self.own_writes.lock().is_shown_by(update);
             || cluster.as_deref().ok_or_else(|| Error::Failed("its cluster is out of reach".into()));
         let outcome = match effect {
             Effect::Write(write) => {
-self.own_writes.lock().sending(write);
-self.clusters.apply(write, cluster.as_deref(), writer).await?;
-self.own_writes.lock().answered(write);
-return Ok(());
-}
+                self.own_writes.lock().sending(write);
+                self.clusters.apply(write, cluster.as_deref(), writer).await?;
+                self.own_writes.lock().answered(write);
+                return Ok(());
+            }
             Effect::Evict(evictions) => reached()?.evictions.send(evictions, &reached()?.pods, writer).await,
             Effect::SetEtcdTag(tag) => reached()?.set_etcd_tag(tag, writer).await,
             Effect::StartHook(run) => reached()?.start_hook(run, writer).await,

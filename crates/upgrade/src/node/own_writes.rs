@@ -32,7 +32,9 @@ impl OwnWrites {
     }
 
     pub fn is_shown_by(&self, update: &CachedUpdate) -> bool {
-        let is_same = |(uid, generation): &(String, i64)| *uid == update.id.uid && Some(*generation) == update.metadata.generation;
+        let is_same = |(uid, generation): &(String, i64)| {
+            *uid == update.id.uid && Some(*generation) == update.metadata.generation
+        };
         self.0.get(&update.id.key).is_some_and(is_same)
     }
 }

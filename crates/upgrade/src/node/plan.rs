@@ -124,7 +124,7 @@ fn run(
     let intent = match saved {
         Some(saved) if is_recorded => confirmations.into_iter().chain([saved]).map(Effect::from).collect(),
         _ if needs_confirming => Vec::from_iter(confirmation),
-_ => Vec::new(),
+        _ => Vec::new(),
     };
     Plan { effects: [intent, effects].concat(), wake_at }
 }

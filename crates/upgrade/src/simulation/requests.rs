@@ -58,8 +58,8 @@ impl Simulation {
         };
         let (work, basis, overtaken) = (slot.work.clone(), flight.basis.clone(), flight.overtaken);
         if let (Request::Write(write), Work::Update(_)) = (&write, &work) {
-self.replicas[self.leader].memory.own_writes.sending(write);
-}
+            self.replicas[self.leader].memory.own_writes.sending(write);
+        }
         if let Some(fate) = fate {
             self.tell_trouble(fate, "for the next write");
         }
