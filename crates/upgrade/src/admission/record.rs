@@ -63,7 +63,7 @@ impl<'a> Round<'a> {
             let has_cordon = node.is_some_and(|node| node.cordoned_by.as_ref() == Some(&slot.uid));
             let is_own = TargetCluster::of_slot(slot) == self.target;
             let has_pods =
-                is_own && (self.cluster.agents.is_err() || (!sweeps_first && self.has_spent_pods(slot)));
+                (is_own && self.cluster.agents.is_err()) || (!sweeps_first && self.has_spent_pods(slot));
             is_tidy &= !has_pods;
             if is_busy
                 || has_cordon
