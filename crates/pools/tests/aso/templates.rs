@@ -32,11 +32,9 @@ pub async fn capz_templates_become_ready(bed: &Bed) -> Result<()> {
         space.join(pool, 0).await?;
         space.join(pool, 1).await?;
         let name = format!("aks-{pool}");
-        let ready = space.play_until(POOL, &name, "/status/ready", json!(true)).await?;
-        assert_eq!(
-            ready["spec"]["providerIDList"],
-            json!([space.provider_id(pool, 0), space.provider_id(pool, 1)])
-        );
+        space.play_until(POOL, &name, "/status/ready", json!(true)).await?;
+        let ids = json!([space.provider_id(pool, 0), space.provider_id(pool, 1)]);
+        space.play_until(POOL, &name, "/spec/providerIDList", ids).await?;
         let spec = &space.get(AGENT_POOL, &name).await?["spec"];
         assert_eq!([&spec["count"], &spec["orchestratorVersion"]], [&json!(2), &json!("1.33.4")]);
     }

@@ -54,7 +54,7 @@ async fn a_real_prometheus_passes_one_canary_fails_another_and_passes_none_once_
         "is refused: invalid parameter",
     );
 
-    let said = gated("vector(1)", "--canary 2 --soak 1s --promotion manual").ends_with(0).await?;
+    let said = gated("vector(1)", "--reset --soak 1s --promotion manual").ends_with(0).await?;
     assert_has(&said, "passed; run `refit resume` to continue");
     assert_eq!(bed.old_nodes().await?, ["w3"]);
 

@@ -179,14 +179,16 @@ async fn the_next_upgrade_recovers_from_crds_that_wait_for_a_finalizer() -> Resu
 #[tokio::test]
 async fn an_abort_lifts_refits_cordon_and_no_other_when_every_object_is_gone() -> Result<()> {
     let bed = Bed::start(Controllers::None, &["w1", "w2", "w3"], 1).await?;
-    let cordon = async |node: &str, manager: &str| {
+    let cordon = async |node: &str| {
         let patch = json!({"metadata": {"annotations": {names::CORDONED_BY: "gone"}}, "spec": {"unschedulable": true}});
-        kubectl(&bed.plane, &format!("patch node {node} --field-manager={manager} -p {patch}"))
+        kubectl(&bed.plane, &format!("patch node {node} --field-manager={FIELD_MANAGER} -p {patch}"))
             .ends_with(0)
             .await
     };
-    cordon("w1", FIELD_MANAGER).await?;
-    cordon("w2", "kubectl").await?;
+    cordon("w1").await?;
+    cordon("w2").await?;
+    kubectl(&bed.plane, "uncordon w2").ends_with(0).await?;
+    kubectl(&bed.plane, "cordon w2").ends_with(0).await?;
     assert_eq!(bed.refit("status -o json").data(0).await?["strandedCordons"], json!(["w1"]));
     assert_has(&bed.refit("abort").ends_with(0).await?, "Uncordoned w1.");
     assert_eq!(cordoned(&bed).await?, ["w2"]);
@@ -194,7 +196,7 @@ async fn an_abort_lifts_refits_cordon_and_no_other_when_every_object_is_gone() -
     // One that is NotReady may be half changed.
     bed.simulate("w3", &[Fault::NotReady]).await?;
     kubectl(&bed.plane, "wait node w3 --for=condition=Ready=false").ends_with(0).await?;
-    cordon("w3", FIELD_MANAGER).await?;
+    cordon("w3").await?;
     assert_has(
         &bed.refit("abort").ends_with(1).await?,
         "NotReady, and still cordoned for an upgrade that was deleted: w3",

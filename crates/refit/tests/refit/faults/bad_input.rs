@@ -120,7 +120,8 @@ async fn add_odd_nodes(plane: &ControlPlane) -> Result<()> {
             let update = serde_json::from_value(json!(NodeUpdate::new(name, spec)))?;
             let updates = api::<NodeUpdate>(plane, DEFAULT_NAMESPACE);
             updates.create(&PostParams::default(), &update).await?;
-            edit(&updates, name, json!({"status": {"phase": "Pending", "fromVersion": "junk"}})).await?;
+            let junk = Patch::Merge(json!({"status": {"phase": "Pending", "fromVersion": "junk"}}));
+            updates.patch(name, &PatchParams::default(), &junk).await?;
         }
     }
 

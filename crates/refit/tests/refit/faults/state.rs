@@ -128,6 +128,10 @@ impl State {
             Value::String(text) if text.parse::<jiff::Timestamp>().is_ok() => {
                 drop(self.0.insert(path, "a time".into()))
             }
+            // A run's ID is the start of a UID, and a number.
+            Value::String(text) if path.ends_with("/run") || path.ends_with("/run/id") => {
+                self.0.insert(path, text.rsplit('-').next().into());
+            }
             Value::String(text) if is_uid(&text) => drop(self.0.insert(path, "a UID".into())),
             value => drop(self.0.insert(path, value)),
         }
