@@ -180,6 +180,7 @@ spec:
                   force: false
                   mode: auto
                   timeout: 600s
+                  volumeDetachTimeout: 300s
                 description: When and how pods are evicted before a node's kubelet
                   is replaced.
                 properties:
@@ -202,10 +203,185 @@ spec:
                     - always
                     - never
                     type: string
+                  rules:
+                    description: The first rule that covers a pod says what becomes
+                      of it. A Machine's MachineDrainRules follow these.
+                    items:
+                      properties:
+                        behavior:
+                          default: Drain
+                          description: Drain evicts them, Skip leaves them on the
+                            node, and WaitCompleted waits for them to end.
+                          enum:
+                          - Drain
+                          - Skip
+                          - WaitCompleted
+                          type: string
+                        namespaceSelector:
+                          description: The labels of their namespaces; by default,
+                            all namespaces.
+                          nullable: true
+                          properties:
+                            matchExpressions:
+                              description: matchExpressions is a list of label selector
+                                requirements. The requirements are ANDed.
+                              items:
+                                description: A label selector requirement is a selector
+                                  that contains values, a key, and an operator that
+                                  relates the key and values.
+                                properties:
+                                  key:
+                                    description: key is the label key that the selector
+                                      applies to.
+                                    type: string
+                                  operator:
+                                    description: operator represents a key's relationship
+                                      to a set of values. Valid operators are In,
+                                      NotIn, Exists and DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: values is an array of string values.
+                                      If the operator is In or NotIn, the values array
+                                      must be non-empty. If the operator is Exists
+                                      or DoesNotExist, the values array must be empty.
+                                      This array is replaced during a strategic merge
+                                      patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: matchLabels is a map of {key,value} pairs.
+                                A single {key,value} in the matchLabels map is equivalent
+                                to an element of matchExpressions, whose key field
+                                is "key", the operator is "In", and the values array
+                                contains only "value". The requirements are ANDed.
+                              type: object
+                          type: object
+                        order:
+                          default: 0
+                          description: Pods are evicted once those of every lower
+                            order have gone. A pod that no rule covers has order 0.
+                          format: int32
+                          maximum: 2147483647
+                          minimum: -2147483648
+                          type: integer
+                        selector:
+                          description: The labels of the pods that it covers; by default,
+                            all pods.
+                          nullable: true
+                          properties:
+                            matchExpressions:
+                              description: matchExpressions is a list of label selector
+                                requirements. The requirements are ANDed.
+                              items:
+                                description: A label selector requirement is a selector
+                                  that contains values, a key, and an operator that
+                                  relates the key and values.
+                                properties:
+                                  key:
+                                    description: key is the label key that the selector
+                                      applies to.
+                                    type: string
+                                  operator:
+                                    description: operator represents a key's relationship
+                                      to a set of values. Valid operators are In,
+                                      NotIn, Exists and DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: values is an array of string values.
+                                      If the operator is In or NotIn, the values array
+                                      must be non-empty. If the operator is Exists
+                                      or DoesNotExist, the values array must be empty.
+                                      This array is replaced during a strategic merge
+                                      patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: matchLabels is a map of {key,value} pairs.
+                                A single {key,value} in the matchLabels map is equivalent
+                                to an element of matchExpressions, whose key field
+                                is "key", the operator is "In", and the values array
+                                contains only "value". The requirements are ANDed.
+                              type: object
+                          type: object
+                      type: object
+                    type: array
+                  skipPods:
+                    description: Pods of any namespace with these labels stay on their
+                      node.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: matchExpressions is a list of label selector
+                          requirements. The requirements are ANDed.
+                        items:
+                          description: A label selector requirement is a selector
+                            that contains values, a key, and an operator that relates
+                            the key and values.
+                          properties:
+                            key:
+                              description: key is the label key that the selector
+                                applies to.
+                              type: string
+                            operator:
+                              description: operator represents a key's relationship
+                                to a set of values. Valid operators are In, NotIn,
+                                Exists and DoesNotExist.
+                              type: string
+                            values:
+                              description: values is an array of string values. If
+                                the operator is In or NotIn, the values array must
+                                be non-empty. If the operator is Exists or DoesNotExist,
+                                the values array must be empty. This array is replaced
+                                during a strategic merge patch.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: matchLabels is a map of {key,value} pairs. A
+                          single {key,value} in the matchLabels map is equivalent
+                          to an element of matchExpressions, whose key field is "key",
+                          the operator is "In", and the values array contains only
+                          "value". The requirements are ANDed.
+                        type: object
+                    type: object
                   timeout:
                     default: 600s
                     description: How long a drain may take. A worker that is not empty
                       by then is uncordoned, unchanged.
+                    maxLength: 18
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 10m or 1h30m, longer
+                        than zero and at most 720h
+                      rule: self.matches('^([0-9]{1,5}[hm]|[0-9]{1,7}s)+$') && duration(self)
+                        > duration('0s') && duration(self) <= duration('720h')
+                  volumeDetachTimeout:
+                    default: 300s
+                    description: How long a drained node waits for its volumes to
+                      detach. After that it goes on, with a warning.
                     maxLength: 18
                     type: string
                     x-kubernetes-validations:
@@ -465,8 +641,8 @@ spec:
                     type: object
                   timeout:
                     default: 3600s
-                    description: How long to wait for them once no other worker can
-                      start. After that they are evicted.
+                    description: How long each worker waits for them, cordoned. After
+                      that they are evicted.
                     maxLength: 18
                     type: string
                     x-kubernetes-validations:
@@ -1008,8 +1184,8 @@ spec:
         properties:
           spec:
             description: |-
-              One node and the version that it should reach. Only `hold`, `soak`, `rollback` and `rollbackDrain`
-              can change.
+              One node and the version that it should reach. Only `hold`, `soak`, `longJobs`, `rollback` and
+              `rollbackDrain` can change.
             properties:
               clusterRef:
                 description: |-
@@ -1059,6 +1235,69 @@ spec:
                   While true, the node is checked and its binaries are staged, but it is not disturbed. A slot in the
                   Admission ends that.
                 type: boolean
+              longJobs:
+                description: The pods that a cordoned worker waits for, and for how
+                  long, if not as by default.
+                nullable: true
+                properties:
+                  selector:
+                    description: Pods of any namespace that count, besides those annotated
+                      karpenter.sh/do-not-disrupt.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: matchExpressions is a list of label selector
+                          requirements. The requirements are ANDed.
+                        items:
+                          description: A label selector requirement is a selector
+                            that contains values, a key, and an operator that relates
+                            the key and values.
+                          properties:
+                            key:
+                              description: key is the label key that the selector
+                                applies to.
+                              type: string
+                            operator:
+                              description: operator represents a key's relationship
+                                to a set of values. Valid operators are In, NotIn,
+                                Exists and DoesNotExist.
+                              type: string
+                            values:
+                              description: values is an array of string values. If
+                                the operator is In or NotIn, the values array must
+                                be non-empty. If the operator is Exists or DoesNotExist,
+                                the values array must be empty. This array is replaced
+                                during a strategic merge patch.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: matchLabels is a map of {key,value} pairs. A
+                          single {key,value} in the matchLabels map is equivalent
+                          to an element of matchExpressions, whose key field is "key",
+                          the operator is "In", and the values array contains only
+                          "value". The requirements are ANDed.
+                        type: object
+                    type: object
+                  timeout:
+                    default: 3600s
+                    description: How long each worker waits for them, cordoned. After
+                      that they are evicted.
+                    maxLength: 18
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 10m or 1h30m, longer
+                        than zero and at most 720h
+                      rule: self.matches('^([0-9]{1,5}[hm]|[0-9]{1,7}s)+$') && duration(self)
+                        > duration('0s') && duration(self) <= duration('720h')
+                type: object
               nodeName:
                 description: The name of the Node.
                 maxLength: 253
@@ -1077,6 +1316,7 @@ spec:
                     force: false
                     mode: auto
                     timeout: 600s
+                    volumeDetachTimeout: 300s
                   gates:
                     timeout: 300s
                   hooks: {}
@@ -1151,6 +1391,7 @@ spec:
                       force: false
                       mode: auto
                       timeout: 600s
+                      volumeDetachTimeout: 300s
                     description: When and how pods are evicted before a node's kubelet
                       is replaced.
                     properties:
@@ -1173,10 +1414,189 @@ spec:
                         - always
                         - never
                         type: string
+                      rules:
+                        description: The first rule that covers a pod says what becomes
+                          of it. A Machine's MachineDrainRules follow these.
+                        items:
+                          properties:
+                            behavior:
+                              default: Drain
+                              description: Drain evicts them, Skip leaves them on
+                                the node, and WaitCompleted waits for them to end.
+                              enum:
+                              - Drain
+                              - Skip
+                              - WaitCompleted
+                              type: string
+                            namespaceSelector:
+                              description: The labels of their namespaces; by default,
+                                all namespaces.
+                              nullable: true
+                              properties:
+                                matchExpressions:
+                                  description: matchExpressions is a list of label
+                                    selector requirements. The requirements are ANDed.
+                                  items:
+                                    description: A label selector requirement is a
+                                      selector that contains values, a key, and an
+                                      operator that relates the key and values.
+                                    properties:
+                                      key:
+                                        description: key is the label key that the
+                                          selector applies to.
+                                        type: string
+                                      operator:
+                                        description: operator represents a key's relationship
+                                          to a set of values. Valid operators are
+                                          In, NotIn, Exists and DoesNotExist.
+                                        type: string
+                                      values:
+                                        description: values is an array of string
+                                          values. If the operator is In or NotIn,
+                                          the values array must be non-empty. If the
+                                          operator is Exists or DoesNotExist, the
+                                          values array must be empty. This array is
+                                          replaced during a strategic merge patch.
+                                        items:
+                                          type: string
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                  type: array
+                                matchLabels:
+                                  additionalProperties:
+                                    type: string
+                                  description: matchLabels is a map of {key,value}
+                                    pairs. A single {key,value} in the matchLabels
+                                    map is equivalent to an element of matchExpressions,
+                                    whose key field is "key", the operator is "In",
+                                    and the values array contains only "value". The
+                                    requirements are ANDed.
+                                  type: object
+                              type: object
+                            order:
+                              default: 0
+                              description: Pods are evicted once those of every lower
+                                order have gone. A pod that no rule covers has order
+                                0.
+                              format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
+                              type: integer
+                            selector:
+                              description: The labels of the pods that it covers;
+                                by default, all pods.
+                              nullable: true
+                              properties:
+                                matchExpressions:
+                                  description: matchExpressions is a list of label
+                                    selector requirements. The requirements are ANDed.
+                                  items:
+                                    description: A label selector requirement is a
+                                      selector that contains values, a key, and an
+                                      operator that relates the key and values.
+                                    properties:
+                                      key:
+                                        description: key is the label key that the
+                                          selector applies to.
+                                        type: string
+                                      operator:
+                                        description: operator represents a key's relationship
+                                          to a set of values. Valid operators are
+                                          In, NotIn, Exists and DoesNotExist.
+                                        type: string
+                                      values:
+                                        description: values is an array of string
+                                          values. If the operator is In or NotIn,
+                                          the values array must be non-empty. If the
+                                          operator is Exists or DoesNotExist, the
+                                          values array must be empty. This array is
+                                          replaced during a strategic merge patch.
+                                        items:
+                                          type: string
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                  type: array
+                                matchLabels:
+                                  additionalProperties:
+                                    type: string
+                                  description: matchLabels is a map of {key,value}
+                                    pairs. A single {key,value} in the matchLabels
+                                    map is equivalent to an element of matchExpressions,
+                                    whose key field is "key", the operator is "In",
+                                    and the values array contains only "value". The
+                                    requirements are ANDed.
+                                  type: object
+                              type: object
+                          type: object
+                        type: array
+                      skipPods:
+                        description: Pods of any namespace with these labels stay
+                          on their node.
+                        nullable: true
+                        properties:
+                          matchExpressions:
+                            description: matchExpressions is a list of label selector
+                              requirements. The requirements are ANDed.
+                            items:
+                              description: A label selector requirement is a selector
+                                that contains values, a key, and an operator that
+                                relates the key and values.
+                              properties:
+                                key:
+                                  description: key is the label key that the selector
+                                    applies to.
+                                  type: string
+                                operator:
+                                  description: operator represents a key's relationship
+                                    to a set of values. Valid operators are In, NotIn,
+                                    Exists and DoesNotExist.
+                                  type: string
+                                values:
+                                  description: values is an array of string values.
+                                    If the operator is In or NotIn, the values array
+                                    must be non-empty. If the operator is Exists or
+                                    DoesNotExist, the values array must be empty.
+                                    This array is replaced during a strategic merge
+                                    patch.
+                                  items:
+                                    type: string
+                                  type: array
+                              required:
+                              - key
+                              - operator
+                              type: object
+                            type: array
+                          matchLabels:
+                            additionalProperties:
+                              type: string
+                            description: matchLabels is a map of {key,value} pairs.
+                              A single {key,value} in the matchLabels map is equivalent
+                              to an element of matchExpressions, whose key field is
+                              "key", the operator is "In", and the values array contains
+                              only "value". The requirements are ANDed.
+                            type: object
+                        type: object
                       timeout:
                         default: 600s
                         description: How long a drain may take. A worker that is not
                           empty by then is uncordoned, unchanged.
+                        maxLength: 18
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration such as 90s, 10m or 1h30m, longer
+                            than zero and at most 720h
+                          rule: self.matches('^([0-9]{1,5}[hm]|[0-9]{1,7}s)+$') &&
+                            duration(self) > duration('0s') && duration(self) <= duration('720h')
+                      volumeDetachTimeout:
+                        default: 300s
+                        description: How long a drained node waits for its volumes
+                          to detach. After that it goes on, with a warning.
                         maxLength: 18
                         type: string
                         x-kubernetes-validations:
@@ -1516,10 +1936,185 @@ spec:
                     - always
                     - never
                     type: string
+                  rules:
+                    description: The first rule that covers a pod says what becomes
+                      of it. A Machine's MachineDrainRules follow these.
+                    items:
+                      properties:
+                        behavior:
+                          default: Drain
+                          description: Drain evicts them, Skip leaves them on the
+                            node, and WaitCompleted waits for them to end.
+                          enum:
+                          - Drain
+                          - Skip
+                          - WaitCompleted
+                          type: string
+                        namespaceSelector:
+                          description: The labels of their namespaces; by default,
+                            all namespaces.
+                          nullable: true
+                          properties:
+                            matchExpressions:
+                              description: matchExpressions is a list of label selector
+                                requirements. The requirements are ANDed.
+                              items:
+                                description: A label selector requirement is a selector
+                                  that contains values, a key, and an operator that
+                                  relates the key and values.
+                                properties:
+                                  key:
+                                    description: key is the label key that the selector
+                                      applies to.
+                                    type: string
+                                  operator:
+                                    description: operator represents a key's relationship
+                                      to a set of values. Valid operators are In,
+                                      NotIn, Exists and DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: values is an array of string values.
+                                      If the operator is In or NotIn, the values array
+                                      must be non-empty. If the operator is Exists
+                                      or DoesNotExist, the values array must be empty.
+                                      This array is replaced during a strategic merge
+                                      patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: matchLabels is a map of {key,value} pairs.
+                                A single {key,value} in the matchLabels map is equivalent
+                                to an element of matchExpressions, whose key field
+                                is "key", the operator is "In", and the values array
+                                contains only "value". The requirements are ANDed.
+                              type: object
+                          type: object
+                        order:
+                          default: 0
+                          description: Pods are evicted once those of every lower
+                            order have gone. A pod that no rule covers has order 0.
+                          format: int32
+                          maximum: 2147483647
+                          minimum: -2147483648
+                          type: integer
+                        selector:
+                          description: The labels of the pods that it covers; by default,
+                            all pods.
+                          nullable: true
+                          properties:
+                            matchExpressions:
+                              description: matchExpressions is a list of label selector
+                                requirements. The requirements are ANDed.
+                              items:
+                                description: A label selector requirement is a selector
+                                  that contains values, a key, and an operator that
+                                  relates the key and values.
+                                properties:
+                                  key:
+                                    description: key is the label key that the selector
+                                      applies to.
+                                    type: string
+                                  operator:
+                                    description: operator represents a key's relationship
+                                      to a set of values. Valid operators are In,
+                                      NotIn, Exists and DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: values is an array of string values.
+                                      If the operator is In or NotIn, the values array
+                                      must be non-empty. If the operator is Exists
+                                      or DoesNotExist, the values array must be empty.
+                                      This array is replaced during a strategic merge
+                                      patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: matchLabels is a map of {key,value} pairs.
+                                A single {key,value} in the matchLabels map is equivalent
+                                to an element of matchExpressions, whose key field
+                                is "key", the operator is "In", and the values array
+                                contains only "value". The requirements are ANDed.
+                              type: object
+                          type: object
+                      type: object
+                    type: array
+                  skipPods:
+                    description: Pods of any namespace with these labels stay on their
+                      node.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: matchExpressions is a list of label selector
+                          requirements. The requirements are ANDed.
+                        items:
+                          description: A label selector requirement is a selector
+                            that contains values, a key, and an operator that relates
+                            the key and values.
+                          properties:
+                            key:
+                              description: key is the label key that the selector
+                                applies to.
+                              type: string
+                            operator:
+                              description: operator represents a key's relationship
+                                to a set of values. Valid operators are In, NotIn,
+                                Exists and DoesNotExist.
+                              type: string
+                            values:
+                              description: values is an array of string values. If
+                                the operator is In or NotIn, the values array must
+                                be non-empty. If the operator is Exists or DoesNotExist,
+                                the values array must be empty. This array is replaced
+                                during a strategic merge patch.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: matchLabels is a map of {key,value} pairs. A
+                          single {key,value} in the matchLabels map is equivalent
+                          to an element of matchExpressions, whose key field is "key",
+                          the operator is "In", and the values array contains only
+                          "value". The requirements are ANDed.
+                        type: object
+                    type: object
                   timeout:
                     default: 600s
                     description: How long a drain may take. A worker that is not empty
                       by then is uncordoned, unchanged.
+                    maxLength: 18
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 10m or 1h30m, longer
+                        than zero and at most 720h
+                      rule: self.matches('^([0-9]{1,5}[hm]|[0-9]{1,7}s)+$') && duration(self)
+                        > duration('0s') && duration(self) <= duration('720h')
+                  volumeDetachTimeout:
+                    default: 300s
+                    description: How long a drained node waits for its volumes to
+                      detach. After that it goes on, with a warning.
                     maxLength: 18
                     type: string
                     x-kubernetes-validations:
@@ -1653,8 +2248,9 @@ spec:
                         type: string
                       type: array
                     detail:
-                      description: What the API server said, if it refused the eviction
-                        for a reason of its own.
+                      description: |-
+                        What the API server said, if it refused the eviction for a reason of its own; or why the pod cannot
+                        move.
                       nullable: true
                       type: string
                     pod:
@@ -1662,16 +2258,21 @@ spec:
                       type: string
                     reason:
                       description: |-
-                        NoController, LocalData, SeveralBudgets, BudgetAllowsNone, BudgetExhausted, EvictionRefused or
-                        Terminating.
+                        NoController, LocalData, SeveralBudgets, BudgetAllowsNone, CannotMove, RebootOverBudget,
+                        BudgetExhausted, BudgetsOverlap, EvictionRefused, NotCompleted, Terminating or LastReplica.
                       enum:
                       - NoController
                       - LocalData
                       - SeveralBudgets
                       - BudgetAllowsNone
+                      - CannotMove
+                      - RebootOverBudget
                       - BudgetExhausted
+                      - BudgetsOverlap
                       - EvictionRefused
+                      - NotCompleted
                       - Terminating
+                      - LastReplica
                       type: string
                   required:
                   - pod
@@ -1741,10 +2342,8 @@ spec:
                 type: integer
               drewOnBudget:
                 default: false
-                description: |-
-                  True once the drain has used up a PodDisruptionBudget that more of the node's pods need. If it then
-                  runs out of time, Refit does not try again by itself: the budget may have recovered only because the
-                  node was uncordoned.
+                description: True once the drain has used up a PodDisruptionBudget
+                  that more of the node's pods need.
                 type: boolean
               etcdSnapshot:
                 description: The path, on this node, of the snapshot of etcd from
@@ -1752,7 +2351,8 @@ spec:
                 nullable: true
                 type: string
               failingSince:
-                description: Since when a gate has not passed.
+                description: Since when a gate has not passed, or the agent's pod
+                  has been refused.
                 format: date-time
                 nullable: true
                 type: string
@@ -1782,6 +2382,11 @@ spec:
               goingBack:
                 default: false
                 description: True once the node has turned back towards fromVersion.
+                type: boolean
+              hasEvicted:
+                description: |-
+                  True once the drain has asked for an eviction. If it then runs out of time, Refit does not try again by
+                  itself while pods are left: the uncordon brings the evicted ones back.
                 type: boolean
               history:
                 description: Each phase that the node has entered, with the time.
@@ -1913,13 +2518,17 @@ spec:
                     name:
                       description: |-
                         Stage, Start, BeforeDrain, ControlPlane, Drain, Apply, Reboot, Verify, BeforeUncordon, Gate or Soak;
-                        on the way back AwaitRollback, RollBack or VerifyRollback.
+                        on the way back AwaitRollback, RollBack or VerifyRollback. AwaitJobs, AwaitVolumes, AwaitBudgets and
+                        another Drain are put in when the node turns out to need them.
                       enum:
                       - Stage
                       - Start
                       - BeforeDrain
                       - ControlPlane
+                      - AwaitJobs
                       - Drain
+                      - AwaitVolumes
+                      - AwaitBudgets
                       - Apply
                       - Reboot
                       - Verify
@@ -1942,8 +2551,7 @@ spec:
                 type: array
               stepsTaken:
                 default: 0
-                description: How many phases it has entered, which tells its Jobs
-                  apart.
+                description: How many steps it has begun, which tells its Jobs apart.
                 format: uint32
                 minimum: 0
                 type: integer
@@ -2116,6 +2724,7 @@ spec:
                   force: false
                   mode: auto
                   timeout: 600s
+                  volumeDetachTimeout: 300s
                 description: When and how pods are evicted before a node's kubelet
                   is replaced.
                 properties:
@@ -2138,10 +2747,185 @@ spec:
                     - always
                     - never
                     type: string
+                  rules:
+                    description: The first rule that covers a pod says what becomes
+                      of it. A Machine's MachineDrainRules follow these.
+                    items:
+                      properties:
+                        behavior:
+                          default: Drain
+                          description: Drain evicts them, Skip leaves them on the
+                            node, and WaitCompleted waits for them to end.
+                          enum:
+                          - Drain
+                          - Skip
+                          - WaitCompleted
+                          type: string
+                        namespaceSelector:
+                          description: The labels of their namespaces; by default,
+                            all namespaces.
+                          nullable: true
+                          properties:
+                            matchExpressions:
+                              description: matchExpressions is a list of label selector
+                                requirements. The requirements are ANDed.
+                              items:
+                                description: A label selector requirement is a selector
+                                  that contains values, a key, and an operator that
+                                  relates the key and values.
+                                properties:
+                                  key:
+                                    description: key is the label key that the selector
+                                      applies to.
+                                    type: string
+                                  operator:
+                                    description: operator represents a key's relationship
+                                      to a set of values. Valid operators are In,
+                                      NotIn, Exists and DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: values is an array of string values.
+                                      If the operator is In or NotIn, the values array
+                                      must be non-empty. If the operator is Exists
+                                      or DoesNotExist, the values array must be empty.
+                                      This array is replaced during a strategic merge
+                                      patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: matchLabels is a map of {key,value} pairs.
+                                A single {key,value} in the matchLabels map is equivalent
+                                to an element of matchExpressions, whose key field
+                                is "key", the operator is "In", and the values array
+                                contains only "value". The requirements are ANDed.
+                              type: object
+                          type: object
+                        order:
+                          default: 0
+                          description: Pods are evicted once those of every lower
+                            order have gone. A pod that no rule covers has order 0.
+                          format: int32
+                          maximum: 2147483647
+                          minimum: -2147483648
+                          type: integer
+                        selector:
+                          description: The labels of the pods that it covers; by default,
+                            all pods.
+                          nullable: true
+                          properties:
+                            matchExpressions:
+                              description: matchExpressions is a list of label selector
+                                requirements. The requirements are ANDed.
+                              items:
+                                description: A label selector requirement is a selector
+                                  that contains values, a key, and an operator that
+                                  relates the key and values.
+                                properties:
+                                  key:
+                                    description: key is the label key that the selector
+                                      applies to.
+                                    type: string
+                                  operator:
+                                    description: operator represents a key's relationship
+                                      to a set of values. Valid operators are In,
+                                      NotIn, Exists and DoesNotExist.
+                                    type: string
+                                  values:
+                                    description: values is an array of string values.
+                                      If the operator is In or NotIn, the values array
+                                      must be non-empty. If the operator is Exists
+                                      or DoesNotExist, the values array must be empty.
+                                      This array is replaced during a strategic merge
+                                      patch.
+                                    items:
+                                      type: string
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              type: array
+                            matchLabels:
+                              additionalProperties:
+                                type: string
+                              description: matchLabels is a map of {key,value} pairs.
+                                A single {key,value} in the matchLabels map is equivalent
+                                to an element of matchExpressions, whose key field
+                                is "key", the operator is "In", and the values array
+                                contains only "value". The requirements are ANDed.
+                              type: object
+                          type: object
+                      type: object
+                    type: array
+                  skipPods:
+                    description: Pods of any namespace with these labels stay on their
+                      node.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: matchExpressions is a list of label selector
+                          requirements. The requirements are ANDed.
+                        items:
+                          description: A label selector requirement is a selector
+                            that contains values, a key, and an operator that relates
+                            the key and values.
+                          properties:
+                            key:
+                              description: key is the label key that the selector
+                                applies to.
+                              type: string
+                            operator:
+                              description: operator represents a key's relationship
+                                to a set of values. Valid operators are In, NotIn,
+                                Exists and DoesNotExist.
+                              type: string
+                            values:
+                              description: values is an array of string values. If
+                                the operator is In or NotIn, the values array must
+                                be non-empty. If the operator is Exists or DoesNotExist,
+                                the values array must be empty. This array is replaced
+                                during a strategic merge patch.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: matchLabels is a map of {key,value} pairs. A
+                          single {key,value} in the matchLabels map is equivalent
+                          to an element of matchExpressions, whose key field is "key",
+                          the operator is "In", and the values array contains only
+                          "value". The requirements are ANDed.
+                        type: object
+                    type: object
                   timeout:
                     default: 600s
                     description: How long a drain may take. A worker that is not empty
                       by then is uncordoned, unchanged.
+                    maxLength: 18
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 90s, 10m or 1h30m, longer
+                        than zero and at most 720h
+                      rule: self.matches('^([0-9]{1,5}[hm]|[0-9]{1,7}s)+$') && duration(self)
+                        > duration('0s') && duration(self) <= duration('720h')
+                  volumeDetachTimeout:
+                    default: 300s
+                    description: How long a drained node waits for its volumes to
+                      detach. After that it goes on, with a warning.
                     maxLength: 18
                     type: string
                     x-kubernetes-validations:
@@ -2401,8 +3185,8 @@ spec:
                     type: object
                   timeout:
                     default: 3600s
-                    description: How long to wait for them once no other worker can
-                      start. After that they are evicted.
+                    description: How long each worker waits for them, cordoned. After
+                      that they are evicted.
                     maxLength: 18
                     type: string
                     x-kubernetes-validations:
@@ -2670,6 +3454,10 @@ spec:
                       description: The NodeUpdate's clusterRef, if it has one.
                       nullable: true
                       type: string
+                    longJobs:
+                      description: The NodeUpdate's spec.longJobs.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     namespace:
                       description: The namespace of its NodeUpdate.
                       type: string
@@ -2820,6 +3608,36 @@ rules:
     - list
     - watch
   - apiGroups:
+    - ""
+    resources:
+    - persistentvolumeclaims
+    - persistentvolumes
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - admissionregistration.k8s.io
+    resources:
+    - mutatingwebhookconfigurations
+    - validatingwebhookconfigurations
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - services
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - namespaces
+    verbs:
+    - list
+    - watch
+  - apiGroups:
     - events.k8s.io
     resources:
     - events
@@ -2883,6 +3701,13 @@ rules:
     - cluster.x-k8s.io
     resources:
     - clusters
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - cluster.x-k8s.io
+    resources:
+    - machinedrainrules
     verbs:
     - list
     - watch
@@ -2958,6 +3783,13 @@ rules:
     - cluster.x-k8s.io
     resources:
     - clusters
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - cluster.x-k8s.io
+    resources:
+    - machinedrainrules
     verbs:
     - list
     - watch

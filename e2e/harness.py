@@ -1,6 +1,6 @@
 """Refit under test. It gets no flag but the target, its image and those that a scenario names."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
@@ -25,6 +25,7 @@ class Harness:
         self.program, self.image = refit.program, refit.image
         self.logs = logs
         self.runs = 0
+        self.last_flags = {"any that an earlier scenario gave"}
 
     def refit(self, *arguments: str) -> AbstractContextManager[Running]:
         self.runs += 1
@@ -40,11 +41,16 @@ class Harness:
             refit.ends_with(0)
 
     def plan(self, *flags: str, to: str = NEW, status: int = 0) -> str:
-        with self.refit("plan", f"--to={to}", *flags) as refit:
+        with self.refit("plan", f"--to={to}", *self.only(flags)) as refit:
             return refit.ends_with(status)
 
     def start_upgrade(self, *flags: str, to: str = NEW) -> AbstractContextManager[Running]:
-        return self.refit("upgrade", f"--to={to}", "--yes", *flags)
+        arguments, self.last_flags = self.only(flags), set(flags)
+        return self.refit("upgrade", f"--to={to}", "--yes", *arguments)
+
+    def only(self, flags: Sequence[str]) -> list[str]:
+        """A command would keep those of an unfinished run."""
+        return [*flags, *["--reset"] * (not self.last_flags.issubset(flags))]
 
     def upgrade(self, *flags: str, to: str = NEW, status: int = 0) -> str:
         with self.start_upgrade(*flags, to=to) as refit:

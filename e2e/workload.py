@@ -1,14 +1,16 @@
 """A Service with two pods and a PodDisruptionBudget, and a client of it."""
 
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 
 from cluster import CP, FIXTURES, get, kubectl
 from harness import Harness
 from processes import Running, background, wait_for
 
-ADDRESS = "10.96.0.80"
+ADDRESS, DNS = "10.96.0.80", "10.96.0.10"
 
 
 def deploy_workload() -> None:
@@ -43,3 +45,16 @@ def no_request_lost(harness: Harness) -> Iterator[Running]:
     failures = [answer for answer in answers if not answer.startswith("200 web-")]
     assert not failures, f"{len(failures)} of {len(answers)} requests failed: {failures[:5]}"
     print(f"{len(answers)} requests to the Service, none failed")
+
+
+@contextmanager
+def dns_away_at_most(seconds: float, harness: Harness) -> Iterator[None]:
+    script = [str(FIXTURES / "dns_client.py"), DNS, "web.default.svc.cluster.local"]
+    command = ["nsenter", "-t", CP.pid(), "-n", sys.executable, *script]
+    with background(command, harness.logs / "dns.log") as client:
+        client.wait_for("the first answer", client.printed)
+        yield
+        answered = [*map(float, client.printed().split()), time.monotonic()]
+    longest = max(later - earlier for earlier, later in pairwise(answered))
+    assert longest <= seconds, f"DNS gave no answer for {longest:.1f} s"
+    print(f"The longest time without an answer from DNS was {longest:.1f} s")

@@ -142,6 +142,13 @@ cluster-api:
   - apiGroups:
     - cluster.x-k8s.io
     resources:
+    - machinedrainrules
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - cluster.x-k8s.io
+    resources:
     - machines
     verbs:
     - list
@@ -211,6 +218,13 @@ eks-anywhere:
     - cluster.x-k8s.io
     resources:
     - clusters
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - cluster.x-k8s.io
+    resources:
+    - machinedrainrules
     verbs:
     - list
     - watch
@@ -551,6 +565,36 @@ upgrade:
     - daemonsets
     - replicasets
     - statefulsets
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - persistentvolumeclaims
+    - persistentvolumes
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - admissionregistration.k8s.io
+    resources:
+    - mutatingwebhookconfigurations
+    - validatingwebhookconfigurations
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - services
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - namespaces
     verbs:
     - list
     - watch

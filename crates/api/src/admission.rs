@@ -4,7 +4,7 @@ use kube::core::Duration as GoDuration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{DrainPolicy, schema};
+use crate::{DrainPolicy, LongJobs, schema};
 
 /// Which NodeUpdates have been let start. Refit changes it only as it last saw it, so budgets cannot add up.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -43,6 +43,10 @@ pub struct Slot {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub soak: Option<GoDuration>,
+    /// The NodeUpdate's spec.longJobs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::copied_object")]
+    pub long_jobs: Option<LongJobs>,
     /// When the maintenance window closes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub start_by: Option<Time>,

@@ -7,13 +7,14 @@ use serde::{Deserialize, Serialize};
 pub struct Blocker {
     /// The pod, as NAMESPACE/NAME.
     pub pod: String,
-    /// NoController, LocalData, SeveralBudgets, BudgetAllowsNone, BudgetExhausted, EvictionRefused or
-    /// Terminating.
+    /// NoController, LocalData, SeveralBudgets, BudgetAllowsNone, CannotMove, RebootOverBudget,
+    /// BudgetExhausted, BudgetsOverlap, EvictionRefused, NotCompleted, Terminating or LastReplica.
     pub reason: BlockerReason,
     /// The PodDisruptionBudgets that cover the pod.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub budgets: Vec<String>,
-    /// What the API server said, if it refused the eviction for a reason of its own.
+    /// What the API server said, if it refused the eviction for a reason of its own; or why the pod cannot
+    /// move.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
 }
@@ -24,9 +25,24 @@ pub enum BlockerReason {
     LocalData,
     SeveralBudgets,
     BudgetAllowsNone,
+    CannotMove,
+    RebootOverBudget,
     BudgetExhausted,
+    BudgetsOverlap,
     EvictionRefused,
+    NotCompleted,
     Terminating,
+    LastReplica,
+}
+
+impl Blocker {
+    /// Whether it rests on how many pods a budget counts, which is too few while one is being replaced.
+    pub fn is_by_count(&self) -> bool {
+        matches!(
+            self.reason,
+            BlockerReason::BudgetAllowsNone | BlockerReason::CannotMove | BlockerReason::RebootOverBudget
+        )
+    }
 }
 
 impl fmt::Display for Blocker {
@@ -54,6 +70,32 @@ impl fmt::Display for Blocker {
                 write!(
                     f,
                     "is under the PodDisruptionBudget {budgets}, which never allows an eviction; add a replica or relax it"
+                )
+            }
+            BlockerReason::CannotMove => write!(
+                f,
+                "{}, so once evicted it stays down, and the PodDisruptionBudget {budgets} cannot let all such pods \
+                 go; relax that budget, or leave them running with --skip-pods (drain.skipPods) or --drain never",
+                self.detail.as_deref().unwrap_or("can run on no other node")
+            ),
+            BlockerReason::RebootOverBudget => write!(
+                f,
+                "{}, and a reboot would stop more pods than the PodDisruptionBudget {budgets} allows; move some, \
+                 relax that budget, or leave out --reboot",
+                self.detail.as_deref().unwrap_or("stays on the node")
+            ),
+            BlockerReason::BudgetsOverlap => write!(
+                f,
+                "is under the PodDisruptionBudgets {budgets}, and cannot be evicted until its operator leaves only one"
+            ),
+            BlockerReason::NotCompleted => write!(
+                f,
+                "has not ended, and its rule is WaitCompleted; give it longer with --drain-timeout (drain.timeout)"
+            ),
+            BlockerReason::LastReplica => {
+                write!(
+                    f,
+                    "is among its workload's last Ready replicas, and waits for one to be Ready elsewhere"
                 )
             }
             BlockerReason::BudgetExhausted => {

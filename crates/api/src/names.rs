@@ -42,14 +42,23 @@ pub const RUN: &str = "refit.dev/run";
 /// On a ClusterUpgrade or an UpgradePolicy: the run, or the version, whose canaries a person has accepted.
 pub const PROMOTED: &str = "refit.dev/promoted";
 
-/// On a NodeUpdate: since when nothing but long jobs has kept its node from starting.
-pub const AWAITS_JOBS_SINCE: &str = "refit.dev/awaits-jobs-since";
-
 /// On a NodeUpdate: when the maintenance window closes in which it was let go.
 pub const START_BY: &str = "refit.dev/start-by";
 
 /// On a Node: the UID of the NodeUpdate that cordoned it.
 pub const CORDONED_BY: &str = "refit.dev/cordoned-by";
+
+/// On a Node: the UID of the NodeUpdate that set [`SCALE_DOWN_DISABLED`].
+pub const SCALE_DOWN_DISABLED_BY: &str = "refit.dev/scale-down-disabled-by";
+
+/// The cluster autoscaler removes no Node that has this annotation, as `"true"`.
+pub const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+
+/// On a Node: the UID of the NodeUpdate that set [`EXCLUDE_FROM_LOAD_BALANCERS`].
+pub const EXCLUDED_BY: &str = "refit.dev/excluded-from-load-balancers-by";
+
+/// Kubernetes' label for a Node that external load balancers must not send traffic to.
+pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
 /// On a control plane's Node whose kubelet has the target already: kubeadm has yet to finish there.
 pub const KUBEADM_UNFINISHED: &str = "refit.dev/kubeadm-unfinished";

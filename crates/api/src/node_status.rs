@@ -14,6 +14,7 @@ use crate::{Baseline, Blocker, HostState, NodeStep, StepStatus};
 // `remote` leaves the traits to `migration`.
 #[serde(rename_all = "camelCase", remote = "Self")]
 #[schemars(!remote)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a stored field")]
 pub struct NodeUpdateStatus {
     /// Pending, Staging, Staged, BeforeDrain, ControlPlane, Draining, Applying, Rebooting, Verifying,
     /// BeforeUncordon, Gating or Soaking; on the way back Unhealthy, Reverting or Restoring; in the end
@@ -35,7 +36,7 @@ pub struct NodeUpdateStatus {
     /// How many slots of the Admission it has taken.
     #[serde(default)]
     pub slots_taken: u32,
-    /// How many phases it has entered, which tells its Jobs apart.
+    /// How many steps it has begun, which tells its Jobs apart.
     #[serde(default)]
     pub steps_taken: u32,
     /// How often its host was told to go back, which tells those agent pods apart.
@@ -57,9 +58,11 @@ pub struct NodeUpdateStatus {
     /// The first 20 pods that keep the node from being drained.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub blockers: Vec<Blocker>,
-    /// True once the drain has used up a PodDisruptionBudget that more of the node's pods need. If it then
-    /// runs out of time, Refit does not try again by itself: the budget may have recovered only because the
-    /// node was uncordoned.
+    /// True once the drain has asked for an eviction. If it then runs out of time, Refit does not try again by
+    /// itself while pods are left: the uncordon brings the evicted ones back.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_evicted: bool,
+    /// True once the drain has used up a PodDisruptionBudget that more of the node's pods need.
     #[serde(default)]
     pub drew_on_budget: bool,
     /// The preflight checks that failed.
@@ -68,7 +71,7 @@ pub struct NodeUpdateStatus {
     /// What the gates compare with, until the update ends.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub baseline: Option<Baseline>,
-    /// Since when a gate has not passed.
+    /// Since when a gate has not passed, or the agent's pod has been refused.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failing_since: Option<Time>,
     /// The host's boot ID before its reboot.
@@ -118,7 +121,7 @@ impl NodeUpdateStatus {
         Some(self.steps.get(self.cursor as usize)?.name)
     }
 
-    /// When `step` began on the node's present way.
+    /// When `step` first began on the node's present way.
     pub fn started(&self, step: NodeStep) -> Option<Timestamp> {
         Some(self.steps.iter().find(|it| it.name == step)?.started_at.as_ref()?.0)
     }
@@ -138,20 +141,24 @@ impl NodeUpdateStatus {
 
     pub fn end(&mut self, phase: NodePhase, now: Timestamp) {
         self.baseline = None;
-        // One that failed a gate must not get pods again.
-        let is_stranded =
-            phase == NodePhase::Failed && self.failure.is_some() && self.host == HostState::AtGoal;
-        self.needs_repair = self.host == HostState::Broken || is_stranded;
+        self.needs_repair = self.host == HostState::Broken || self.is_stranded_by(phase);
         self.set_phase(phase, now);
     }
 
+    /// Whether that end leaves a worker upgraded although it failed a gate. It must not get pods again.
+    pub fn is_stranded_by(&self, end: NodePhase) -> bool {
+        end == NodePhase::Failed && self.failure.is_some() && self.host == HostState::AtGoal
+    }
+
     fn set_phase(&mut self, phase: NodePhase, now: Timestamp) {
+        if phase != NodePhase::Draining || phase != self.phase {
+            self.history.push(PhaseEntry { phase, at: conditions::time(now) });
+        }
         self.phase = phase;
         self.agent_restarts = 0;
         self.failing_since = None;
         self.wait = None;
         self.steps_taken = self.steps_taken.saturating_add(1);
-        self.history.push(PhaseEntry { phase, at: conditions::time(now) });
     }
 
     /// Whether the update must run to its end, even if it is deleted.

@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::conditions::Health;
 use crate::{
-    DrainPolicy, HostState, NodePhase, NodeRole, NodeStep, NodeUpdateStatus, Procedure, Trigger, WaitStatus,
-    names, schema,
+    DrainPolicy, HostState, LongJobs, NodePhase, NodeRole, NodeStep, NodeUpdateStatus, Procedure, Trigger,
+    WaitStatus, names, schema,
 };
 
-/// One node and the version that it should reach. Only `hold`, `soak`, `rollback` and `rollbackDrain`
-/// can change.
+/// One node and the version that it should reach. Only `hold`, `soak`, `longJobs`, `rollback` and
+/// `rollbackDrain` can change.
 #[derive(CustomResource, KubeSchema, Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[kube(
     group = "refit.dev",
@@ -73,6 +73,9 @@ pub struct NodeUpdateSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "schema::duration")]
     pub soak: Option<GoDuration>,
+    /// The pods that a cordoned worker waits for, and for how long, if not as by default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub long_jobs: Option<LongJobs>,
     /// Any new value takes an upgraded worker back to what it ran before. `refit rollback` sets it when the
     /// budgets have room.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -106,6 +109,7 @@ impl NodeUpdateSpec {
             run: None,
             hold: false,
             soak: None,
+            long_jobs: None,
             rollback: None,
             rollback_drain: None,
             procedure: Procedure::default(),
@@ -230,9 +234,7 @@ impl NodeUpdate {
 
     /// Whether it is the node's pods that keep it from starting.
     pub fn awaits_pods(&self) -> bool {
-        self.phase() == NodePhase::Blocked
-            || self.held_because().is_some_and(|wait| wait.blocked)
-            || self.annotations().contains_key(names::AWAITS_JOBS_SINCE)
+        self.phase() == NodePhase::Blocked || self.held_because().is_some_and(|wait| wait.blocked)
     }
 
     pub fn needs_repair(&self) -> bool {

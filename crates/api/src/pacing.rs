@@ -81,9 +81,16 @@ pub struct LongJobs {
     /// Pods of any namespace that count, besides those annotated karpenter.sh/do-not-disrupt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selector: Option<LabelSelector>,
-    /// How long to wait for them once no other worker can start. After that they are evicted.
+    /// How long each worker waits for them, cordoned. After that they are evicted.
     #[schemars(schema_with = "schema::duration")]
     pub timeout: GoDuration,
+}
+
+impl LongJobs {
+    /// What a NodeUpdate has to be told.
+    pub fn unless_default(&self) -> Option<Self> {
+        (*self != Self::default()).then(|| self.clone())
+    }
 }
 
 impl Default for LongJobs {

@@ -1,11 +1,11 @@
 use std::time::Duration;
 
 use kube::core::Duration as GoDuration;
-use refit_protocol::{Digest, Source, Version};
+use refit_protocol::{Digest, Source};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Gates, Hooks, schema};
+use crate::{DrainPolicy, Gates, Hooks, schema};
 
 /// How each node is upgraded, whatever started the upgrade.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -56,52 +56,6 @@ impl Procedure {
     pub fn ignores(&self, check: &str) -> bool {
         let mut listed = self.ignore_preflight_errors.iter();
         listed.any(|it| it.eq_ignore_ascii_case("all") || it.eq_ignore_ascii_case(check))
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub struct DrainPolicy {
-    /// `auto` drains for a new minor version, a new containerd or a reboot, and a node with devices such as
-    /// GPUs; `always` and `never` do as they say.
-    pub mode: DrainMode,
-    /// How long a drain may take. A worker that is not empty by then is uncordoned, unchanged.
-    #[schemars(schema_with = "schema::duration")]
-    pub timeout: GoDuration,
-    /// Evict pods that use emptyDir volumes, whose data is then lost.
-    pub delete_empty_dir_data: bool,
-    /// Evict pods that no controller will start again.
-    pub force: bool,
-}
-
-impl DrainPolicy {
-    pub fn with_consents_of(self, other: &Self) -> Self {
-        let delete_empty_dir_data = self.delete_empty_dir_data || other.delete_empty_dir_data;
-        Self { force: self.force || other.force, delete_empty_dir_data, ..self }
-    }
-}
-
-impl Default for DrainPolicy {
-    fn default() -> Self {
-        Self { mode: DrainMode::Auto, timeout: minutes(10), delete_empty_dir_data: false, force: false }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum DrainMode {
-    Auto,
-    Always,
-    Never,
-}
-
-impl DrainMode {
-    pub fn drains(self, from: &Version, target: &Version) -> bool {
-        match self {
-            Self::Auto => from.minors_behind(target) > 0,
-            Self::Always => true,
-            Self::Never => false,
-        }
     }
 }
 

@@ -11,7 +11,10 @@ pub enum NodeStep {
     Start,
     BeforeDrain,
     ControlPlane,
+    AwaitJobs,
     Drain,
+    AwaitVolumes,
+    AwaitBudgets,
     Apply,
     Reboot,
     Verify,
@@ -39,7 +42,8 @@ pub enum Proof {
 #[serde(rename_all = "camelCase")]
 pub struct StepStatus {
     /// Stage, Start, BeforeDrain, ControlPlane, Drain, Apply, Reboot, Verify, BeforeUncordon, Gate or Soak;
-    /// on the way back AwaitRollback, RollBack or VerifyRollback.
+    /// on the way back AwaitRollback, RollBack or VerifyRollback. AwaitJobs, AwaitVolumes, AwaitBudgets and
+    /// another Drain are put in when the node turns out to need them.
     pub name: NodeStep,
     /// When it began, unless it has not, or had nothing to do.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -89,7 +93,7 @@ impl NodeStep {
             Self::Start => NodePhase::Staged,
             Self::BeforeDrain => NodePhase::BeforeDrain,
             Self::ControlPlane => NodePhase::ControlPlane,
-            Self::Drain => NodePhase::Draining,
+            Self::AwaitJobs | Self::Drain | Self::AwaitVolumes | Self::AwaitBudgets => NodePhase::Draining,
             Self::Apply => NodePhase::Applying,
             Self::Reboot => NodePhase::Rebooting,
             Self::Verify => NodePhase::Verifying,
@@ -108,7 +112,10 @@ impl NodeStep {
             Self::Stage | Self::Start | Self::Soak | Self::AwaitRollback => false,
             Self::BeforeDrain
             | Self::ControlPlane
+            | Self::AwaitJobs
             | Self::Drain
+            | Self::AwaitVolumes
+            | Self::AwaitBudgets
             | Self::Apply
             | Self::Reboot
             | Self::Verify
@@ -125,7 +132,10 @@ impl NodeStep {
             Self::Stage
             | Self::Start
             | Self::BeforeDrain
+            | Self::AwaitJobs
             | Self::Drain
+            | Self::AwaitVolumes
+            | Self::AwaitBudgets
             | Self::Soak
             | Self::AwaitRollback => true,
             Self::ControlPlane
@@ -146,7 +156,10 @@ impl NodeStep {
             Self::Stage
             | Self::Start
             | Self::BeforeDrain
+            | Self::AwaitJobs
             | Self::Drain
+            | Self::AwaitVolumes
+            | Self::AwaitBudgets
             | Self::Apply
             | Self::Reboot
             | Self::Verify
@@ -166,8 +179,32 @@ impl NodeStep {
             Self::Stage
             | Self::Start
             | Self::BeforeDrain
+            | Self::AwaitJobs
             | Self::Drain
+            | Self::AwaitVolumes
+            | Self::AwaitBudgets
             | Self::Reboot
+            | Self::Verify
+            | Self::BeforeUncordon
+            | Self::Gate
+            | Self::Soak
+            | Self::AwaitRollback
+            | Self::VerifyRollback => false,
+        }
+    }
+
+    /// Whether it may stop the node's pods, so that the node is checked again just before it.
+    pub fn stops_pods(self) -> bool {
+        match self {
+            Self::Apply | Self::Reboot | Self::RollBack => true,
+            Self::Stage
+            | Self::Start
+            | Self::BeforeDrain
+            | Self::ControlPlane
+            | Self::AwaitJobs
+            | Self::Drain
+            | Self::AwaitVolumes
+            | Self::AwaitBudgets
             | Self::Verify
             | Self::BeforeUncordon
             | Self::Gate
@@ -182,8 +219,10 @@ impl NodeStep {
             Self::Start => Proof::Slot,
             Self::Stage | Self::ControlPlane | Self::Apply | Self::RollBack => Proof::AgentReport,
             Self::BeforeDrain | Self::BeforeUncordon => Proof::Job,
-            Self::Drain | Self::Verify | Self::Gate | Self::Soak => Proof::Pods,
-            Self::Reboot | Self::AwaitRollback | Self::VerifyRollback => Proof::Node,
+            Self::AwaitJobs | Self::Drain | Self::AwaitBudgets | Self::Verify | Self::Gate | Self::Soak => {
+                Proof::Pods
+            }
+            Self::AwaitVolumes | Self::Reboot | Self::AwaitRollback | Self::VerifyRollback => Proof::Node,
         }
     }
 }

@@ -12,6 +12,7 @@ pub const MACHINE: Kind = Kind(CORE, "Machine");
 pub const MACHINE_SET: Kind = Kind(CORE, "MachineSet");
 pub const MACHINE_DEPLOYMENT: Kind = Kind(CORE, "MachineDeployment");
 pub const MACHINE_HEALTH_CHECK: Kind = Kind(CORE, "MachineHealthCheck");
+pub const MACHINE_DRAIN_RULE: Kind = Kind(CORE, "MachineDrainRule");
 pub const MACHINE_POOL: Kind = Kind(CORE, "MachinePool");
 pub const KUBEADM_CONFIG: Kind = Kind(BOOTSTRAP, "KubeadmConfig");
 pub const KUBEADM_CONFIG_TEMPLATE: Kind = Kind(BOOTSTRAP, "KubeadmConfigTemplate");

@@ -108,6 +108,15 @@ const UPGRADE: &[Right] = &[
     right(CORE, &["pods/eviction"], &["create"], "Drain"),
     right("policy", &["poddisruptionbudgets"], WATCH, "Plan drains"),
     right("apps", &["daemonsets", "replicasets", "statefulsets"], WATCH, "Know which pods come back"),
+    right(CORE, &["persistentvolumeclaims", "persistentvolumes"], WATCH, "Know which pods cannot move"),
+    right(
+        "admissionregistration.k8s.io",
+        &["mutatingwebhookconfigurations", "validatingwebhookconfigurations"],
+        WATCH,
+        "Know which webhooks a drain must keep up",
+    ),
+    right(CORE, &["services"], WATCH, "Find those webhooks' pods"),
+    right(CORE, &["namespaces"], WATCH, "Match a drain rule's namespaceSelector"),
     right(CORE, &["pods"], &["create", "delete", "deletecollection"], "Run the agent").at_home(),
     right("batch", &["cronjobs"], &["get", "list", "watch"], "Read the templates of an upgrade's Jobs")
         .at_home(),
@@ -118,6 +127,7 @@ const MACHINES: &[Right] = &[
     right(REFIT, &["upgradepolicies"], WATCH, "Learn the rules"),
     right(CORE, &["secrets"], WATCH, "Read each Secret CLUSTER-kubeconfig, by name"),
     right(CLUSTER_API, &["clusters"], WATCH, "Heed pauses"),
+    right(CLUSTER_API, &["machinedrainrules"], WATCH, "Drain by the rules of Cluster API"),
     right(CLUSTER_API, &["machines"], EDIT, "Shield machines from remediation"),
 ];
 

@@ -56,6 +56,12 @@ pub struct Goal {
     /// Evict pods that no controller will start again
     #[arg(long, help_heading = "Drain")]
     force: bool,
+    /// Leave pods with these labels running on their node
+    #[arg(long, value_name = "SELECTOR", value_parser = selector::parse, help_heading = "Drain")]
+    skip_pods: Option<LabelSelector>,
+    /// How long a drained node waits for its volumes to detach, before it goes on regardless [default: 5m]
+    #[arg(long, value_name = "DURATION", value_parser = duration, help_heading = "Drain")]
+    volume_detach_timeout: Option<GoDuration>,
 
     #[command(flatten)]
     policy: Policy,
@@ -126,6 +132,8 @@ impl Goal {
         set(&mut drain.timeout, self.drain_timeout.as_ref());
         drain.delete_empty_dir_data |= self.delete_emptydir_data;
         drain.force |= self.force;
+        drain.skip_pods = self.skip_pods.clone().or(drain.skip_pods.take());
+        set(&mut drain.volume_detach_timeout, self.volume_detach_timeout.as_ref());
         kubeadm.patches = self.kubeadm_patches.clone().or(kubeadm.patches.take());
         set_list(&mut kubeadm.skip_phases, &self.kubeadm_skip_phases);
         kubeadm.skip_etcd |= self.skip_etcd;

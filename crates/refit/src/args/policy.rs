@@ -42,7 +42,7 @@ pub struct Policy {
     /// Wait for pods with these labels, as for those annotated karpenter.sh/do-not-disrupt
     #[arg(long, value_name = "SELECTOR", value_parser = selector::parse, help_heading = PACING)]
     long_jobs: Option<LabelSelector>,
-    /// How long to wait for them once no other worker can start [default: 1h]
+    /// How long each worker waits for them, cordoned [default: 1h]
     #[arg(long, value_name = "DURATION", value_parser = duration, help_heading = PACING)]
     long_jobs_timeout: Option<GoDuration>,
 

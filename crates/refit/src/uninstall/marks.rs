@@ -6,7 +6,10 @@
 use anyhow::{Result, bail};
 use kube::Api;
 use kube::api::{ApiResource, DynamicObject, ListParams, ObjectMeta, Patch, PatchParams};
-use refit_api::names::{CORDONED_BY, KUBEADM_UNFINISHED, PROBLEM};
+use refit_api::names::{
+    CORDONED_BY, EXCLUDE_FROM_LOAD_BALANCERS, EXCLUDED_BY, KUBEADM_UNFINISHED, PROBLEM, SCALE_DOWN_DISABLED,
+    SCALE_DOWN_DISABLED_BY,
+};
 use refit_cluster_api::names as capi;
 use refit_pools::scale_sets::REMOVING;
 use refit_upgrade::triggers::eks_anywhere::names as chain;
@@ -45,6 +48,7 @@ const PASSES: usize = 5;
 #[derive(Debug, Default, PartialEq)]
 struct Undo {
     annotations: Vec<&'static str>,
+    label: Option<&'static str>,
     uncordon: bool,
     /// Those that stay, if some go.
     finalizers: Option<Vec<String>>,
@@ -71,11 +75,14 @@ fn scale_set_pool(pool: &ObjectMeta) -> Undo {
 }
 
 fn node(node: &ObjectMeta) -> Undo {
+    let mut annotations = vec![CORDONED_BY, KUBEADM_UNFINISHED, EXCLUDED_BY, SCALE_DOWN_DISABLED_BY];
+    annotations.extend(annotation(node, SCALE_DOWN_DISABLED_BY).map(|_| SCALE_DOWN_DISABLED));
     Undo {
+        label: annotation(node, EXCLUDED_BY).map(|_| EXCLUDE_FROM_LOAD_BALANCERS),
         // Someone who lifts the cordon and sets their own leaves the mark.
         uncordon: annotation(node, CORDONED_BY).is_some()
             && !another_wrote(node, &["f:spec", "f:unschedulable"]),
-        ..without(node, &[CORDONED_BY, KUBEADM_UNFINISHED])
+        ..without(node, &annotations)
     }
 }
 
@@ -129,6 +136,9 @@ impl Undo {
             json!({"metadata": {"resourceVersion": object.resource_version, "annotations": annotations}});
         if let Some(finalizers) = &self.finalizers {
             patch["metadata"]["finalizers"] = json!(finalizers);
+        }
+        if let Some(label) = self.label {
+            patch["metadata"]["labels"] = json!({label: null});
         }
         if self.uncordon {
             patch["spec"] = json!({"unschedulable": null});

@@ -1,24 +1,25 @@
 //! `refit plan` against seeded random clusters, with the Eviction API and the scheduler as judges.
 //!
-//! The drains here share no code with Refit's. `REFIT_SEEDS=100..200` tries other clusters.
+//! Like `kubectl drain`, the drains here evict the pods that they first find. They share no code with Refit's.
+//! `REFIT_SEEDS=100..200` tries other clusters.
 
 use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
 use fastrand::Rng;
 use futures::{StreamExt, TryStreamExt};
-use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use kube::api::{EvictParams, ListParams, Patch, PatchParams, PostParams};
 use kube::{Api, Client, ResourceExt};
-use refit_sandbox::{BarePod, Controllers, SimulatedNode, create_namespace, wait_until};
+use refit_sandbox::{BarePod, Controllers, ForeignKind, SimulatedNode, create_namespace, wait_until};
 use serde_json::{Value, from_value, json};
 
 use crate::bed::Bed;
+use crate::workloads::{Apps, HOST, THING, pod_of};
 
-const SEEDS: Range<u64> = 0..8;
-const HOST: &str = "kubernetes.io/hostname";
+const SEEDS: Range<u64> = 0..12;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Forecast {
@@ -38,6 +39,7 @@ struct Plot<'a> {
 #[tokio::test]
 async fn every_drain_that_blocks_was_named_and_none_called_certain_goes_through() -> Result<()> {
     let bed = Bed::bare(Controllers::Workloads, &[], 1).await?;
+    ForeignKind::install(&bed.plane.client(), &[THING]).await?;
     let asked = refit_model::asked_seeds();
     let plots = futures::stream::iter(asked.clone().unwrap_or(SEEDS)).map(async |seed| {
         let judged = async { Plot::sow(&bed, seed).await?.judge().await };
@@ -61,7 +63,7 @@ async fn every_drain_that_blocks_was_named_and_none_called_certain_goes_through(
 impl<'a> Plot<'a> {
     async fn sow(bed: &'a Bed, seed: u64) -> Result<Self> {
         let (mut random, client, name) = (Rng::with_seed(seed), bed.plane.client(), format!("s{seed}"));
-        let nodes: Vec<_> = (0..random.usize(2..=4)).map(|number| format!("{name}-w{number}")).collect();
+        let nodes: Vec<_> = (0..random.usize(1..=4)).map(|number| format!("{name}-w{number}")).collect();
         create_namespace(&client, &name).await?;
         for node in &nodes {
             SimulatedNode::worker(node, bed.plane.old_version()).label("plot", &name).create(&client).await?;
@@ -87,8 +89,19 @@ impl<'a> Plot<'a> {
     async fn add_application(&self, app: &str, random: &mut Rng) -> Result<()> {
         let (replicas, selector) = (random.u8(1..=4), json!({"matchLabels": {"app": app}}));
         let some_node = self.nodes[random.usize(..self.nodes.len())].clone();
-        let bare = random.u8(..8) == 0;
-        if bare {
+        let apps = Apps { bed: self.bed, namespace: &self.name };
+        let sort = random.u8(..10);
+        if sort == 0 {
+            let homes: Vec<_> =
+                (0..replicas).map(|_| &*self.nodes[random.usize(..self.nodes.len())]).collect();
+            apps.database(app, &homes).await?;
+        } else if sort == 1 {
+            // As Longhorn's: its operator drops the budget once the node is cordoned.
+            apps.owned_pod(app, app, &apps.thing(app).await?, &json!({"nodeName": some_node})).await?;
+            apps.budget(&format!("operators-{some_node}-{app}"), app, &json!({"spec": {"minAvailable": 1}}))
+                .await?;
+            return self.pods_at_rest().await.map(drop);
+        } else if sort == 2 {
             for number in 0..replicas {
                 let pod = BarePod::new(&format!("{app}-{number}"), &some_node).namespace(&self.name);
                 pod.label("app", app).create(&self.client).await?;
@@ -96,9 +109,9 @@ impl<'a> Plot<'a> {
         } else {
             let cpu = ["250m", "1", "2", "3"][random.usize(..4)];
             let container = json!({"name": "app", "image": "registry.test/app:1", "resources": {"requests": {"cpu": cpu}}});
-            let mut template = json!({"metadata": {"labels": {"app": app}},
-                                      "spec": {"containers": [container], "nodeSelector": {"plot": self.name}}});
-            match random.u8(..10) {
+            let mut template =
+                pod_of(app, &json!({"containers": [container], "nodeSelector": {"plot": self.name}}));
+            match random.u8(..12) {
                 0 => template["spec"]["nodeSelector"][HOST] = json!(some_node),
                 1 | 2 => {
                     template["spec"]["affinity"] = json!({"podAntiAffinity": {
@@ -106,6 +119,8 @@ impl<'a> Plot<'a> {
                 }
                 3 | 4 => template["spec"]["tolerations"] = json!([{"key": "special", "operator": "Exists"}]),
                 5 => template["metadata"]["annotations"] = json!({"refit.dev/simulate": "not-ready"}),
+                6 | 7 => template["spec"]["tolerations"] = json!([{"operator": "Exists"}]),
+                8 => template["spec"]["nodeName"] = json!(some_node),
                 _ => {}
             }
             let spec = json!({"replicas": replicas, "selector": selector, "template": template});
@@ -132,11 +147,16 @@ impl<'a> Plot<'a> {
 
     /// For each node: what the plan said, and whether it could be drained.
     async fn judge(&self) -> Result<Vec<(Forecast, bool)>> {
-        let mut results = Vec::new();
+        let (mut results, apps) = (Vec::new(), Apps { bed: self.bed, namespace: &self.name });
         for node in &self.nodes {
             self.patch_node(node, json!({"unschedulable": true})).await?;
             self.pods_at_rest().await?;
             let plan = self.plan(node).await?;
+            for budget in self.api::<PodDisruptionBudget>().list(&ListParams::default()).await? {
+                if budget.name_any().starts_with(&format!("operators-{node}-")) {
+                    apps.delete::<PodDisruptionBudget>(&budget.name_any()).await?;
+                }
+            }
             let forecast = match (plan["blockers"][0].is_null(), plan["warnings"][0].is_null()) {
                 (false, _) => Forecast::Certain,
                 (true, false) => Forecast::Warned,
@@ -168,9 +188,13 @@ impl<'a> Plot<'a> {
 
     /// Returns the applications whose pods are refused although nothing more will change.
     async fn drain(&self, node: &str) -> Result<Vec<String>> {
+        let mut found = self.pods_at_rest().await?;
+        found.retain(|pod| json!(pod.spec)["nodeName"] == node);
         'again: loop {
             let mut refused = Vec::new();
-            for pod in self.pods_at_rest().await?.iter().filter(|pod| json!(pod.spec)["nodeName"] == node) {
+            for pod in
+                self.pods_at_rest().await?.iter().filter(|pod| found.iter().any(|it| it.uid() == pod.uid()))
+            {
                 match self.api::<Pod>().evict(&pod.name_any(), &EvictParams::default()).await {
                     Ok(_) => continue 'again,
                     Err(kube::Error::Api(status)) if matches!(status.code, 429 | 500) => {
@@ -205,6 +229,9 @@ impl<'a> Plot<'a> {
                     json!(deployment.spec)["replicas"] == of(deployment.name_any()).count(),
                     "pods are missing"
                 );
+            }
+            for set in self.api::<StatefulSet>().list(&ListParams::default()).await? {
+                ensure!(json!(set.spec)["replicas"] == of(set.name_any()).count(), "members are missing");
             }
             for budget in self.api::<PodDisruptionBudget>().list(&ListParams::default()).await? {
                 let (spec, status) = (json!(budget.spec), json!(budget.status));

@@ -9,6 +9,7 @@ mod clocks;
 mod commands;
 mod control_planes;
 mod doctor;
+mod drains;
 mod examples;
 mod faults;
 mod fleet;
@@ -30,6 +31,7 @@ mod shell;
 mod status;
 mod uninstall;
 mod workload_clusters;
+mod workloads;
 
 #[track_caller]
 fn assert_has(text: &str, part: &str) {

@@ -84,6 +84,10 @@ impl Program {
         wait_until(&format!("it says {text:?}"), async || self.said().contains(text)).await
     }
 
+    pub fn open_files(&self) -> usize {
+        fs::read_dir(format!("/proc/{}/fd", self.process.id())).map_or(0, Iterator::count)
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_raw(self.process.id().try_into().unwrap()).unwrap(), signal).unwrap();
     }

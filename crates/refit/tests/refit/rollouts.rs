@@ -4,10 +4,12 @@ use anyhow::Result;
 use refit_api::NodePhase;
 use refit_sandbox::{BarePod, Controllers, Fault, User, Workload, wait_until};
 use rustix::process::Signal;
+use serde_json::json;
 
 use crate::assert_has;
 use crate::bed::{Bed, until_phase};
 use crate::program::{IMAGE, kubectl};
+use crate::workloads::Apps;
 
 #[tokio::test]
 async fn one_command_upgrades_a_loaded_cluster_and_a_second_changes_nothing() -> Result<()> {
@@ -47,8 +49,11 @@ async fn a_drain_waits_on_its_budget_without_knocking_and_a_blocked_worker_lets_
     let bed = Bed::start(Controllers::Workloads, &["w1", "w2", "w3"], 1).await?;
     let client = bed.plane.client();
     BarePod::new("scratch", "w2").create(&client).await?;
-    // Its second pod has nowhere to go, so the first eviction uses up the budget.
-    Workload::new("db", 2).node_selector("kubernetes.io/hostname", "w1").create(&client).await?;
+    // No other node has room for its pods, so the first eviction uses up the budget.
+    for node in ["w2", "w3"] {
+        Apps::of(&bed).patch_node(node, json!({"status": {"allocatable": {"cpu": "100m"}}})).await?;
+    }
+    Workload::new("db", 2).create(&client).await?;
 
     let said = bed.upgrade("--drain-timeout 5s --skip-blocked-nodes").ends_with(1).await?;
     assert_has(

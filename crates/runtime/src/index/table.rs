@@ -1,6 +1,7 @@
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
+use std::ops::Bound;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -149,6 +150,12 @@ impl<T: View> Table<T> {
 
     pub fn iter(&self) -> impl Iterator<Item = &Cached<T>> {
         self.objects.values().map(Arc::as_ref)
+    }
+
+    /// All other objects, beginning with the one after `key`.
+    pub fn around<'a>(&'a self, key: &'a Key) -> impl Iterator<Item = &'a Cached<T>> {
+        let later = self.objects.range::<Key, _>((Bound::Excluded(key), Bound::Unbounded));
+        later.chain(self.objects.range::<Key, _>(..key)).map(|(_, seen)| seen.as_ref())
     }
 
     pub fn in_namespace<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a Cached<T>> {

@@ -1,11 +1,11 @@
 //! Stops a run before its first change, if it could only end blocked.
 
-use refit_api::NodeNote;
+use refit_api::{Blocker, NodeNote};
 use refit_runtime::{Key, Unknown, Wait};
 
 use super::budgets::NodeBudgets;
 use super::{Hold, Round, Run};
-use crate::plan::drain::{self, Coverage, Drain};
+use crate::plan::drain::{Coverage, Drain, Terms};
 use crate::plan::route::NodeGroup;
 
 impl<'a> Round<'a> {
@@ -31,15 +31,17 @@ impl<'a> Round<'a> {
     fn drain_blockers(&self, run: &Run<'_, 'a>) -> Result<Vec<NodeNote>, Wait> {
         let mut coverage = Coverage::default();
         let mut notes = Vec::new();
+        let mut in_doubt = false;
         let stages = run.stages.iter();
         for stage in
             stages.filter(|it| it.group == NodeGroup::ControlPlanes || !run.pacing.skip_blocked_nodes)
         {
-            for node in stage.nodes.iter().filter(|node| drain::is_needed(run.procedure, node, stage.goal)) {
-                let workloads = self.cluster.workloads.as_ref()?;
-                let drain =
-                    Drain::among_many(node.name(), workloads, &run.procedure.drain, None, &mut coverage);
-                let blockers = drain.blockers(self.cluster.replicas.as_ref().ok());
+            for node in &stage.nodes {
+                let Some(terms) = Terms::forward(run.procedure, node, stage.goal) else { continue };
+                let terms =
+                    Terms { has_machine: terms.has_machine || self.target.cluster.is_some(), ..terms };
+                let blockers = Drain::new(node, self.cluster, terms, None, &mut coverage)?.blockers();
+                in_doubt |= blockers.iter().any(Blocker::is_by_count);
                 notes.extend(
                     blockers
                         .iter()
@@ -48,10 +50,8 @@ impl<'a> Round<'a> {
             }
         }
         // Between an eviction and its replacement, only the workloads show that a budget is not hopeless.
-        let in_doubt =
-            self.cluster.workloads.iter().any(|it| it.budgets.iter().any(|budget| budget.never_allows));
         match &self.cluster.replicas {
-            Err(why @ Unknown::NotYet) if in_doubt && !notes.is_empty() => Err(why.into()),
+            Err(why @ Unknown::NotYet) if in_doubt => Err(why.into()),
             _ => Ok(notes),
         }
     }
@@ -66,8 +66,11 @@ impl<'a> Round<'a> {
         let budgets =
             NodeBudgets::new(run.pacing, run.max_unavailable, &run.workers, 0, |node| is_busy(node.name()));
         let mut workers = later.iter().flat_map(|stage| &stage.nodes);
-        workers
-            .find_map(|node| budgets.wait(budgets.lack(&budgets.need_of(node))?, self.now))
-            .map_or(Ok(()), Err)
+        let Some(wait) =
+            workers.find_map(|node| budgets.wait(budgets.lack(&budgets.need_of(node))?, self.now))
+        else {
+            return Ok(());
+        };
+        self.check_other_tools(run.workers.iter().copied()).and(Err(wait))
     }
 }

@@ -8,14 +8,14 @@ use refit_api::{Canary, ClusterUpgrade, ClusterUpgradeSpec, NodeUpdate, names};
 use refit_runtime::{Cached, Full, Key, Table};
 
 use super::picker::{Candidate, NodePicker, Pick};
-use super::{Round, Run, control_planes};
-use crate::observe::{ClusterState, Node, Replicas, TargetCluster};
-use crate::plan::drain::{self, Drain};
+use super::{Round, Run, control_planes, risks};
+use crate::CachedUpdate;
+use crate::observe::{ClusterState, Node, TargetCluster};
+use crate::plan::drain::{Drain, Terms};
 use crate::plan::goal::Goal;
 use crate::plan::preview::{PlannedNode, Preview, estimate, general, note};
 use crate::plan::route::{NodeGroup, Refusal, Route};
 use crate::plan::{pacing, rollback};
-use crate::{CachedUpdate, words};
 
 /// For `refit upgrade`. `stored` is its ClusterUpgrade, if this carries that one's run on.
 pub fn preview(
@@ -56,7 +56,7 @@ pub fn preview_machines(
     let is_own = |update: &CachedUpdate| target.holds(update) && names.contains(&&*update.spec.node_name);
     let own = updates.iter().filter(|update| is_own(update) && update.spec.version == spec.version).collect();
     let round = Round::new(cluster, target.clone(), updates, None, now);
-    Ok(Planner::new(spec, cluster, now).plan(&route, &round, own, is_own))
+    Ok(Planner { has_machines: true, ..Planner::new(spec, cluster, now) }.plan(&route, &round, own, is_own))
 }
 
 struct Planner<'a> {
@@ -65,11 +65,12 @@ struct Planner<'a> {
     now: Timestamp,
     preview: Preview,
     wave: usize,
+    has_machines: bool,
 }
 
 impl<'a> Planner<'a> {
     fn new(spec: &'a ClusterUpgradeSpec, cluster: &'a ClusterState, now: Timestamp) -> Self {
-        Self { spec, cluster, now, preview: Preview::empty(spec, cluster), wave: 0 }
+        Self { spec, cluster, now, preview: Preview::empty(spec, cluster), wave: 0, has_machines: false }
     }
 
     /// `is_retried` knows the updates whose failures the command itself clears away.
@@ -91,6 +92,7 @@ impl<'a> Planner<'a> {
         self.preview.judge_release(self.spec, &route.behind().collect::<Vec<_>>());
         let closed = pacing::closed_window(&pacing.maintenance_windows, self.now);
         self.preview.warnings.extend(closed.map(|closed| general(&format!("no node starts yet: {closed}"))));
+        self.preview.warnings.extend(risks::unread(self.cluster).as_ref().map(general));
         self.add_stages(route);
 
         let behind: HashSet<&str> = route.behind().map(Cached::name).collect();
@@ -129,14 +131,12 @@ impl<'a> Planner<'a> {
                         &stage.nodes,
                     );
                     self.add_waves(picker, self.spec.pacing.canary.as_ref());
-                    self.preview.warnings.extend(self.trouble_going_back(&stage.nodes).as_ref().map(general));
+                    self.preview.warnings.extend(
+                        risks::going_back(&stage.nodes, self.spec, self.cluster).as_ref().map(general),
+                    );
                 }
             }
         }
-    }
-
-    fn replicas(&self) -> Option<&'a Replicas> {
-        self.cluster.replicas.as_ref().ok()
     }
 
     fn picker(
@@ -147,9 +147,11 @@ impl<'a> Planner<'a> {
     ) -> NodePicker<'a> {
         let ClusterUpgradeSpec { version, procedure, pacing, .. } = self.spec;
         let candidates = line.iter().map(|&node| {
-            let drain =
-                drain::is_needed(procedure, node, Goal::kubernetes(version)).then_some(&procedure.drain);
-            Candidate { node, drain, spares_jobs: true }
+            let terms = Terms::forward(procedure, node, Goal::kubernetes(version));
+            Candidate {
+                node,
+                terms: terms.map(|it| Terms { has_machine: it.has_machine || self.has_machines, ..it }),
+            }
         });
         NodePicker::at_rest(pacing, self.cluster, (budget, workers), candidates, self.now)
     }
@@ -158,10 +160,10 @@ impl<'a> Planner<'a> {
         let mut canaries = canary.map_or(0, |canary| canary.nodes as usize);
         loop {
             let wave = picker.wave(Some(canaries).filter(|&wanted| wanted > 0));
-            if wave.is_empty() && !picker.outwait_jobs() {
+            if wave.is_empty() {
                 break;
             }
-            self.wave += usize::from(!wave.is_empty());
+            self.wave += 1;
             for pick in &wave {
                 self.add(pick, canaries > 0);
             }
@@ -183,18 +185,9 @@ impl<'a> Planner<'a> {
 
     fn add(&mut self, pick: &Pick<'a>, canary: bool) {
         let (node, Ok(from)) = (pick.node, &pick.node.version) else { return };
-        let warnings = match &pick.drain {
-            Some(drain) => {
-                let blockers = drain.blockers(self.replicas());
-                self.preview.blockers.extend(blockers.iter().map(|blocker| note(node, blocker)));
-                self.risks(pick, drain)
-            }
-            None if from.minors_behind(&self.spec.version) > 0 => {
-                vec!["gets a new minor version undrained, which may restart its containers".into()]
-            }
-            None if self.spec.procedure.reboot => vec!["is rebooted undrained, which stops its pods".into()],
-            None => Vec::new(),
-        };
+        let blockers = pick.drain.iter().flat_map(Drain::blockers);
+        self.preview.blockers.extend(blockers.map(|blocker| note(node, &blocker)));
+        let warnings = risks::of(pick, self.spec, self.cluster);
         self.preview.warnings.extend(warnings.iter().map(|warning| note(node, warning)));
         self.preview.nodes.push(PlannedNode {
             wave: self.wave,
@@ -204,63 +197,8 @@ impl<'a> Planner<'a> {
             from: from.clone(),
             components_from: node.lagging_components.clone(),
             architecture: node.architecture.clone(),
-            evictions: pick.drain.as_ref().map(Drain::pods_left),
+            evictions: pick.drain.as_ref().filter(|drain| drain.evicts()).map(Drain::pods_left),
             estimated_seconds: estimate::of_node(node, pick.rounds, &self.spec.procedure),
         });
-    }
-
-    /// A worker that goes up without a drain still needs one to go back.
-    fn trouble_going_back(&self, workers: &[&Cached<Node>]) -> Option<String> {
-        let ClusterUpgradeSpec { version, procedure, .. } = self.spec;
-        let workloads =
-            self.cluster.workloads.as_ref().ok().filter(|_| drain::is_needed_going_back(&procedure.drain))?;
-        let undrained =
-            workers.iter().filter(|node| !drain::is_needed(procedure, node, Goal::kubernetes(version)));
-        let mut stuck = undrained.filter_map(|node| {
-            Some((
-                node.name(),
-                Drain::of(node.name(), workloads, &procedure.drain, None).blockers(self.replicas()).pop()?,
-            ))
-        });
-        let (first, blocker) = stuck.next()?;
-        let others = match stuck.count() {
-            0 => String::new(),
-            more => format!(" (and likewise {})", words::count(more, "more worker")),
-        };
-        Some(format!("if {first} fails a health gate, it cannot be rolled back: {blocker}{others}"))
-    }
-
-    /// What could hold a drain up, though not for certain.
-    fn risks(&self, pick: &Pick<'a>, drain: &Drain<'a>) -> Vec<String> {
-        let mut risks: Vec<_> = drain.delays(self.replicas()).iter().map(ToString::to_string).collect();
-        if drain.pods_left() > 0 && self.cluster.nodes.iter().nth(1).is_none() {
-            risks
-                .push("is the only node, so its pods stop until it is back; --drain never keeps them".into());
-        } else if let Some(pod) = pick.unschedulable {
-            risks.push(format!(
-                "too little room: pod {} fits on no node that stays up, so it is down until one returns, and its \
-                 PodDisruptionBudget may hold up drains; add a node that suits it, or lower --max-unavailable",
-                pod.id.key
-            ));
-        }
-        risks.extend(drain.irreplaceable().map(|(pod, budget)| {
-            format!(
-                "nothing will replace pod {}, so the PodDisruptionBudget {} may run out for good",
-                pod.id.key,
-                budget.name()
-            )
-        }));
-        if let Some(budget) = drain.charges().find(|budget| budget.managed) {
-            let timeout = words::length(self.spec.procedure.drain.timeout);
-            risks.push(format!(
-                "an operator manages the PodDisruptionBudget {}; such nodes go one at a time, and it has {timeout} to allow the eviction",
-                budget.id.key
-            ));
-        }
-        if let Some(pod) = pick.long_job.filter(|_| !pick.node.is_control_plane()) {
-            let timeout = words::length(self.spec.pacing.long_jobs.timeout);
-            risks.push(format!("goes last, and waits up to {timeout} for the long job {}", pod.id.key));
-        }
-        risks
     }
 }

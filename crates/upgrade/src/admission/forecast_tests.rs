@@ -28,7 +28,9 @@ fn is_unschedulable(spec: &Value, w2: &Value) -> bool {
     let resident = json!({"spec": {"containers": [{"resources": {"requests": {"cpu": "1"}}}]}});
     world.add("Pod", with(pod("db-1", "db", "w2"), &resident));
     let warnings = preview(&world, &json!({})).warnings;
-    warnings.iter().any(|it| it.to_string().starts_with("w1: too little room: pod apps/web-1"))
+    let says = |start| warnings.iter().any(|it| it.to_string().starts_with(start));
+    says("w1: too little room: pod apps/web-1")
+        || says("w1: pod apps/web-1 is on the only node that suits it")
 }
 
 #[test]
@@ -92,9 +94,9 @@ fn waves_and_the_estimate_follow_the_policy() {
     }
     world.add("Budget", budget("db", 1));
     let plan = preview(&world, &json!({"maxUnavailable": 3, "canary": {"soak": "10m"}}));
-    assert_eq!(waves(&plan), [(1, "cp"), (2, "w3"), (3, "w4"), (3, "w2"), (4, "w1")]);
+    assert_eq!(waves(&plan), [(1, "cp"), (2, "w3"), (3, "w4"), (3, "w2"), (3, "w1")]);
     assert_eq!(plan.nodes.iter().map(|it| it.estimated_seconds).collect::<Vec<_>>(), [180, 30, 30, 90, 60]);
-    assert_eq!(plan.estimated_seconds, 30 + 180 + 30 + 600 + 90 + 60);
+    assert_eq!(plan.estimated_seconds, 30 + 180 + 30 + 600 + 90);
     assert_has(plan.warnings[0].to_string(), "w1: goes last, and waits up to 1h for the long job apps/job");
 }
 
@@ -194,4 +196,24 @@ fn another_containerd_is_drained_for_even_in_a_patch_upgrade() {
         let spec = json!({"version": "v1.33.9", "source": "image:r.test/a:1", "runtime": {"keep": keep}});
         assert_eq!(preview(&at("v1.33.4"), &spec).nodes[1].evictions.is_none(), keep);
     }
+}
+
+#[test]
+fn what_may_outlast_a_drain_or_keep_the_agent_out_is_a_warning() {
+    let mut world = World::of_workers(3);
+    world.add(
+        "Pod",
+        with(pod("slow", "slow", "w1"), &json!({"spec": {"terminationGracePeriodSeconds": 3600}})),
+    );
+    world.add("Pod", pod("web", "web", "w2"));
+    world.patch("Node", "w2", &json!({"status": {"allocatable": {"pods": "1"}}}));
+    let conditions = json!([{"type": "Ready", "status": "True"}, {"type": "DiskPressure", "status": "True"}]);
+    world.patch("Node", "w3", &json!({"status": {"conditions": conditions}}));
+    let warnings = text(&preview(&world, &json!({})).warnings);
+    assert_has(
+        &warnings,
+        "w1: pod apps/slow has a grace period of 1h, and the drain gives up after 10m; raise --drain-timeout",
+    );
+    assert_has(&warnings, "w2: is at its limit of 1 pod, so its kubelet would refuse the agent's pod");
+    assert_has(&warnings, "w3: has DiskPressure");
 }

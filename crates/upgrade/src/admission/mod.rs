@@ -13,6 +13,7 @@ mod node_budget;
 mod pdb_load;
 mod picker;
 mod record;
+mod risks;
 mod round;
 mod scheduler_model;
 mod spread;

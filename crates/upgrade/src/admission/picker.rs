@@ -3,8 +3,7 @@
 use std::collections::VecDeque;
 
 use jiff::Timestamp;
-use kube::core::{Selector, SelectorExt};
-use refit_api::{DrainPolicy, Pacing};
+use refit_api::Pacing;
 use refit_runtime::Cached;
 
 use super::budgets::{Exhausted, Need, NodeBudgets};
@@ -12,7 +11,7 @@ use super::pdb_load::{EvictionsByPdb, PdbLoad};
 use super::scheduler_model::{Mark, SchedulerModel};
 use super::spread::{Spread, Zone};
 use crate::observe::{ClusterState, Node, Pod};
-use crate::plan::drain::{Coverage, Drain};
+use crate::plan::drain::{Coverage, Drain, Terms};
 use refit_runtime::Wait;
 
 /// How many workers each pick compares. Without a bound, planning would grow with the square of the nodes.
@@ -22,10 +21,8 @@ const LOOKAHEAD: usize = 100;
 #[derive(Clone, Copy)]
 pub struct Candidate<'a> {
     pub node: &'a Cached<Node>,
-    /// `None` if it will not be drained.
-    pub drain: Option<&'a DrainPolicy>,
-    /// Its long jobs have not had all their time yet.
-    pub spares_jobs: bool,
+    /// `None` if its pods keep running.
+    pub terms: Option<Terms<'a>>,
 }
 
 pub struct Pick<'a> {
@@ -39,11 +36,12 @@ pub struct Pick<'a> {
 }
 
 #[derive(Clone, Copy)]
-enum Obstacle<'a> {
+enum Obstacle {
     Exhausted(Exhausted),
-    /// Another zone is under way, or a canary, or another node with an operator's budget.
+    /// Another zone is under way, or a canary, or another node that needs the same budget or an operator's.
     TakesTurns,
-    LongJob(&'a Cached<Pod>),
+    /// It would hold its slot for long, so it takes only one that no other worker can.
+    LongJob,
 }
 
 struct Entry<'a> {
@@ -68,13 +66,12 @@ struct Load<'a> {
 pub struct NodePicker<'a> {
     pacing: &'a Pacing,
     cluster: &'a ClusterState,
-    long_jobs: Option<Selector>,
     now: Timestamp,
     /// Workers are named by their place here, so that moving one is cheap.
     entries: Vec<Entry<'a>>,
     waiting: VecDeque<usize>,
     /// Slots only get scarcer within a wave, so these need no second look until the next.
-    passed_over: Vec<(usize, Obstacle<'a>)>,
+    passed_over: Vec<(usize, Obstacle)>,
     budgets: NodeBudgets<'a>,
     coverage: Coverage<'a>,
     pdb_load: PdbLoad,
@@ -87,6 +84,7 @@ pub struct NodePicker<'a> {
     zone: Option<Zone>,
     operator_busy: bool,
     must_serve: bool,
+    spares_jobs: bool,
 }
 
 impl<'a> NodePicker<'a> {
@@ -113,7 +111,6 @@ impl<'a> NodePicker<'a> {
         Self {
             pacing,
             cluster,
-            long_jobs: pacing.long_jobs.selector.clone().and_then(|selector| selector.try_into().ok()),
             now,
             waiting: (0..entries.len()).collect(),
             entries,
@@ -127,6 +124,7 @@ impl<'a> NodePicker<'a> {
             zone: None,
             operator_busy: false,
             must_serve: false,
+            spares_jobs: true,
         }
     }
 
@@ -138,16 +136,18 @@ impl<'a> NodePicker<'a> {
         line: impl IntoIterator<Item = Candidate<'a>>,
         now: Timestamp,
     ) -> Self {
-        let budgets =
-            NodeBudgets::new(pacing, budget, workers, 0, |node| node.ready && node.cordoned_by.is_some());
+        let will_be_back = |node: &Cached<Node>| {
+            (node.ready && node.cordoned_by.is_some()) || cluster.other_tool_on(node).is_some()
+        };
+        let budgets = NodeBudgets::new(pacing, budget, workers, 0, will_be_back);
         let mut picker = Self::new(pacing, cluster, budgets, line, now);
         picker.next_wave();
         picker
     }
 
     /// Counts a worker that is down already, whose slots are taken.
-    pub(super) fn add_busy(&mut self, node: &'a Cached<Node>, drain: Option<&'a DrainPolicy>, managed: bool) {
-        let load = self.load_of(node, drain);
+    pub(super) fn add_busy(&mut self, node: &'a Cached<Node>, terms: Option<Terms<'a>>, managed: bool) {
+        let load = self.load_of(node, terms);
         self.operator_busy |= managed;
         vacate(&mut self.room, self.cluster, node, &load);
         self.go_down(node, load, None);
@@ -157,7 +157,19 @@ impl<'a> NodePicker<'a> {
     pub fn wave(&mut self, canaries: Option<usize>) -> Vec<Pick<'a>> {
         // A soak proves little of a worker that gets no pods.
         self.must_serve = canaries.is_some() && self.entries.iter().any(|it| !it.candidate.node.is_down());
-        std::iter::from_fn(|| self.pick()).take(canaries.unwrap_or(usize::MAX)).collect()
+        self.spares_jobs = true;
+        std::iter::from_fn(|| self.pick().or_else(|| self.pick_with_job()))
+            .take(canaries.unwrap_or(usize::MAX))
+            .collect()
+    }
+
+    fn pick_with_job(&mut self) -> Option<Pick<'a>> {
+        self.spares_jobs = false;
+        let with_jobs =
+            self.passed_over.extract_if(.., |(_, obstacle)| matches!(obstacle, Obstacle::LongJob));
+        let with_jobs: Vec<_> = with_jobs.collect();
+        with_jobs.iter().rev().for_each(|&(number, _)| self.waiting.push_front(number));
+        if with_jobs.is_empty() { None } else { self.pick() }
     }
 
     /// The best worker that has a slot, which it then takes.
@@ -202,12 +214,6 @@ impl<'a> NodePicker<'a> {
         }
     }
 
-    /// Moves on to when long jobs have had their time. Returns whether any worker waited for that.
-    pub fn outwait_jobs(&mut self) -> bool {
-        self.entries.iter_mut().for_each(|entry| entry.candidate.spares_jobs = false);
-        self.awaited_jobs().next().is_some()
-    }
-
     /// Any worker that is left, although it has no slot.
     pub fn pick_regardless(&mut self) -> Option<Pick<'a>> {
         self.next_wave();
@@ -215,21 +221,6 @@ impl<'a> NodePicker<'a> {
         self.weigh(number);
         let unschedulable = self.move_pods_of(number);
         Some(self.start(number, unschedulable))
-    }
-
-    /// The workers that only a long job keeps from starting.
-    pub(super) fn awaited_jobs(&self) -> impl Iterator<Item = (&'a Cached<Node>, &'a Cached<Pod>)> {
-        self.passed_over.iter().filter_map(|&(number, obstacle)| match obstacle {
-            Obstacle::LongJob(pod) => Some((self.entries[number].candidate.node, pod)),
-            _ => None,
-        })
-    }
-
-    /// A slot is free, and no other worker is left to take it.
-    pub(super) fn only_jobs_remain(&self) -> bool {
-        self.budgets.has_any()
-            && self.waiting.is_empty()
-            && self.awaited_jobs().count() == self.passed_over.len()
     }
 
     /// A worker that will have no slot even when every update has ended.
@@ -249,7 +240,7 @@ impl<'a> NodePicker<'a> {
             && front.len() < LOOKAHEAD
             && let Some(number) = self.waiting.pop_front()
         {
-            let Candidate { node, drain, .. } = self.entries[number].candidate;
+            let Candidate { node, terms } = self.entries[number].candidate;
             if let Some(obstacle) = self.obstacle(number, zone) {
                 self.passed_over.push((number, obstacle));
                 // Those behind it are up too, and so need no less.
@@ -261,16 +252,16 @@ impl<'a> NodePicker<'a> {
             front.push(number);
             zone = Some(self.entries[number].zone);
             // No other could do better. One that a user has cordoned costs the budget nothing more.
-            if front.len() == 1 && (node.is_down() || drain.is_none()) {
+            if front.len() == 1 && (node.is_down() || terms.is_none()) {
                 break;
             }
         }
         front
     }
 
-    fn obstacle(&mut self, number: usize, zone: Option<Zone>) -> Option<Obstacle<'a>> {
+    fn obstacle(&mut self, number: usize, zone: Option<Zone>) -> Option<Obstacle> {
         let entry = &self.entries[number];
-        let Candidate { node, spares_jobs, .. } = entry.candidate;
+        let node = entry.candidate.node;
         if let Some(full) = self.budgets.lack(&entry.need) {
             return Some(Obstacle::Exhausted(full));
         }
@@ -280,26 +271,25 @@ impl<'a> NodePicker<'a> {
         }
         self.weigh(number);
         let load = self.entries[number].load.as_ref()?;
-        match load.long_job {
-            Some(pod) if spares_jobs => Some(Obstacle::LongJob(pod)),
-            _ => (load.operator_managed && self.operator_busy).then_some(Obstacle::TakesTurns),
+        let is_contended = !self.draining.is_empty() && self.pdb_load.is_contended(&load.evictions);
+        if is_contended || (load.operator_managed && self.operator_busy) {
+            return Some(Obstacle::TakesTurns);
         }
+        (self.spares_jobs && load.long_job.is_some()).then_some(Obstacle::LongJob)
     }
 
     fn weigh(&mut self, number: usize) {
-        if let Entry { candidate: Candidate { node, drain, .. }, load: None, .. } = self.entries[number] {
-            self.entries[number].load = Some(self.load_of(node, drain));
+        if let Entry { candidate: Candidate { node, terms }, load: None, .. } = self.entries[number] {
+            self.entries[number].load = Some(self.load_of(node, terms));
         }
     }
 
-    fn load_of(&mut self, node: &Cached<Node>, policy: Option<&'a DrainPolicy>) -> Load<'a> {
-        let (Some(policy), Ok(workloads)) = (policy, &self.cluster.workloads) else { return Load::default() };
-        let drain = Drain::among_many(node.name(), workloads, policy, None, &mut self.coverage);
-        let is_long = |pod: &&Cached<Pod>| {
-            pod.asks_not_to_be_disrupted(self.now) || self.long_jobs.iter().any(|it| it.matches(&pod.labels))
-        };
-        let long_job = drain.running().find(is_long);
-        let operator_managed = drain.is_operator_managed();
+    fn load_of(&mut self, node: &'a Cached<Node>, terms: Option<Terms<'a>>) -> Load<'a> {
+        let drain =
+            terms.and_then(|terms| Drain::new(node, self.cluster, terms, None, &mut self.coverage).ok());
+        let Some(drain) = drain else { return Load::default() };
+        let long_job = drain.long_jobs(&self.pacing.long_jobs, self.now).next().map(|(pod, _)| pod);
+        let operator_managed = drain.operators_budget().is_some();
         Load {
             evictions: self.pdb_load.evictions_of(&drain),
             pods: drain.pods_left(),
@@ -344,7 +334,8 @@ fn vacate<'a>(
     node: &Cached<Node>,
     load: &Load<'a>,
 ) -> Option<&'a Cached<Pod>> {
-    let (drain, workloads) = (load.drain.as_ref()?, cluster.workloads.as_ref().ok()?);
+    let (drain, workloads) =
+        (load.drain.as_ref().filter(|drain| drain.evicts())?, cluster.workloads.as_ref().ok()?);
     room.get_or_insert_with(|| SchedulerModel::new(&cluster.nodes, &workloads.pods))
         .vacate(node.name(), drain.replaced())
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::Round;
 use crate::CachedUpdate;
-use crate::observe::{Kind, Node, TargetCluster, Write, kind};
+use crate::observe::{Kind, Node, TargetCluster, Write, marks};
 
 /// Each costs a list of all NodeUpdates.
 const LIFTED_AT_ONCE: usize = 10;
@@ -60,7 +60,7 @@ impl<'a> Round<'a> {
                 confirmations.extend(node.map(|node| Kind::Node.confirm(&node.id)));
             }
             // The slot is what proves that a cordon is Refit's, and what keeps the agents' pods watched.
-            let has_cordon = node.is_some_and(|node| node.cordoned_by.as_ref() == Some(&slot.uid));
+            let has_cordon = node.is_some_and(|node| node.marked_by() == Some(&slot.uid));
             let is_own = TargetCluster::of_slot(slot) == self.target;
             let has_pods =
                 (is_own && self.cluster.agents.is_err()) || (!sweeps_first && self.has_spent_pods(slot));
@@ -77,7 +77,10 @@ impl<'a> Round<'a> {
         slots.extend(&self.granted);
 
         let is_ending = |update: &&CachedUpdate| {
-            !matches!(update.step(), Some(NodeStep::Start | NodeStep::BeforeDrain | NodeStep::Drain))
+            !matches!(
+                update.step(),
+                Some(NodeStep::Start | NodeStep::BeforeDrain | NodeStep::AwaitJobs | NodeStep::Drain)
+            )
         };
         let mut writes = Writes {
             wake_at: sweep.due_at,
@@ -106,7 +109,7 @@ impl<'a> Round<'a> {
             if self.cluster.agents.is_ok() && !self.is_agent_running(uid) {
                 writes
                     .last
-                    .extend([Kind::NodeUpdate.confirm_gone(&Key::default(), uid), kind::uncordon(node)]);
+                    .extend([Kind::NodeUpdate.confirm_gone(&Key::default(), uid), marks::release(node)]);
             }
         }
         writes
@@ -130,7 +133,7 @@ impl<'a> Round<'a> {
             !has_owner && ((self.target.cluster.is_none() && node.machine.is_none()) || has_slot())
         };
         let ready = self.cluster.nodes.iter().filter(|node| node.ready);
-        ready.filter_map(|node| Some((node, node.cordoned_by.as_deref()?))).filter(is_stray).collect()
+        ready.filter_map(|node| Some((node, node.marked_by()?))).filter(is_stray).collect()
     }
 }
 

@@ -202,6 +202,7 @@ impl<'a> Round<'a> {
                 let Some(&update) = queue.first().filter(|it| it.spec.node_name == next.name()) else {
                     return Ok(());
                 };
+                self.check_other_tools(Node::control_planes(&self.cluster.nodes))?;
                 control_planes::check_peers(self.cluster, next, last_change(run), self.now)?;
                 self.control_plane_is_next = true;
                 if !self.busy.is_empty() {
@@ -270,6 +271,7 @@ impl<'a> Round<'a> {
             uid: update.id.uid.clone(),
             number: update.slots_taken().saturating_add(1),
             soak: None,
+            long_jobs: None,
             start_by: None,
             rollback: None,
             rollback_drain: None,

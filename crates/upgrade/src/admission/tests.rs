@@ -1,9 +1,9 @@
 use refit_api::names;
 use refit_protocol::{Outcome, Step};
-use refit_runtime::Reconcile;
+use refit_runtime::{Key, Reconcile};
 use serde_json::{Value, json};
 
-use crate::fixtures::{Host, Memory, NEW, Work, World, assert_has, budget, pod, with};
+use crate::fixtures::{Host, Memory, NEW, OWN_NAMESPACE, Work, World, assert_has, budget, pod, with};
 
 const KIND: &str = "ClusterUpgrade";
 
@@ -118,26 +118,72 @@ fn long_jobs_get_their_whole_time_after_the_other_nodes() {
         &json!({"longJobs": {"selector": {"matchLabels": {"app": "backup"}}, "timeout": "30m"}}),
     );
     world.settle().wait_minutes(15).hosts.clear();
-    assert_has(
-        says(&mut world),
-        "Waiting: 2 of 4 nodes upgraded; waiting until 1970-01-01 00:45:00 UTC for the long job apps/training on w1",
+    assert_eq!(
+        world.settle().says("NodeUpdate", "w1"),
+        "Draining: waiting until 1970-01-01 00:45:00 UTC for the long job apps/training to finish"
     );
+    assert_eq!(world.cordoned(), ["w1"]);
+    assert_eq!(world.wait_minutes(29).applied(), ["w3"]);
+    assert_eq!(world.wait_minutes(1).applied(), ["w3", "w1"]);
+    assert_eq!(world.wait_minutes(29).cordoned(), ["w2"]);
     world.patch("Pod", "backup", &json!({"status": {"phase": "Succeeded"}}));
-    assert_eq!(world.wait_minutes(29).applied(), ["w3", "w2"]);
-    assert_has(says(world.wait_minutes(1)), "Succeeded");
+    assert_has(says(&mut world), "Succeeded");
 }
 
 #[test]
-fn the_rollout_wakes_when_a_pods_own_time_runs_out() {
+fn a_worker_wakes_when_its_pods_own_time_runs_out() {
     let mut world = World::of_workers(1);
     let metadata = json!({"annotations": {"karpenter.sh/do-not-disrupt": "10m"}});
     let timed = json!({"metadata": metadata, "status": {"startTime": world.now}});
     world.add("Pod", with(pod("training", "ml", "w1"), &timed));
     world.upgrade("up", &json!({}));
     let reconcile = Reconcile { now: world.settle().now, last_error: None };
-    let plan = world.caches().plan(&Work::Rollout, &Memory::default(), world.fresh_since, reconcile);
+    let work = Work::Update(Key::new(OWN_NAMESPACE, "w1"));
+    let plan = world.caches().plan(&work, &Memory::default(), world.fresh_since, reconcile);
     assert_eq!(plan.wake_at, Some(world.now + jiff::SignedDuration::from_mins(10)));
     assert_has(says(world.wait_minutes(10)), "Succeeded");
+}
+
+#[test]
+fn nodes_that_would_keep_one_budgets_pods_down_take_turns() {
+    let mut world = World::of_workers(3);
+    for node in ["w1", "w2"] {
+        let pinned = json!({"spec": {"nodeSelector": {"kubernetes.io/hostname": node}}});
+        world.add("Pod", with(pod(node, "db", node), &pinned));
+    }
+    world.add("Budget", budget("db", 1));
+    world.upgrade("up", &json!({"maxUnavailable": 3}));
+    world.step_until(|world| !world.names("Admission").is_empty());
+    assert_eq!(world.all("Admission").next().unwrap()["spec"]["slots"].as_array().unwrap().len(), 2);
+}
+
+#[test]
+fn two_nodes_that_drain_together_keep_one_replica_up_between_them() {
+    let mut world = World::of_workers(2);
+    world.add(
+        "ReplicaSet",
+        json!({"metadata": {"namespace": "apps", "name": "web"}, "spec": {"replicas": 2}}),
+    );
+    world.add("Pod", pod("web-1", "web", "w1"));
+    world.add("Pod", pod("web-2", "web", "w2"));
+    world.upgrade("up", &json!({"maxUnavailable": 2}));
+    assert_eq!(world.settle().names("Pod"), ["web-2"]);
+    world.add("Pod", pod("web-3", "web", "cp"));
+    assert_eq!(world.settle().names("Pod"), ["web-3"]);
+}
+
+#[test]
+fn a_drain_that_evicted_pods_and_ran_out_of_time_is_not_repeated_by_itself() {
+    let mut world = World::of_workers(1);
+    world.add("Pod", pod("free-1", "free", "w1"));
+    world.add("Pod", pod("web-1", "web", "w1"));
+    world.add("Budget", budget("web", 0));
+    world.upgrade("up", &json!({}));
+    assert_has(says(world.settle().wait_minutes(10)), "it is not retried by itself");
+    world.patch("Budget", "web", &budget("web", 1));
+    assert_has(says(&mut world), "Blocked");
+    world.delete("Pod", "web-1");
+    assert_has(says(&mut world), "Succeeded");
 }
 
 #[test]

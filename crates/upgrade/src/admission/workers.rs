@@ -1,18 +1,16 @@
 //! Gives workers their slots, under the PodDisruptionBudgets and by what runs on them.
 
-use jiff::Timestamp;
-use kube::ResourceExt;
-use refit_api::{DrainPolicy, Slot, names};
+use refit_api::{NodeStep, Pacing, Slot};
 use refit_runtime::{Cached, Kind as _, Wait};
 use serde_json::json;
 
 use super::budgets::NodeBudgets;
 use super::picker::{Candidate, NodePicker};
 use super::{Hold, Round, Run};
-use crate::observe::{Kind, Node, Pod};
-use crate::plan::drain;
-use crate::plan::goal::Goal;
-use crate::{CachedUpdate, time, words};
+use crate::CachedUpdate;
+use crate::json::merge_patch;
+use crate::observe::{Kind, Node};
+use crate::plan::drain::Terms;
 
 /// More would not fit into one object.
 const MOST_SLOTS: usize = 2000;
@@ -33,75 +31,69 @@ impl<'a> Round<'a> {
         if queue.is_empty() || !budgets.has_any() {
             return Ok(());
         }
-        let candidates = queue.iter().filter_map(|&update| {
-            let node = cluster.node_of(update).filter(|node| !is_busy(node))?;
-            let spares_jobs = jobs_deadline(run, update).is_none_or(|deadline| now < deadline);
-            Some(Candidate { node, drain: drain_of(update, node), spares_jobs })
-        });
-        let candidates: Vec<_> = candidates.collect();
-        if candidates.iter().any(|it| it.drain.is_some()) {
+        let free = queue
+            .iter()
+            .filter_map(|&update| Some((update, cluster.node_of(update).filter(|it| !is_busy(it))?)));
+        let candidates = free.filter(|(_, node)| cluster.other_tool_on(node).is_none());
+        let candidates: Vec<_> =
+            candidates.map(|(update, node)| Candidate { node, terms: terms_of(update, node) }).collect();
+        if candidates.iter().any(|it| it.terms.is_some()) {
             cluster.workloads.as_ref().map_err(Wait::from)?;
         }
         let mut picker = NodePicker::new(run.pacing, cluster, budgets, candidates, now);
         for update in self.busy.values().flatten() {
             let Some(node) = cluster.node_of(update) else { continue };
             let baseline = update.status.as_ref().and_then(|status| status.baseline.as_ref());
-            picker.add_busy(node, drain_of(update, node), baseline.is_some_and(|it| it.operator_managed));
+            picker.add_busy(node, terms_of(update, node), baseline.is_some_and(|it| it.operator_managed));
         }
         let update_of =
             |node: &Cached<Node>| queue.iter().copied().find(|it| it.spec.node_name == node.name());
+        let long_jobs = run.pacing.long_jobs.unless_default();
         for update in picker.wave(canaries).iter().filter_map(|pick| update_of(pick.node)) {
-            self.grant(update, &complete);
+            self.grant(update, |slot| complete(Slot { long_jobs: long_jobs.clone(), ..slot }));
         }
-        if self.busy.is_empty() || picker.only_jobs_remain() {
-            self.await_jobs(
-                run,
-                picker.awaited_jobs().filter_map(|(node, pod)| Some((update_of(node)?, pod))),
-            )?;
+        let stuck = picker.stuck().map(|(_, wait)| wait);
+        if stuck.is_some() || self.busy.is_empty() {
+            self.check_other_tools(run.workers.iter().copied())?;
         }
-        picker.stuck().map_or(Ok(()), |(_, wait)| Err(wait.into()))
+        stuck.map_or(Ok(()), |wait| Err(wait.into()))
     }
 
-    /// Begins the long jobs' time, where it has not begun.
-    fn await_jobs<'p>(
-        &mut self,
-        run: &Run<'_, 'a>,
-        awaited: impl Iterator<Item = (&'a CachedUpdate, &'p Cached<Pod>)>,
+    /// Such a node is left alone, and is back in service without anyone's help.
+    pub(super) fn check_other_tools(
+        &self,
+        nodes: impl IntoIterator<Item = &'a Cached<Node>>,
     ) -> Result<(), Wait> {
-        let mut jobs = Vec::new();
-        let mut deadlines = Vec::new();
-        let mut expiries = Vec::new();
-        for (update, pod) in awaited {
-            deadlines.push(jobs_deadline(run, update).unwrap_or_else(|| {
-                let since = json!({names::AWAITS_JOBS_SINCE: self.now});
-                self.note(Kind::NodeUpdate.annotate(&update.id, "begin the wait for long jobs of", &since));
-                time::after(self.now, run.pacing.long_jobs.timeout)
-            }));
-            jobs.push(format!("{} on {}", pod.id.key, update.spec.node_name));
-            expiries.extend(pod.undisturbed_until(self.now));
+        let at_work = |node| Some(self.cluster.other_tool_on(node)?.working_on(node.name()));
+        nodes
+            .into_iter()
+            .find_map(at_work)
+            .map_or(Ok(()), |doing| Err(Wait::transient(format!("waiting: {doing}"))))
+    }
+
+    /// Passes a changed policy on to a worker that waits for long jobs.
+    pub fn follow_long_jobs(&mut self, update: &CachedUpdate, pacing: &Pacing) {
+        if update.step() == Some(NodeStep::AwaitJobs)
+            && update.spec.long_jobs != pacing.long_jobs.unless_default()
+        {
+            let spec = |jobs| json!({"spec": {"longJobs": jobs}});
+            let patch =
+                merge_patch(&spec(update.spec.long_jobs.clone()), &spec(pacing.long_jobs.unless_default()));
+            self.note(Kind::NodeUpdate.patch(&update.id, "set the long jobs of", patch));
         }
-        let Some(deadline) = deadlines.into_iter().min() else { return Ok(()) };
-        let message = format!(
-            "waiting until {} for the long job {} to finish",
-            words::moment(deadline),
-            words::some_of(jobs)
-        );
-        // No event tells that a pod's own time has run out.
-        Err(Wait::until(expiries.into_iter().fold(deadline, Timestamp::min), message))
     }
 }
 
-fn jobs_deadline(run: &Run<'_, '_>, update: &CachedUpdate) -> Option<Timestamp> {
-    let since = update.annotations().get(names::AWAITS_JOBS_SINCE)?.parse().ok()?;
-    Some(time::after(since, run.pacing.long_jobs.timeout))
-}
-
-/// One that has applied wants a slot only to go back.
-fn drain_of<'a>(update: &'a CachedUpdate, node: &Node) -> Option<&'a DrainPolicy> {
-    if update.has_applied() && !update.is_control_plane() {
-        let returns = !update.is_disruptive() || update.awaits_rollback() || update.is_going_back();
-        return Some(update.drain_back()).filter(|policy| returns && drain::is_needed_going_back(policy));
+fn terms_of<'a>(update: &'a CachedUpdate, node: &Node) -> Option<Terms<'a>> {
+    if !update.has_applied() || update.is_control_plane() {
+        return Terms::of(update, node, false);
     }
-    let procedure = &update.spec.procedure;
-    drain::is_needed(procedure, node, Goal::of(update)).then_some(&procedure.drain)
+    // One that has applied wants a slot only to go back.
+    if !update.is_disruptive() || update.awaits_rollback() || update.is_going_back() {
+        return Terms::of(update, node, true);
+    }
+    let will_reboot = !matches!(update.step(), Some(NodeStep::BeforeUncordon | NodeStep::Gate) | None);
+    Terms::of(update, node, false)
+        .filter(|terms| terms.reboots && will_reboot)
+        .map(|it| Terms { evicts: false, ..it })
 }

@@ -17,6 +17,8 @@ pub enum Progress {
     Running(Option<String>),
     /// The pod was lost. The next attempt joins its work, or repeats its answer.
     Replace,
+    /// The kubelet turned the pod away, so it never ran.
+    Refused(String),
     Ended(Report),
 }
 
@@ -27,6 +29,7 @@ pub fn progress(pod: Option<&AgentPod>, step: Step, restarts: u32, overdue: Opti
     let unknown = |message| Progress::Ended(Report::new(step.unknown_outcome(), message));
     match (&pod.state, overdue) {
         (AgentState::Reported(report), _) => Progress::Ended(report.clone()),
+        (AgentState::Refused(why), _) => Progress::Refused(format!("the kubelet refused its pod: {why}")),
         (AgentState::Unusable(why), _) => unknown(format!("the agent cannot start: {why}")),
         (AgentState::Lost(_), _) if restarts < RESTARTS => Progress::Replace,
         (AgentState::Lost(why), _) => unknown(format!("the agent keeps ending without a report: {why}")),

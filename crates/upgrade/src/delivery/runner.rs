@@ -148,7 +148,15 @@ impl Runner {
             Ok(None) => AgentState::Lost("its pod was deleted".into()),
             Err(error) => AgentState::Underway(Some(describe(error))),
         };
-        AgentPod { step: None, update: None, node: None, created: None, terminating: false, state }
+        AgentPod {
+            step: None,
+            update: None,
+            node: None,
+            created: None,
+            terminating: false,
+            is_admitted: false,
+            state,
+        }
     }
 }
 
@@ -166,6 +174,9 @@ impl Visit {
                 if since.elapsed() > LONGEST_COMPLAINT {
                     self.answer = Some(Answer::Missing(complaint));
                 }
+            }
+            Progress::Refused(why) => {
+                self.answer = Some(Answer::Missing(format!("the agent cannot start: {why}")))
             }
             Progress::Replace => {
                 self.restarts += 1;

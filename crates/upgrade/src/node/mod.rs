@@ -88,6 +88,7 @@ impl Controller for NodeUpdates {
             outages.extend(cluster.iter().flat_map(|cluster| cluster.outages()));
             let snapshot = Snapshot {
                 update,
+                updates: &updates,
                 admissions: admissions.as_deref().ok(),
                 is_own_write,
                 lifecycle,

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use refit_api::{Admission, NodePhase, NodeUpdate, Slot, names};
+use refit_api::{Admission, NodePhase, NodeStep, NodeUpdate, Slot, names};
 use refit_runtime::{Cached, Full, Key, Kind as _, Plan, Reconcile, Table, Unknown};
 
 use super::Effect;
@@ -15,13 +15,14 @@ use crate::delivery::Delivery;
 use crate::observe::evictions::Answers;
 use crate::observe::management::ClusterLifecycle;
 use crate::observe::prometheus::Reading;
-use crate::observe::{AgentPod, AgentState, ClusterState, Kind, Node, Write, kind};
+use crate::observe::{AgentPod, AgentState, ClusterState, Kind, Node, TargetCluster, Write, marks};
 use crate::plan::goal::Goal;
 
 pub struct Snapshot<'a> {
     pub update: &'a CachedUpdate,
     /// The cache shows the update as this leader last wrote it, so it cannot be from long ago.
     pub is_own_write: bool,
+    pub updates: &'a Table<Full<NodeUpdate>>,
     pub admissions: Option<&'a Table<Full<Admission>>>,
     pub lifecycle: ClusterLifecycle,
     pub cluster: Result<&'a ClusterState, &'a Unknown>,
@@ -38,7 +39,7 @@ pub fn plan(snapshot: &Snapshot<'_>, reconcile: Reconcile<'_>) -> Plan<Effect> {
     let stored = snapshot.update;
     let known = snapshot.cluster.and_then(|cluster| cluster.agents.as_ref().map(|_| cluster));
     let mut update = stored.clone();
-    if let Some(slot) = snapshot.cluster.ok().and_then(|cluster| new_slot(snapshot, cluster)) {
+    if let Some(slot) = snapshot.cluster.ok().and_then(|cluster| new_slot(stored, snapshot, cluster)) {
         take_slot(&mut update.view.0, slot);
     }
     let cluster = match known {
@@ -59,12 +60,25 @@ pub fn plan(snapshot: &Snapshot<'_>, reconcile: Reconcile<'_>) -> Plan<Effect> {
     plan
 }
 
+impl Snapshot<'_> {
+    /// Whether Refit is emptying that node too, or is about to.
+    pub fn drains(&self, cluster: &ClusterState, node: &str) -> bool {
+        let Some(other) = self.updates.get(&TargetCluster::of(self.update).update_key(node)) else {
+            return false;
+        };
+        match other.step() {
+            Some(NodeStep::BeforeDrain | NodeStep::AwaitJobs | NodeStep::Drain) => true,
+            Some(NodeStep::Start) if !other.spec.hold => true,
+            _ => new_slot(other, self, cluster).is_some(),
+        }
+    }
+}
+
 fn writes(writes: impl IntoIterator<Item = Write>) -> Plan<Effect> {
     writes.into_iter().map(Effect::from).collect::<Vec<_>>().into()
 }
 
-fn new_slot<'a>(snapshot: &Snapshot<'a>, cluster: &ClusterState) -> Option<&'a Slot> {
-    let update = snapshot.update;
+fn new_slot<'a>(update: &CachedUpdate, snapshot: &Snapshot<'a>, cluster: &ClusterState) -> Option<&'a Slot> {
     let slots = &snapshot.admissions?.get(&Key::unscoped(&*cluster.id))?.spec.slots;
     slots.iter().find(|slot| slot.uid == update.id.uid && slot.number > update.slots_taken())
 }
@@ -72,6 +86,7 @@ fn new_slot<'a>(snapshot: &Snapshot<'a>, cluster: &ClusterState) -> Option<&'a S
 /// This is stored with the next status.
 fn take_slot(update: &mut NodeUpdate, slot: &Slot) {
     update.status.get_or_insert_default().slots_taken = slot.number;
+    update.spec.long_jobs.clone_from(&slot.long_jobs);
     if slot.rollback.is_some() {
         update.spec.rollback.clone_from(&slot.rollback);
         let drain = slot.rollback_drain.clone();
@@ -84,7 +99,6 @@ fn take_slot(update: &mut NodeUpdate, slot: &Slot) {
             update.annotations_mut().insert(names::START_BY.into(), end.0.to_string());
         }
     }
-    update.metadata.annotations.iter_mut().for_each(|all| _ = all.remove(names::AWAITS_JOBS_SINCE));
 }
 
 fn run(
@@ -116,6 +130,13 @@ fn run(
     } else if let Some(error) = reconcile.last_error {
         message = format!("{message}; {error}");
     }
+    if effects.is_empty() && !next.phase().is_final() {
+        let is_lifted =
+            |node: &&Cached<Node>| node.cordoned_by.is_some() && (!node.cordoned || node.is_cordoned_anew);
+        effects.extend(
+            marked_node(update, cluster).filter(is_lifted).map(|node| marks::forget_cordon(node).into()),
+        );
+    }
     let saved = save(stored, next, Some(&message), reconcile.now);
     // A new leader's cache may show an update as it was long ago, and with no write to it nothing would fail
     // on that. Evictions go without a confirmation: they are many, and the API server judges each.
@@ -140,7 +161,7 @@ fn let_go(
     let mut writes = release(update, update, cluster);
     if !writes.is_empty() {
         writes.insert(0, Kind::NodeUpdate.confirm(&stored.id));
-    } else if own_cordon(update, cluster).is_none() && update.has_finalizer() {
+    } else if marked_node(update, cluster).is_none() && update.has_finalizer() {
         writes.extend(confirm_release(update, cluster));
         set_finalizer(&mut next, false);
     }
@@ -197,15 +218,15 @@ pub fn disown(update: &CachedUpdate, reason: &str, reconcile: Reconcile<'_>) -> 
     writes(save(update, update.view.0.clone(), Some(&format!("ignored: {reason}")), reconcile.now))
 }
 
-pub fn own_cordon<'a>(update: &CachedUpdate, cluster: &'a ClusterState) -> Option<&'a Cached<Node>> {
-    cluster.node_of(update).filter(|node| node.cordoned_by.as_ref() == Some(&update.id.uid))
+pub fn marked_node<'a>(update: &CachedUpdate, cluster: &'a ClusterState) -> Option<&'a Cached<Node>> {
+    cluster.node_of(update).filter(|node| node.marked_by() == Some(&update.id.uid))
 }
 
 /// Undoes what this update did, and nothing else. `ended` is the update as it ends.
 fn release(update: &CachedUpdate, ended: &NodeUpdate, cluster: &ClusterState) -> Vec<Write> {
     let mut writes = Vec::new();
     if !ended.needs_repair() || update.metadata.deletion_timestamp.is_some() {
-        writes.extend(own_cordon(update, cluster).map(kind::uncordon));
+        writes.extend(marked_node(update, cluster).map(marks::release));
     }
     // Jobs that have ended stay for their logs, until Kubernetes removes them.
     let jobs = cluster.hooks.iter().flat_map(|jobs| jobs.group(&update.id.uid));

@@ -120,6 +120,9 @@ impl Wakers {
         cluster.daemon_sets.on_change(move |_| on.wake_started(&target_cluster, |_| true));
 
         let (on, target_cluster, _) = context();
+        cluster.dependencies.on_list(move || on.wake_started(&target_cluster, |_| true));
+
+        let (on, target_cluster, _) = context();
         cluster.hooks.on_change(move |_| on.wake_started(&target_cluster, |_| true));
 
         let (on, target_cluster, _) = context();

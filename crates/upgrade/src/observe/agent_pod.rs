@@ -17,6 +17,8 @@ pub struct AgentPod {
     pub node: Option<String>,
     pub created: Option<Timestamp>,
     pub terminating: bool,
+    /// Whether the kubelet has said anything of its containers, which it does once it has admitted the pod.
+    pub is_admitted: bool,
     pub state: AgentState,
 }
 
@@ -27,6 +29,8 @@ pub enum AgentState {
     Reported(Report),
     /// It ended without a report, so only the host's journal knows what happened.
     Lost(String),
+    /// The kubelet turned it away, so it never ran. Another may fare better.
+    Refused(String),
     /// It never ran the step, and another like it would not either.
     Unusable(String),
 }
@@ -60,9 +64,14 @@ impl From<Wire> for AgentPod {
             node: spec.node_name,
             created: metadata.creation_timestamp.map(|time| time.0),
             terminating: metadata.deletion_timestamp.is_some(),
+            is_admitted: is_admitted(&status),
             state: state_of(&status),
         }
     }
+}
+
+fn is_admitted(status: &PodStatus) -> bool {
+    status.container_statuses.iter().chain(&status.init_container_statuses).flatten().next().is_some()
 }
 
 fn state_of(status: &PodStatus) -> AgentState {
@@ -83,7 +92,10 @@ fn state_of(status: &PodStatus) -> AgentState {
         ));
     }
     if matches!(status.phase.as_deref(), Some("Failed" | "Succeeded")) {
-        return AgentState::Lost(sentence(status.reason.as_deref(), status.message.as_deref()));
+        let why = sentence(status.reason.as_deref(), status.message.as_deref());
+        // A controller that fails the pods of a dead node gives no reason, and cannot know whether they ran.
+        let is_refused = !is_admitted(status) && status.reason.is_some();
+        return if is_refused { AgentState::Refused(why) } else { AgentState::Lost(why) };
     }
     for waiting in [source.waiting, agent.waiting].into_iter().flatten() {
         let complaint = sentence(waiting.reason.as_deref(), waiting.message.as_deref());
@@ -138,7 +150,7 @@ mod tests {
         );
         assert_eq!(
             state(&json!({"phase": "Failed", "reason": "OutOfpods"})),
-            AgentState::Lost("OutOfpods".into())
+            AgentState::Refused("OutOfpods".into())
         );
         let copy = container(&json!({"terminated": {"exitCode": 1, "message": "cp: no such file"}}));
         assert!(

@@ -13,7 +13,11 @@ pub struct Condition {
 
 impl Condition {
     pub fn ready(conditions: &[Self]) -> Option<&Self> {
-        conditions.iter().find(|condition| condition.r#type == "Ready")
+        Self::find(conditions, "Ready")
+    }
+
+    pub fn find<'a>(conditions: &'a [Self], kind: &str) -> Option<&'a Self> {
+        conditions.iter().find(|condition| condition.r#type == kind)
     }
 
     pub fn is_true(&self) -> bool {

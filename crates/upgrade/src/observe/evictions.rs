@@ -2,15 +2,21 @@
 
 use std::collections::HashMap;
 
-use futures::future::join_all;
+use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use kube::core::Status;
 use parking_lot::{Mutex, MutexGuard};
 use refit_protocol::{printable, shortened};
 use refit_runtime::{Change, Error, Identity, Index, Writer};
 use serde_json::json;
+use tokio::sync::Semaphore;
 
 use crate::observe::Pod;
+
+/// Each under way has a connection, and a seat in the API server that the Lease's renewal competes for.
+const AT_ONCE_IN_A_CLUSTER: usize = 24;
+/// Fewer, so that one node whose webhook hangs does not stall the others.
+const AT_ONCE_ON_A_NODE: usize = 8;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Eviction {
@@ -35,12 +41,20 @@ pub enum Answer {
 pub type Answers = HashMap<String, Answer>;
 
 /// Losing this memory costs one more request for each pod.
-#[derive(Default)]
-pub struct Evictions(Mutex<Answers>);
+pub struct Evictions {
+    answers: Mutex<Answers>,
+    turns: Semaphore,
+}
+
+impl Default for Evictions {
+    fn default() -> Self {
+        Self { answers: Mutex::default(), turns: Semaphore::new(AT_ONCE_IN_A_CLUSTER) }
+    }
+}
 
 impl Evictions {
     pub fn answers(&self) -> MutexGuard<'_, Answers> {
-        self.0.lock()
+        self.answers.lock()
     }
 
     /// Drops the answers about pods that are gone, or may be.
@@ -59,10 +73,10 @@ impl Evictions {
         pods: &Index<Pod>,
         writer: &Writer,
     ) -> Result<(), Error> {
-        join_all(evictions.iter().map(|eviction| self.send_one(eviction, pods, writer)))
-            .await
-            .into_iter()
-            .collect()
+        let requests: Vec<_> =
+            evictions.iter().map(|eviction| self.send_one(eviction, pods, writer)).collect();
+        let answers: Vec<_> = stream::iter(requests).buffer_unordered(AT_ONCE_ON_A_NODE).collect().await;
+        answers.into_iter().collect()
     }
 
     async fn send_one(&self, eviction: &Eviction, pods: &Index<Pod>, writer: &Writer) -> Result<(), Error> {
@@ -80,6 +94,7 @@ impl Evictions {
             &kube::api::PostParams::default(),
             body.to_string().into_bytes(),
         );
+        let _turn = self.turns.acquire().await;
         let answer = match writer.send(pods, "evict", request).await? {
             Ok(_) => Answer::Accepted,
             Err(kube::Error::Api(status)) => read_refusal(&status, eviction, refit_runtime::clock::now()),

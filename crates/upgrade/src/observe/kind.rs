@@ -1,4 +1,4 @@
-//! The indexes that planners write to, and the writes to Nodes.
+//! The indexes that planners write to, and the mark of an unfinished kubeadm.
 
 use std::fmt;
 
@@ -59,21 +59,6 @@ impl fmt::Display for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.kind, self.key)
     }
-}
-
-/// Marks the cordon as this update's in the same write, so that it can be told from a user's.
-pub fn cordon(node: &Cached<Node>, update_uid: &str) -> Write {
-    let patch = json!({"metadata": {"annotations": {names::CORDONED_BY: update_uid}}, "spec": {"unschedulable": true}});
-    Kind::Node.patch(&node.id, "cordon", patch).ordering(format!("cordon {}", node.name()))
-}
-
-/// A cordon that someone else has set since stays, and loses only Refit's mark.
-pub fn uncordon(node: &Cached<Node>) -> Write {
-    let mut patch = json!({"metadata": {"annotations": {names::CORDONED_BY: null}}});
-    if !node.is_cordoned_anew {
-        patch["spec"] = json!({"unschedulable": null});
-    }
-    Kind::Node.patch(&node.id, "uncordon", patch).ordering(format!("uncordon {}", node.name()))
 }
 
 pub fn mark_unfinished(node: &Cached<Node>, is_unfinished: bool) -> Write {

@@ -3,11 +3,14 @@
 mod agent_pod;
 pub mod components;
 mod condition;
+mod daemon_set;
+mod dependencies;
 pub(crate) mod evictions;
 mod hook_job;
 pub(crate) mod kind;
 pub(crate) mod kubeadm_config;
 pub(crate) mod management;
+pub(crate) mod marks;
 pub mod namespace;
 mod node;
 mod pdb;
@@ -21,6 +24,8 @@ mod server_version;
 mod state;
 mod target;
 pub mod unfit;
+mod volume;
+mod webhook;
 mod writes;
 
 #[cfg(test)]
@@ -44,10 +49,13 @@ use tokio::sync::watch;
 pub use agent_pod::{AgentPod, AgentState};
 use components::{Component, JoinCache};
 use condition::Condition;
+pub use daemon_set::DaemonSet;
+pub use dependencies::Dependencies;
+use dependencies::DependencyIndexes;
 pub(crate) use hook_job::missing_hook;
 pub use hook_job::{HookJob, HookRun};
 pub(crate) use kind::{Kind, Object, Write};
-pub use node::Node;
+pub use node::{Node, OtherTool};
 pub use pdb::Pdb;
 pub use placement::{NeighbourRule, NodeRules, Placement, Taint};
 pub use pod::{Controller, Owner, Pod, PodState};
@@ -56,6 +64,8 @@ pub use resources::Resources;
 pub use server_version::ServerVersion;
 pub use state::{ClusterState, Workloads};
 pub(crate) use target::TargetCluster;
+pub use volume::Volume;
+pub use webhook::Service;
 
 use evictions::Evictions;
 
@@ -68,7 +78,8 @@ pub struct Cluster {
     pub agents: Index<AgentPod>,
     pub pods: Index<Pod>,
     pub budgets: Index<Pdb>,
-    pub daemon_sets: Index<NameOnly>,
+    pub daemon_sets: Index<DaemonSet>,
+    pub(crate) dependencies: DependencyIndexes,
     pub replica_sets: Index<Replicated>,
     pub stateful_sets: Index<Replicated>,
     pub hooks: Index<HookJob>,
@@ -110,6 +121,7 @@ impl Cluster {
             pods: Index::of::<core::v1::Pod>(client, Scope::default()),
             budgets: Index::of::<policy::v1::PodDisruptionBudget>(client, Scope::default()),
             daemon_sets: Index::of::<apps::v1::DaemonSet>(client, Scope::default()),
+            dependencies: DependencyIndexes::new(client),
             replica_sets: Index::of::<apps::v1::ReplicaSet>(client, Scope::default()),
             stateful_sets: Index::of::<apps::v1::StatefulSet>(client, Scope::default()),
             hooks: Index::of::<batch::v1::Job>(
@@ -186,18 +198,22 @@ impl Cluster {
             pods: self.pods.snapshot()?,
             budgets: self.budgets.snapshot()?,
             daemon_sets: self.daemon_sets.snapshot()?,
+            dependencies: self.dependencies.snapshot()?,
+            unread: None,
             agent_namespace: self.agent_namespace.clone(),
         })
     }
 
     /// Reads what a plan needs once, without a watch.
     pub async fn read(&self, server: Version) -> Result<ClusterState, kube::Error> {
-        let (nodes, components, pods, budgets, daemon_sets) = tokio::try_join!(
+        let (nodes, components, pods, budgets, daemon_sets, dependencies) = tokio::try_join!(
             self.nodes.list(),
             self.components.list(),
             self.pods.list(),
             self.budgets.list(),
-            self.daemon_sets.list()
+            self.daemon_sets.list(),
+            // A plan is still of use to someone who may not list these.
+            async { Ok(self.dependencies.list().await) }
         )?;
         // Only such a budget makes a plan ask how many pods are wanted.
         let in_doubt = budgets.iter().any(|budget| budget.never_allows);
@@ -206,6 +222,8 @@ impl Cluster {
             pods: pods.into(),
             budgets: budgets.into(),
             daemon_sets: daemon_sets.into(),
+            unread: dependencies.as_ref().err().map(describe),
+            dependencies: dependencies.unwrap_or_default(),
             agent_namespace: self.agent_namespace.clone(),
         };
         Ok(ClusterState {
@@ -222,7 +240,7 @@ impl Cluster {
         })
     }
 
-    /// A plan is still of use to someone who may not list these.
+    /// Without these, a budget that lacks room only for a moment looks like a blocker.
     async fn read_replicas(&self) -> Result<Replicas, Unknown> {
         let (replica_sets, stateful_sets) =
             tokio::try_join!(self.replica_sets.list(), self.stateful_sets.list())
@@ -293,6 +311,7 @@ impl Observer for Cluster {
                 never = self.stateful_sets.clone().watch_while(wanted(), metrics.clone()) => never,
                 never = self.hooks.clone().watch_while(self.wants_hooks.subscribe(), metrics.clone()) => never,
                 never = self.hook_templates.clone().watch_while(self.wants_hooks.subscribe(), metrics.clone()) => never,
+                never = self.dependencies.watch_while(&self.wants_workloads, &metrics) => never,
                 never = self.daemon_sets.clone().watch_while(wanted(), metrics.clone()) => never,
             }
         })

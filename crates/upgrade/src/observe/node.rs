@@ -7,6 +7,7 @@ use refit_runtime::{Cached, FIELD_MANAGER, Table, View};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use super::marks::Mark;
 use super::{Condition, Resources, Taint};
 use crate::observe::unfit::{Description, Unfit};
 
@@ -14,6 +15,9 @@ const CONTROL_PLANE_LABEL: &str = "node-role.kubernetes.io/control-plane";
 const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 /// Cluster API puts it on the Node of each Machine.
 const MACHINE_ANNOTATION: &str = "cluster.x-k8s.io/machine";
+
+const KURED_ANNOTATION: &str = "weave.works/kured-reboot-in-progress";
+const REMOVAL_TAINTS: [&str; 2] = ["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"];
 
 /// In bytes: as long as an object's name.
 const LONGEST_WORD: usize = 253;
@@ -46,10 +50,35 @@ pub struct Node {
     pub cordoned_by: Option<String>,
     /// Someone lifted that cordon and set their own, which leaves the mark.
     pub is_cordoned_anew: bool,
+    pub scale_down_disabled: Mark,
+    pub excluded_from_load_balancers: Mark,
+    pub other_tool: Option<OtherTool>,
+    /// Without one, no autoscaler adds or removes such a node, and no cloud's load balancer knows it.
+    pub has_provider_id: bool,
+    /// The condition under which its kubelet turns new pods away.
+    pub pressure: Option<String>,
+    /// The volumes that are attached to it or in use there.
+    pub volumes: Vec<String>,
     pub boot_id: String,
     pub architecture: String,
     pub allocatable: Resources,
     pub taints: Vec<Taint>,
+}
+
+/// Another program that takes nodes out of service.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OtherTool {
+    Kured,
+    Autoscaler,
+}
+
+impl OtherTool {
+    pub fn working_on(self, node: &str) -> String {
+        match self {
+            Self::Kured => format!("kured is rebooting {node}"),
+            Self::Autoscaler => format!("the autoscaler is removing {node}"),
+        }
+    }
 }
 
 impl View for Node {
@@ -73,11 +102,17 @@ impl Node {
     }
 
     pub fn is_down(&self) -> bool {
-        self.cordoned || !self.ready
+        self.cordoned || !self.ready || self.other_tool.is_some()
     }
 
     pub fn is_cordoned_by_user(&self) -> bool {
         self.cordoned && (self.cordoned_by.is_none() || self.is_cordoned_anew)
+    }
+
+    /// The UID of the NodeUpdate that has its cordon or another mark on it.
+    pub fn marked_by(&self) -> Option<&str> {
+        let others = || self.scale_down_disabled.by().or(self.excluded_from_load_balancers.by());
+        self.cordoned_by.as_deref().or_else(others)
     }
 
     pub fn has_kubelet(&self, version: &Version) -> bool {
@@ -144,6 +179,8 @@ struct OwnedSpec {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Spec {
+    #[serde(rename = "providerID")]
+    provider_id: Option<IgnoredAny>,
     unschedulable: bool,
     taints: Vec<Taint>,
 }
@@ -154,6 +191,14 @@ struct Status {
     conditions: Vec<Condition>,
     node_info: Info,
     allocatable: Resources,
+    volumes_attached: Vec<Attached>,
+    volumes_in_use: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Attached {
+    name: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -177,7 +222,28 @@ impl From<Wire> for Node {
         let has_mark = |fields: &OwnedFields| fields.metadata.annotations.cordoned_by.is_some();
         let by_refit =
             metadata.managed_fields.iter().any(|it| it.manager == FIELD_MANAGER && has_mark(&it.fields_v1));
+        let is_removed = spec.taints.iter().any(|taint| REMOVAL_TAINTS.contains(&&*taint.key));
+        let is_rebooted = metadata.annotations.contains_key(KURED_ANNOTATION);
+        let has = |kind: &&str| Condition::find(&status.conditions, kind).is_some_and(Condition::is_true);
+        let mut volumes = status.volumes_in_use;
+        volumes.extend(status.volumes_attached.into_iter().map(|it| it.name));
+        volumes.sort();
+        volumes.dedup();
         Self {
+            volumes,
+            pressure: ["DiskPressure", "PIDPressure"].into_iter().find(has).map(str::to_owned),
+            has_provider_id: spec.provider_id.is_some(),
+            other_tool: is_removed
+                .then_some(OtherTool::Autoscaler)
+                .or(is_rebooted.then_some(OtherTool::Kured)),
+            scale_down_disabled: Mark::of(
+                metadata.annotations.get(names::SCALE_DOWN_DISABLED),
+                metadata.annotations.get(names::SCALE_DOWN_DISABLED_BY),
+            ),
+            excluded_from_load_balancers: Mark::of(
+                metadata.labels.get(names::EXCLUDE_FROM_LOAD_BALANCERS),
+                metadata.annotations.get(names::EXCLUDED_BY),
+            ),
             is_cordoned_anew: by_refit && owned().any(|fields| has_cordon(fields) && !has_mark(fields)),
             unfit: Unfit::of(Description {
                 labels: &metadata.labels,

@@ -19,8 +19,7 @@ pub struct Pdb {
     pub expected: usize,
     /// It would allow no eviction even if all of its pods were Ready.
     pub never_allows: bool,
-    /// An operator owns it, and may relax it once it sees the cordon or an eviction.
-    pub managed: bool,
+    has_owner: bool,
     /// A pod that is not Ready may be evicted now.
     pub allows_unready: bool,
     /// Its namespace and a label that all of its pods have, so that a pod finds it without a search.
@@ -42,6 +41,11 @@ impl Pdb {
             name_group(&mut group, namespace, label);
             visit(&group);
         }
+    }
+
+    /// Whether an operator may relax it for that pod, once it sees the cordon or an eviction.
+    pub fn is_operators(&self, pod: &Pod) -> bool {
+        self.has_owner || pod.controller.as_ref().is_some_and(|it| it.is_custom)
     }
 
     /// For a pod in the budget's namespace.
@@ -78,7 +82,7 @@ impl From<PodDisruptionBudget> for Pdb {
             never_allows: status.expected_pods > 0
                 && status.desired_healthy >= status.expected_pods
                 && status.disruptions_allowed == 0,
-            managed: metadata.owner_references.is_some_and(|owners| !owners.is_empty()),
+            has_owner: metadata.owner_references.is_some_and(|owners| !owners.is_empty()),
             allows_unready: always_allows_unready
                 || (status.desired_healthy > 0 && status.current_healthy >= status.desired_healthy),
         }

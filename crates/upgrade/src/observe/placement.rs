@@ -10,6 +10,7 @@ use serde::Deserialize;
 
 use super::{Node, Pod};
 
+const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -21,8 +22,7 @@ pub struct Placement {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct NodeRules {
     selector: BTreeMap<String, String>,
-    /// Any one of them must hold.
-    terms: Vec<NodeTerm>,
+    terms: NodeTerms,
     tolerations: Vec<Toleration>,
 }
 
@@ -41,7 +41,7 @@ pub struct NeighbourRule {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Taint {
-    key: String,
+    pub(super) key: String,
     value: String,
     effect: String,
 }
@@ -86,9 +86,10 @@ struct Required<T: Default> {
     terms: T,
 }
 
-#[derive(Default, Deserialize)]
+/// Any one of them must hold, if there are any.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct NodeTerms {
+pub struct NodeTerms {
     node_selector_terms: Vec<NodeTerm>,
 }
 
@@ -107,11 +108,7 @@ impl Placement {
             terms.into_iter().filter_map(move |term| NeighbourRule::new(term, attracts))
         };
         let placement = Self {
-            nodes: NodeRules {
-                selector,
-                terms: affinity.node_affinity.terms.node_selector_terms,
-                tolerations,
-            },
+            nodes: NodeRules { selector, terms: affinity.node_affinity.terms, tolerations },
             neighbours: rules(affinity.pod_affinity.terms, true)
                 .chain(rules(affinity.pod_anti_affinity.terms, false))
                 .collect(),
@@ -122,12 +119,40 @@ impl Placement {
 
 impl NodeRules {
     pub fn allow(&self, node: &Cached<Node>) -> bool {
+        self.allow_ignoring(node, |taint| taint == CORDON_TAINT)
+    }
+
+    /// Whatever taints Kubernetes has given the node for its present condition.
+    pub fn allow_when_well(&self, node: &Cached<Node>) -> bool {
+        self.allow_ignoring(node, |taint| taint.starts_with("node.kubernetes.io/"))
+    }
+
+    fn allow_ignoring(&self, node: &Cached<Node>, is_ignored: impl Fn(&str) -> bool) -> bool {
         let tolerated = |taint: &Taint| {
             taint.effect == "PreferNoSchedule" || self.tolerations.iter().any(|it| it.tolerates(taint))
         };
         self.selector.iter().all(|(key, value)| node.labels.get(key) == Some(value))
-            && (self.terms.is_empty() || self.terms.iter().any(|term| term.matches(node)))
-            && node.taints.iter().filter(|taint| taint.key != CORDON_TAINT).all(tolerated)
+            && self.terms.allow(node)
+            && node.taints.iter().filter(|taint| !is_ignored(&taint.key)).all(tolerated)
+    }
+
+    pub fn name_one_node(&self) -> bool {
+        self.selector.contains_key(HOSTNAME_LABEL) || self.terms.name_one_node()
+    }
+}
+
+impl NodeTerms {
+    pub fn allow(&self, node: &Cached<Node>) -> bool {
+        let terms = &self.node_selector_terms;
+        terms.is_empty() || terms.iter().any(|term| term.matches(node))
+    }
+
+    pub fn name_one_node(&self) -> bool {
+        let [NodeTerm { match_expressions, match_fields }] = &self.node_selector_terms[..] else {
+            return false;
+        };
+        let mut names = match_expressions.iter().filter(|it| it.key == HOSTNAME_LABEL).chain(match_fields);
+        names.any(|it| it.operator == "In" && it.values.len() == 1)
     }
 }
 

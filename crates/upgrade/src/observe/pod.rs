@@ -14,6 +14,7 @@ use crate::time;
 /// What a drain, and the choice of the next one, need to know of a pod.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(from = "Wire")]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
 pub struct Pod {
     pub node: Option<String>,
     pub labels: Arc<BTreeMap<String, String>>,
@@ -21,7 +22,14 @@ pub struct Pod {
     pub state: PodState,
     pub created: Option<Timestamp>,
     pub uses_empty_dir: bool,
+    /// The names of its `PersistentVolumeClaims`.
+    pub claims: Box<[Box<str>]>,
+    pub grace_seconds: u32,
     pub tolerates_cordon: bool,
+    /// Its maker set `nodeName`, so no scheduler and no cordon has a say.
+    pub names_its_node: bool,
+    /// The scheduler has found no node for it.
+    pub is_unschedulable: bool,
     pub controller: Option<Arc<Controller>>,
     pub requests: Resources,
     pub placement: Option<Arc<Placement>>,
@@ -33,6 +41,8 @@ pub struct Pod {
 pub struct Controller {
     pub kind: Box<str>,
     pub name: Box<str>,
+    /// Its kind is not one of Kubernetes' own.
+    pub is_custom: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,11 +64,7 @@ pub enum PodState {
 }
 
 impl Pod {
-    pub fn asks_not_to_be_disrupted(&self, now: Timestamp) -> bool {
-        self.undisturbed_until(now).is_some()
-    }
-
-    /// When that request runs out, if it has not.
+    /// When its request not to be disrupted runs out, if it has not.
     pub(crate) fn undisturbed_until(&self, now: Timestamp) -> Option<Timestamp> {
         self.undisturbed_until.filter(|&until| now < until)
     }
@@ -103,6 +109,27 @@ struct Metadata {
     owner_references: Vec<OwnerReference>,
     creation_timestamp: Option<Timestamp>,
     deletion_timestamp: Option<IgnoredAny>,
+    managed_fields: Vec<ManagedFields>,
+}
+
+/// A scheduler's binding leaves no such record.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ManagedFields {
+    fields_v1: OwnedFields,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct OwnedFields {
+    #[serde(rename = "f:spec")]
+    spec: OwnedSpec,
+}
+
+#[derive(Default, Deserialize)]
+struct OwnedSpec {
+    #[serde(rename = "f:nodeName")]
+    node_name: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]
@@ -127,6 +154,7 @@ struct OwnerReference {
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
     node_name: Option<String>,
+    termination_grace_period_seconds: i64,
     volumes: Vec<Volume>,
     tolerations: Vec<Toleration>,
     node_selector: BTreeMap<String, String>,
@@ -173,6 +201,13 @@ struct Requirements {
 #[serde(rename_all = "camelCase")]
 struct Volume {
     empty_dir: Option<IgnoredAny>,
+    persistent_volume_claim: Option<ClaimName>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ClaimName {
+    claim_name: Box<str>,
 }
 
 #[derive(Default, Deserialize)]
@@ -196,8 +231,8 @@ impl From<Wire> for Pod {
             None => Owner::None,
         };
         let state = match status.phase.as_str() {
-            _ if metadata.deletion_timestamp.is_some() => PodState::Terminating,
             "Succeeded" | "Failed" => PodState::Finished,
+            _ if metadata.deletion_timestamp.is_some() => PodState::Terminating,
             "Pending" => PodState::Pending,
             _ if Condition::ready(&status.conditions).is_some_and(Condition::is_true) => PodState::Ready,
             _ => PodState::NotReady,
@@ -213,8 +248,15 @@ impl From<Wire> for Pod {
             requests: spec.requests(),
             tolerates_cordon: spec.tolerations.iter().any(Toleration::tolerates_cordon),
             placement: Placement::new(spec.node_selector, spec.affinity, spec.tolerations),
-            controller: reference
-                .map(|it| Arc::new(Controller { kind: it.kind.into(), name: it.name.into() })),
+            controller: reference.map(|it| {
+                let group = it.api_version.split_once('/').map_or("", |(group, _)| group);
+                let is_custom = !matches!(group, "" | "apps" | "batch");
+                Arc::new(Controller { kind: it.kind.into(), name: it.name.into(), is_custom })
+            }),
+            names_its_node: metadata.managed_fields.iter().any(|it| it.fields_v1.spec.node_name.is_some()),
+            is_unschedulable: Condition::find(&status.conditions, "PodScheduled")
+                .is_some_and(|it| !it.is_true()),
+            grace_seconds: spec.termination_grace_period_seconds.max(0).try_into().unwrap_or(u32::MAX),
             undisturbed_until,
             node: spec.node_name,
             labels: metadata.labels.into(),
@@ -222,6 +264,11 @@ impl From<Wire> for Pod {
             state,
             created: metadata.creation_timestamp,
             uses_empty_dir: spec.volumes.iter().any(|volume| volume.empty_dir.is_some()),
+            claims: spec
+                .volumes
+                .into_iter()
+                .filter_map(|it| Some(it.persistent_volume_claim?.claim_name))
+                .collect(),
         }
     }
 }

@@ -32,6 +32,11 @@ impl Resources {
                 .all(|(name, &wants)| enough(self.others.get(name).map_or(0.0, |it| *it), wants))
     }
 
+    /// Of what a node offers.
+    pub fn is_filled_by(&self, pods: usize) -> bool {
+        self.pods > 0.0 && u32::try_from(pods).is_ok_and(|pods| f64::from(pods) * ONE >= self.pods)
+    }
+
     /// Some order from small to large.
     pub fn cmp_size(&self, other: &Self) -> std::cmp::Ordering {
         self.cpu.total_cmp(&other.cpu).then(self.memory.total_cmp(&other.memory))

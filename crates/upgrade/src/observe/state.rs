@@ -6,7 +6,7 @@ use refit_api::NodeUpdate;
 use refit_protocol::Version;
 use refit_runtime::{Cached, Key, NameOnly, Table, Unknown};
 
-use super::{AgentPod, HookJob, Node, Pdb, Pod, PodState, Replicas};
+use super::{AgentPod, DaemonSet, Dependencies, HookJob, Node, OtherTool, Pdb, Pod, PodState, Replicas};
 
 /// A cluster at one moment.
 #[derive(Clone, Debug)]
@@ -33,6 +33,12 @@ impl ClusterState {
             .filter(|node| node.id.uid == update.spec.node_uid)
     }
 
+    /// The other program that is working on the node.
+    pub fn other_tool_on(&self, node: &Cached<Node>) -> Option<OtherTool> {
+        let is_locked = self.workloads.iter().any(|it| DaemonSet::is_rebooting(&it.daemon_sets, node.name()));
+        node.other_tool.or(is_locked.then_some(OtherTool::Kured))
+    }
+
     /// The names of a control plane's static pods that are not Ready.
     pub(crate) fn unready_components(&self, node: &str) -> Result<Vec<&str>, &Unknown> {
         let pods = self.workloads.as_ref()?.pods.group(node);
@@ -47,7 +53,10 @@ impl ClusterState {
 pub struct Workloads {
     pub pods: Arc<Table<Pod>>,
     pub budgets: Arc<Table<Pdb>>,
-    pub daemon_sets: Arc<Table<NameOnly>>,
+    pub daemon_sets: Arc<Table<DaemonSet>>,
+    pub dependencies: Dependencies,
+    /// Why a plan has had to do without the `dependencies`.
+    pub unread: Option<String>,
     pub agent_namespace: String,
 }
 

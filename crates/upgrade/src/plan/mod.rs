@@ -6,6 +6,7 @@ pub mod preview;
 pub mod rollback;
 
 pub(crate) mod drain;
+pub mod drain_rules;
 pub(crate) mod goal;
 pub(crate) mod pacing;
 pub(crate) mod route;

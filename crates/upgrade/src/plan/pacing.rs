@@ -2,12 +2,13 @@
 
 use jiff::Timestamp;
 use kube::core::Selector;
-use refit_api::{Pacing, Window};
+use refit_api::{Pacing, Procedure, Window};
 use refit_protocol::printable;
 use refit_runtime::Wait;
 
 /// Finds the mistakes that a schema cannot.
-pub fn check(pacing: &Pacing) -> Result<(), String> {
+pub fn check(pacing: &Pacing, procedure: &Procedure) -> Result<(), String> {
+    procedure.drain.check().map_err(|error| printable(&format!("a selector in drain: {error}")))?;
     for window in &pacing.maintenance_windows {
         window
             .current_or_next(Timestamp::UNIX_EPOCH)

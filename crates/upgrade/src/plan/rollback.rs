@@ -6,7 +6,7 @@ use refit_protocol::Version;
 use refit_runtime::{Full, Table};
 use serde::Serialize;
 
-use super::drain::{self, Drain};
+use super::drain::{Drain, Terms};
 use super::goal::Goal;
 use super::skew::KUBELET_LAG;
 use crate::observe::ClusterState;
@@ -91,13 +91,8 @@ pub fn preview_rollback(
             continue;
         }
         let policy = upgrade.drain_back().with_consents_of(&update.spec.procedure.drain);
-        let drain = match &cluster.workloads {
-            Ok(workloads) if drain::is_needed_going_back(&policy) => {
-                Some(Drain::of(&name, workloads, &policy, None))
-            }
-            _ => None,
-        };
-        let pods = drain.iter().flat_map(|drain| drain.blockers(cluster.replicas.as_ref().ok()));
+        let drain = Terms::back(&policy, node).and_then(|terms| Drain::of(node, cluster, terms).ok());
+        let pods = drain.iter().flat_map(Drain::blockers);
         let mut blockers: Vec<_> = pods.map(|blocker| blocker.to_string()).collect();
         // One that is being changed finishes first.
         if update.host() == HostState::Broken {

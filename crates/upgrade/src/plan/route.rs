@@ -104,7 +104,7 @@ impl<'a> Route<'a> {
         begun: bool,
         unfit: impl Fn(&Node) -> Option<Unfit>,
     ) -> Result<Self, Refusal> {
-        pacing::check(&spec.pacing).map_err(Refusal::InvalidPolicy)?;
+        pacing::check(&spec.pacing, &spec.procedure).map_err(Refusal::InvalidPolicy)?;
         let target = &spec.version;
         let goal = Goal::kubernetes(target);
         goal.check()?;

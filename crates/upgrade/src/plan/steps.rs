@@ -36,6 +36,9 @@ pub fn is_needed(step: NodeStep, update: &NodeUpdate, node: &Node, going_back: b
         NodeStep::Soak => update.spec.soak.is_some() && !node.is_control_plane(),
         NodeStep::Stage
         | NodeStep::Start
+        | NodeStep::AwaitJobs
+        | NodeStep::AwaitVolumes
+        | NodeStep::AwaitBudgets
         | NodeStep::Apply
         | NodeStep::Verify
         | NodeStep::Gate

@@ -204,7 +204,13 @@ impl Simulation {
     /// Only what the statuses and the manual ask for.
     pub fn repair(&mut self) -> Verdict {
         self.repair_hosts();
-        self.world.patch("Budget", "web", &json!({"spec": {"minAvailable": 2}}));
+        let reboots_undrained =
+            self.plot.policy["reboot"] == true && self.plot.policy["drain"]["mode"] == "never";
+        self.world.patch(
+            "Budget",
+            "web",
+            &json!({"spec": {"minAvailable": if reboots_undrained { 0 } else { 2 }}}),
+        );
         for name in self.world.nodes_that(|node| node.has_kubelet(&v(ANCIENT))) {
             self.replace_node(&name, OLD)?;
         }

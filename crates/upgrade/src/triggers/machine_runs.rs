@@ -118,6 +118,13 @@ impl<'a> Runs<'a> {
                 // Its trigger makes a new one.
                 self.plan.effects.push(Kind::NodeUpdate.delete(&update.id));
             }
+            if update.step() == Some(NodeStep::AwaitJobs)
+                && let Ok(policy) =
+                    choose_policy(&self.state.policies, self.key, member.deployment(), &update.spec.version)
+            {
+                let pacing = policy.map(|it| it.spec.pacing.clone()).unwrap_or_default();
+                self.round.follow_long_jobs(update, &pacing);
+            }
             let waits = update.awaits_restore() || (is_wanted && update.spec.hold && update.is_running());
             if waits && !self.round.has_slot(update) {
                 let run = (

@@ -31,6 +31,7 @@ impl Wakers {
                 .for_each(|key| wakers.machines.wake(Kind::Cluster.at(key)));
         });
         wakers.on(&management.policies, |wakers, _| wakers.wake_all());
+        wakers.on(&management.drain_rules, |wakers, _| wakers.wake_all());
         wakers.on(&management.machines, |wakers, machine| {
             wakers.machines.wake(Kind::Machine.at(machine.id.key.clone()));
             wakers.wake_rollouts(&machine.id.key.beside(&machine.cluster));
@@ -94,6 +95,7 @@ impl Wakers {
             let on_list = wake.clone();
             index.on_change(move |change| change.object().is_none().then(&on_list).unwrap_or_default());
         }
+        cluster.dependencies.on_list(wake.clone());
         cluster.budgets.on_change(move |_| on_budget());
         cluster.daemon_sets.on_change(move |_| wake());
     }

@@ -14,6 +14,7 @@ use refit_api::{NodeUpdate, names};
 use refit_cluster_api::{self as capi, Machine, MachineDeployment, kinds};
 use refit_runtime::{Cached, FIELD_MANAGER, Index, Key, Scope, Table, View, describe};
 use refit_upgrade::observe::{Cluster, ServerVersion};
+use refit_upgrade::plan::drain_rules;
 use refit_upgrade::plan::preview::Preview;
 use refit_upgrade::triggers::eks_anywhere::{self, names as chain};
 use serde_json::json;
@@ -32,6 +33,7 @@ struct Deployment {
     object: Cached<MachineDeployment>,
     /// Oldest first.
     machines: Vec<Cached<Machine>>,
+    cluster: capi::Meta,
     policy: Policy,
 }
 
@@ -152,7 +154,9 @@ impl Deployment {
             bail!("Cluster API is in the middle of a rollout of {name}; let that finish first");
         }
         let policy = Policy::choose(connection, &object, goal).await?;
-        Ok(Self { index, object, machines, policy })
+        let cluster =
+            clusters.get(&key.beside(&object.cluster)).map(|it| it.meta.clone()).unwrap_or_default();
+        Ok(Self { index, object, machines, cluster, policy })
     }
 
     /// The outer error says that the workload cluster cannot be read. A program that asked for `output` gets
@@ -179,6 +183,19 @@ impl Deployment {
         let images = images.map_err(|error| connection.failure("read the ConfigMap of images", &error))?;
         if let Some(image) = images.and_then(|map| map.data?.remove(&spec.version.to_string())) {
             spec.procedure.source = format!("image:{}", image.trim()).parse()?;
+        }
+        // The machines of one MachineDeployment have the same labels.
+        if let Some(machine) = self.machines.first() {
+            let rules = kinds::MACHINE_DRAIN_RULE.index(&connection.client, Scope::namespace(&key.namespace));
+            let rules = rules.list_if_served().await;
+            let rules = rules.map_err(|error| connection.failure("list machinedrainrules", &error))?;
+            drain_rules::add(
+                &mut spec.procedure.drain,
+                &rules,
+                &key.namespace,
+                &self.cluster,
+                &machine.meta,
+            )?;
         }
         let nodes: Vec<_> = self.machines.iter().filter_map(|machine| machine.node.as_deref()).collect();
         let updates = table_of::<NodeUpdate>(connection, Scope::namespace(&key.namespace)).await?;

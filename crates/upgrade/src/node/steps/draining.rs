@@ -1,16 +1,18 @@
 //! Emptying the node, on the way there or back.
 
 use std::ops::ControlFlow::{Break, Continue};
+use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use refit_api::{Blocker, BlockerReason, Gate, NodePhase, NodeStep};
+use refit_api::{Blocker, BlockerReason, DrainPolicy, Gate, HostState, NodePhase, NodeStep};
+use refit_protocol::{Outcome, Report, Step};
 use refit_runtime::Cached;
 
-use super::{Flow, Runner, Stop, act};
+use super::{Flow, Runner, Stop, act, stop_until};
 use crate::node::{Effect, gates};
 use crate::observe::evictions::Eviction;
-use crate::observe::{Node, kind};
-use crate::plan::drain::Drain;
+use crate::observe::{Node, marks};
+use crate::plan::drain::{Coverage, Drain, Terms, Underway};
 use crate::words;
 
 const LISTED_BLOCKERS: usize = 20;
@@ -18,35 +20,78 @@ const LISTED_BLOCKERS: usize = 20;
 /// Most drains are over sooner, and a status for each of their pods would double the writes.
 const QUIET_FOR: SignedDuration = SignedDuration::from_secs(10);
 
-impl Runner<'_> {
+/// How long a workload's last replicas wait for a replacement, at most.
+const LAST_REPLICAS_WAIT: Duration = Duration::from_mins(2);
+
+const DRAINING: &str = "evicting its pods";
+
+impl<'a> Runner<'a> {
     pub(super) fn drain(&mut self, node: &Cached<Node>) -> Flow {
-        let policy = if self.status.going_back { self.update.drain_back() } else { &self.procedure.drain };
-        let drain = Drain::of(node.name(), self.workloads()?, policy, Some(self.step_started()));
+        let next = self.with_own_drain(node, |runner, drain| {
+            if runner.spares_jobs(node, drain) {
+                return Continue(Some(NodeStep::AwaitJobs));
+            }
+            runner.await_other_tool(node)?;
+            runner.evict(node, drain)?;
+            Continue(None)
+        })?;
+        match next {
+            Some(detour) => self.take_detour(detour, self.status.cursor as usize),
+            None => self.advance(node),
+        }
+    }
+
+    /// A worker that has failed a gate goes back at once.
+    fn spares_jobs(&self, node: &Node, drain: &Drain<'_>) -> bool {
+        !node.is_control_plane()
+            && self.status.failure.is_none()
+            && self.status.started(NodeStep::AwaitJobs).is_none()
+            && drain.long_jobs(&self.long_jobs(), self.now).next().is_some()
+    }
+
+    /// It would uncordon the node when it has done.
+    fn await_other_tool(&mut self, node: &Cached<Node>) -> Flow {
+        let Some(tool) = self.cluster.other_tool_on(node) else { return Continue(()) };
+        let (doing, deadline) = (tool.working_on("the node"), self.drain_deadline());
+        if self.is_overdue(deadline) {
+            return self.give_up(format!("cannot be drained: {doing}"));
+        }
+        stop_until(deadline, format!("waiting: {doing}"))
+    }
+
+    /// Continues once the node is cordoned and empty.
+    fn evict(&mut self, node: &Cached<Node>, drain: &Drain<'_>) -> Flow {
+        if drain.pods_left() == 0 {
+            return self.cordon_empty(node, DRAINING);
+        }
         let gated = self.procedure.gates.has(Gate::Workloads) && !self.status.going_back;
         if gated && let Some(baseline) = &mut self.status.baseline {
-            gates::note_evicted(baseline, &drain, self.cluster.replicas.as_ref().ok());
+            gates::note_evicted(baseline, drain, self.cluster.replicas.as_ref().ok());
         }
-        let quiet_until = self.step_started().checked_add(QUIET_FOR).unwrap_or(Timestamp::MAX);
-        let quiet = self.now < quiet_until;
-        let draining = "evicting its pods";
-        let progress = drain.progress(self.snapshot.answers, self.now);
+        self.give_up_if_hopeless(drain)?;
+        let patience = LAST_REPLICAS_WAIT.min(Duration::from(self.drain_policy().timeout) / 2);
+        let patient_until = self.deadline(self.step_started(), patience.into());
+        let progress = drain.progress(self.snapshot.answers, self.now, patient_until);
         // Noted with the cordon, which saves a write.
+        self.status.has_evicted |= !progress.evict.is_empty();
         self.status.drew_on_budget |= progress.uses_up_a_budget;
-        if drain.pods_left() == 0 {
-            self.cordon_empty(node, draining)?;
-            return self.advance(node);
-        }
-        self.cordon(node, draining)?;
-        self.give_up_if_hopeless(&drain)?;
+        self.cordon(node, DRAINING)?;
 
-        let deadline = self.deadline(self.step_started(), policy.timeout);
+        let deadline = self.drain_deadline();
         if self.is_overdue(deadline) {
             self.give_up_over(progress.waiting.clone())?;
             // An eviction that gets no answer leaves only the reconcile's error behind.
             if let Some(error) = self.last_error {
                 self.give_up_over(progress.evict.iter().map(|eviction| failed(eviction, error)).collect())?;
             }
+            // Each look finds new pods, as when their maker heeds no cordon.
+            if self.now >= self.deadline(deadline, self.drain_policy().timeout) {
+                let cause = "new pods keep coming to the node";
+                self.give_up_over(progress.evict.iter().map(|eviction| failed(eviction, cause)).collect())?;
+            }
         }
+        let quiet_until = self.step_started().checked_add(QUIET_FOR).unwrap_or(Timestamp::MAX);
+        let quiet = self.now < quiet_until;
         // No watch tells of a refusal, so the answers are looked at as soon as they are in.
         let answered = (!progress.evict.is_empty()).then_some(self.now);
         Break(Stop {
@@ -54,7 +99,7 @@ impl Runner<'_> {
                 Some(blocker) if !quiet => {
                     format!("{} to evict; {blocker}", words::count(drain.pods_left(), "pod"))
                 }
-                _ => draining.into(),
+                _ => DRAINING.into(),
             },
             wake_at: [answered, progress.retry_at, quiet.then_some(quiet_until), Some(deadline)]
                 .into_iter()
@@ -67,9 +112,61 @@ impl Runner<'_> {
 
     /// Gives up before anything is touched, if the drain could never end. Says if an operator has a say in it.
     pub(super) fn foresee_drain(&mut self, node: &Cached<Node>) -> Flow<bool> {
-        let drain = Drain::of(node.name(), self.workloads()?, &self.procedure.drain, None);
-        self.give_up_if_hopeless(&drain)?;
-        Continue(drain.is_operator_managed())
+        let Some(terms) = Terms::of(self.update, node, false) else { return Continue(false) };
+        self.with_drain(node, terms, |runner, drain| {
+            runner.give_up_if_hopeless(drain)?;
+            Continue(drain.operators_budget().is_some())
+        })
+    }
+
+    pub(super) fn drain_policy(&self) -> &'a DrainPolicy {
+        if self.status.going_back { self.update.drain_back() } else { &self.procedure.drain }
+    }
+
+    fn drain_deadline(&self) -> Timestamp {
+        self.deadline(self.step_started(), self.drain_policy().timeout)
+    }
+
+    /// On the node's present way. Whether it evicts was settled as it began, since its version changes.
+    pub(super) fn terms(&self, node: &Node) -> Option<Terms<'a>> {
+        let terms = self.terms_if_drained(node);
+        let evicts = self.status.started(NodeStep::Drain).is_some();
+        (evicts || terms.reboots).then_some(Terms { evicts, ..terms })
+    }
+
+    fn terms_if_drained(&self, node: &Node) -> Terms<'a> {
+        Terms {
+            policy: self.drain_policy(),
+            evicts: true,
+            reboots: self.procedure.reboot && !self.status.going_back,
+            has_machine: node.machine.is_some() || self.update.cluster().is_some(),
+        }
+    }
+
+    pub(super) fn with_own_drain<T>(
+        &mut self,
+        node: &Cached<Node>,
+        look: impl FnOnce(&mut Self, &Drain<'_>) -> Flow<T>,
+    ) -> Flow<T> {
+        let terms = self.terms(node).unwrap_or_else(|| self.terms_if_drained(node));
+        self.with_drain(node, terms, look)
+    }
+
+    /// Waits while the pods cannot be read.
+    pub(super) fn with_drain<T>(
+        &mut self,
+        node: &Cached<Node>,
+        terms: Terms<'_>,
+        look: impl FnOnce(&mut Self, &Drain<'_>) -> Flow<T>,
+    ) -> Flow<T> {
+        let (snapshot, cluster) = (self.snapshot, self.cluster);
+        let is_next = |other: &str| snapshot.drains(cluster, other);
+        let since = self.status.started(NodeStep::Drain).unwrap_or(Timestamp::MAX);
+        let underway = Underway { since, is_next: &is_next };
+        match Drain::new(node, cluster, terms, Some(underway), &mut Coverage::default()) {
+            Ok(drain) => look(self, &drain),
+            Err(why) => self.wait(&why.into()),
+        }
     }
 
     pub(super) fn cordon(&mut self, node: &Cached<Node>, doing: &str) -> Flow<()> {
@@ -83,7 +180,7 @@ impl Runner<'_> {
         {
             return self.give_up(format!("cannot be drained: {error}"));
         }
-        act(vec![kind::cordon(node, &self.update.id.uid).into()], doing)
+        act(vec![marks::cordon(node, &self.update.id.uid).into()], doing)
     }
 
     /// A node with nothing to evict goes from its slot to its next step with one status.
@@ -94,15 +191,23 @@ impl Runner<'_> {
         self.cordon(node, doing).map_break(|stop| Stop { is_recorded, ..stop })
     }
 
-    fn give_up_if_hopeless(&mut self, drain: &Drain<'_>) -> Flow<()> {
-        if drain.blockers(None).is_empty() {
-            return Continue(());
+    pub(super) fn give_up_if_hopeless(&mut self, drain: &Drain<'_>) -> Flow {
+        let blockers = drain.blockers();
+        if blockers.iter().any(Blocker::is_by_count) {
+            self.known(&self.cluster.replicas)?;
         }
-        let replicas = self.known(&self.cluster.replicas)?;
-        self.give_up_over(drain.blockers(Some(replicas)))
+        // An agent's pod may have begun unseen, and its host needs time to show that.
+        let is_in_doubt = self.status.host == HostState::Changing && !self.update.is_control_plane();
+        let deadline = self.drain_deadline();
+        match blockers.first() {
+            Some(first) if is_in_doubt && !self.is_overdue(deadline) => {
+                stop_until(deadline, format!("cannot be drained again: {first}"))
+            }
+            _ => self.give_up_over(blockers),
+        }
     }
 
-    fn give_up_over(&mut self, mut blockers: Vec<Blocker>) -> Flow<()> {
+    pub(super) fn give_up_over(&mut self, mut blockers: Vec<Blocker>) -> Flow {
         if blockers.is_empty() {
             return Continue(());
         }
@@ -111,14 +216,30 @@ impl Runner<'_> {
         {
             message +=
                 "; the drain itself used that up, so it is not retried by itself. Add capacity, then retry";
+        } else if self.status.has_evicted && !self.status.going_back {
+            message += "; it is not retried by itself, since that could evict the same pods again";
         }
         blockers.truncate(LISTED_BLOCKERS);
         self.status.blockers = blockers;
         self.give_up(message)
     }
 
-    fn give_up(&mut self, message: String) -> Flow<()> {
-        if self.status.going_back { self.stay(&message) } else { self.end(NodePhase::Blocked, message) }
+    pub(super) fn give_up<T>(&mut self, message: String) -> Flow<T> {
+        let going_back = self.status.going_back;
+        // A worker's host counts as changing only on a detour from the step that was to change it.
+        if self.status.host == HostState::Changing && !self.update.is_control_plane() {
+            if !self.shows_no_change(if going_back { Step::Restore } else { Step::Apply }) {
+                return self.fail(&Report::new(Outcome::Broken, message));
+            }
+            self.status.host = if going_back { HostState::AtGoal } else { HostState::Untouched };
+        }
+        if going_back {
+            self.stay(&message)
+        } else if self.status.host == HostState::AtGoal {
+            self.end_unrebooted(&message)
+        } else {
+            self.end(NodePhase::Blocked, message)
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use super::{Flow, Runner, Stop, act, stop_until};
 use crate::delivery;
 use crate::node::plan::agents_of;
 use crate::node::{Effect, gates};
-use crate::observe::{Node, kind};
+use crate::observe::{Node, marks};
 
 use crate::{time, words};
 
@@ -40,8 +40,8 @@ impl Runner<'_> {
         let ends_now = is_last
             && self.procedure.gates.queries.is_empty()
             && matches!(self.unmet_in_cluster(node), Continue(None));
-        if !ends_now && node.cordoned_by.as_ref() == Some(&self.update.id.uid) {
-            return act(vec![kind::uncordon(node).into()], "checking its gates");
+        if !ends_now && node.marked_by() == Some(&self.update.id.uid) {
+            return act(vec![marks::release(node).into()], "checking its gates");
         }
         match self.unmet(node, "checking its gates")? {
             Some(unmet) => self.await_gate(node, &unmet),

@@ -1,5 +1,7 @@
 //! Taking an upgraded worker back to what it ran before.
 
+use std::ops::ControlFlow::Continue;
+
 use jiff::Timestamp;
 use refit_api::{Baseline, HostState, NodePhase, NodeStep};
 use refit_protocol::{Outcome, Report, Step, printable};
@@ -7,7 +9,7 @@ use refit_runtime::Cached;
 
 use super::{Flow, Runner, stop, stop_until};
 use crate::observe::Node;
-use crate::plan::drain::{self, Drain};
+use crate::plan::drain::{Drain, Terms};
 use crate::plan::goal::Goal;
 use crate::plan::rollback::{self, CONTROL_PLANES_STAY};
 
@@ -67,6 +69,9 @@ impl Runner<'_> {
 
     pub(super) fn roll_back(&mut self, node: &Node) -> Flow {
         let from = self.origin()?;
+        if self.turns_aside(Step::Restore)? {
+            return Continue(());
+        }
         let report = self.run_agent(Step::Restore, &format!("putting back the kubelet {from}"))?;
         match report.outcome {
             Outcome::Done | Outcome::Restored => self.advance(node),
@@ -112,12 +117,10 @@ impl Runner<'_> {
         self.status.going_back = true;
         self.status.needs_repair = false;
         self.status.host = HostState::AtGoal;
-        let policy = self.update.drain_back();
-        if drain::is_needed_going_back(policy)
-            && let Ok(workloads) = &self.cluster.workloads
-        {
-            let is_managed = Drain::of(node.name(), workloads, policy, None).is_operator_managed();
-            self.status.baseline.get_or_insert_with(Baseline::default).operator_managed |= is_managed;
+        let drain =
+            Terms::of(self.update, node, true).and_then(|terms| Drain::of(node, self.cluster, terms).ok());
+        if drain.is_some_and(|drain| drain.operators_budget().is_some()) {
+            self.status.baseline.get_or_insert_with(Baseline::default).operator_managed = true;
         }
         self.take_way(way, node)
     }

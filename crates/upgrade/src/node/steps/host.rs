@@ -1,22 +1,19 @@
 //! The steps in which the agent changes the host.
 
 use std::ops::ControlFlow::Continue;
-use std::time::Duration;
 
-use kube::Resource;
-use kube::core::Duration as GoDuration;
+use jiff::SignedDuration;
 use refit_api::{Finding, HostState, NodePhase, NodeRole, NodeStep};
-use refit_protocol::{KUBEADM_TIMEOUT, Outcome, Report, Step};
-use refit_runtime::{Cached, Key, Kind as _};
-use serde_json::json;
+use refit_protocol::{Outcome, Report, Step};
+use refit_runtime::Cached;
 
-use super::{Flow, Runner, act, stop, stop_until};
-use crate::delivery::{self, Progress, Task};
-use crate::node::Effect;
-use crate::node::plan::agents_of;
-use crate::observe::{Kind, Node, kind};
+use super::{Flow, Runner, act, stop_until};
+use crate::observe::{Node, kind};
 use crate::plan::goal::Goal;
 use crate::words;
+
+/// For a cloud's load balancers to stop sending traffic to a node that has been labelled.
+const DEREGISTRATION: SignedDuration = SignedDuration::from_secs(30);
 
 impl Runner<'_> {
     /// Before the drain, because kubeadm runs a test Job that a drained cluster may have no room for.
@@ -42,6 +39,9 @@ impl Runner<'_> {
         } else {
             "replacing the kubelet, then letting the control plane settle"
         };
+        if self.turns_aside(Step::Apply)? {
+            return Continue(());
+        }
         let report = self.run_agent(Step::Apply, doing)?;
         match report.outcome {
             Outcome::Done => {
@@ -72,115 +72,29 @@ impl Runner<'_> {
             Some(old) if !node.boot_id.is_empty() && node.boot_id != old => return self.advance(node),
             Some(_) => {}
         }
+        let labelled =
+            self.status.started(NodeStep::Apply).filter(|_| node.excluded_from_load_balancers.by().is_some());
+        let settled = labelled.and_then(|since| since.checked_add(DEREGISTRATION).ok());
+        if let Some(settled) = settled.filter(|&time| node.has_provider_id && self.now < time) {
+            return stop_until(settled, "waiting for load balancers to let go of the node");
+        }
+        if self.turns_aside(Step::Reboot)? {
+            return Continue(());
+        }
         let report = self.run_agent(Step::Reboot, "rebooting")?;
         match report.outcome {
+            // Going back would take another pod.
+            Outcome::Untouched if self.status.failing_since.is_some() => self.end_unrebooted(&report.message),
             Outcome::Done => self.await_host("the host to reboot"),
             Outcome::Untouched => self.fail_gate(node, &report.message),
             Outcome::Restored | Outcome::Broken => self.fail(&report),
         }
     }
 
-    /// Continues once the agent has reported on `step`.
-    pub(super) fn run_agent(&mut self, step: Step, doing: &str) -> Flow<Report> {
-        let name =
-            delivery::pod_name(&self.update.id.uid, &self.update.spec.node_name, step, self.attempt(step));
-        let pod = agents_of(self.update, self.cluster).find(|pod| pod.name() == name);
-        let timeout = self.timeout_of(step);
-        let since = pod.and_then(|pod| pod.created).into_iter().fold(self.step_started(), Ord::max);
-        let deadline = self.deadline(since, timeout);
-        let pod = pod.map(|pod| &pod.view);
-        let restarts = self.status.agent_restarts;
-        let progress = match delivery::progress(pod, step, restarts, None) {
-            Progress::Running(_) if self.is_overdue(deadline) => {
-                delivery::progress(pod, step, restarts, Some(timeout.into()))
-            }
-            progress => progress,
-        };
-        let last_error = self.last_error;
-        match progress {
-            Progress::NotStarted => match last_error {
-                Some(error) if self.is_overdue(deadline) => {
-                    Continue(Report::new(step.unknown_outcome(), format!("the agent cannot start: {error}")))
-                }
-                _ => self.start_agent(step, &name, doing),
-            },
-            Progress::Running(None) => stop_until(deadline, doing),
-            Progress::Running(Some(complaint)) => {
-                stop_until(deadline, format!("the agent has not started: {complaint}"))
-            }
-            Progress::Replace => {
-                self.status.agent_restarts += 1;
-                self.run_agent(step, doing)
-            }
-            Progress::Ended(report) => {
-                self.remember(&report);
-                Continue(report)
-            }
-        }
-    }
-
-    fn start_agent<T>(&mut self, step: Step, name: &str, doing: &str) -> Flow<T> {
-        let Some(delivery) = self.snapshot.delivery else {
-            return stop("waiting for a Refit that was given --agent-image");
-        };
-        let from = self.origin()?;
-        let update = self.update;
-        let (id, node) = (&update.id.uid, &update.spec.node_name);
-        let mut request =
-            delivery::request(id, step, node, self.status.role, &from, self.goal.kubernetes, self.procedure);
-        let mut effects = Vec::new();
-        match step {
-            Step::ControlPlane => {
-                let changes = update.spec.control_plane.clone().unwrap_or_default();
-                request.kube_vip_manifest = changes.kube_vip_manifest;
-                effects.extend(changes.etcd_image_tag.map(Effect::SetEtcdTag));
-            }
-            Step::Apply | Step::Restore => request.drained = self.status.started(NodeStep::Drain).is_some(),
-            Step::Reboot => request.boot_id.clone_from(&self.status.boot_id),
-            Step::Check | Step::Stage | Step::Clean => {}
-        }
-        let pod = delivery.pod(&Task {
-            request,
-            attempt: self.attempt(step),
-            pull_secrets: self.procedure.host.image_pull_secrets.clone(),
-            // Another cluster would collect a pod whose owner it cannot find.
-            owner: if update.cluster().is_none() { update.controller_owner_ref(&()) } else { None },
-        });
-        effects.push(
-            Kind::AgentPod.create(&Key::new(&*self.cluster.agent_namespace, name), json!(pod), None).into(),
-        );
-        act(effects, doing)
-    }
-
-    fn timeout_of(&self, step: Step) -> GoDuration {
-        let timeouts = &self.procedure.timeouts;
-        let kubelet = Duration::from(timeouts.kubelet);
-        match step {
-            Step::ControlPlane => timeouts.step_allowing(KUBEADM_TIMEOUT),
-            // The new kubelet has that long, and then the old one.
-            Step::Apply => timeouts.step_allowing(kubelet.saturating_mul(2)),
-            Step::Restore => timeouts.step_allowing(kubelet),
-            Step::Check | Step::Stage | Step::Reboot | Step::Clean => timeouts.step,
-        }
-    }
-
-    /// What outlasts the agent's pod.
-    fn remember(&mut self, report: &Report) {
-        const MOST_WARNINGS: usize = 10;
-        if report.snapshot.is_some() {
-            self.status.etcd_snapshot.clone_from(&report.snapshot);
-        }
-        for warning in report.log.iter().filter(|_| report.outcome == Outcome::Done) {
-            if self.status.warnings.len() < MOST_WARNINGS && !self.status.warnings.contains(warning) {
-                self.status.warnings.push(warning.clone());
-            }
-        }
-    }
-
-    /// Tells a step's pods apart. A node can try to go back more than once.
-    fn attempt(&self, step: Step) -> u32 {
-        let earlier = if step == Step::Restore { self.status.rollbacks.saturating_sub(1) } else { 0 };
-        earlier.saturating_mul(delivery::RESTARTS + 1).saturating_add(self.status.agent_restarts)
+    pub(super) fn end_unrebooted<T>(&mut self, cause: &str) -> Flow<T> {
+        let message =
+            format!("it runs {}, but was not rebooted: {cause}; drain and reboot it yourself", self.goal);
+        self.end(NodePhase::Failed, message)
     }
 
     pub(super) fn await_ready(&mut self, node: &Cached<Node>, goal: Goal<'_>) -> Flow {

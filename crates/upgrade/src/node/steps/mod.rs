@@ -8,8 +8,13 @@
 //!     [AwaitRollback] → [BeforeDrain] → [Drain] → RollBack → VerifyRollback → [BeforeUncordon]
 //! ```
 //!
+//! Just before Apply, Reboot and `RollBack` the node is checked again, and takes whichever detour it needs:
+//! another Drain, `AwaitVolumes` or `AwaitBudgets`. A Drain that finds a long job makes way for `AwaitJobs`.
+//!
 //! A host that restores itself goes from Apply to `VerifyRollback`. Any step may end the update.
 
+mod agent;
+mod detours;
 mod draining;
 mod gating;
 mod going_back;
@@ -28,7 +33,7 @@ pub use starting::STAGING;
 
 use super::Effect;
 use super::plan::{Snapshot, agents_of};
-use crate::observe::{AgentState, ClusterState, Kind, Node, Owner, PodState, Workloads, Write};
+use crate::observe::{AgentState, ClusterState, Kind, Node, Owner, PodState, Workloads, Write, marks};
 use crate::plan::goal::Goal;
 use crate::plan::steps;
 use crate::{CachedUpdate, time};
@@ -135,7 +140,10 @@ impl<'a> Runner<'a> {
             NodeStep::Start => self.start(node),
             NodeStep::BeforeDrain => self.before_drain(node),
             NodeStep::ControlPlane => self.upgrade_control_plane(node),
+            NodeStep::AwaitJobs => self.await_jobs(node),
             NodeStep::Drain => self.drain(node),
+            NodeStep::AwaitVolumes => self.await_volumes(node),
+            NodeStep::AwaitBudgets => self.await_budgets(node),
             NodeStep::Apply => self.apply(node),
             NodeStep::Reboot => self.reboot(node),
             NodeStep::Verify => self.verify(node),
@@ -162,6 +170,9 @@ impl<'a> Runner<'a> {
     fn go_on_from(&mut self, cursor: usize, node: &Node) -> Flow {
         match self.next_step(cursor, node) {
             Some(cursor) => {
+                if let Some(detour) = self.detour_before(cursor)? {
+                    return self.take_detour(detour, cursor);
+                }
                 self.status.enter(cursor, self.now);
                 Continue(())
             }
@@ -178,6 +189,11 @@ impl<'a> Runner<'a> {
     }
 
     fn end<T>(&mut self, phase: NodePhase, message: impl Into<String>) -> Flow<T> {
+        let open = self.cluster.node_of(self.update).filter(|node| !node.cordoned);
+        let stays = self.update.metadata.deletion_timestamp.is_none() && self.last_error.is_none();
+        if let Some(node) = open.filter(|_| stays && self.status.is_stranded_by(phase)) {
+            return act(vec![marks::cordon(node, &self.update.id.uid).into()], message);
+        }
         self.status.end(phase, self.now);
         stop(message)
     }
@@ -194,8 +210,16 @@ impl<'a> Runner<'a> {
         stop(&wait.message)
     }
 
+    fn warn(&mut self, warning: String) {
+        const MOST_WARNINGS: usize = 10;
+        if self.status.warnings.len() < MOST_WARNINGS && !self.status.warnings.contains(&warning) {
+            self.status.warnings.push(warning);
+        }
+    }
+
     fn step_started(&self) -> Timestamp {
-        self.status.step().and_then(|step| self.status.started(step)).unwrap_or(self.now)
+        let step = self.status.steps.get(self.status.cursor as usize);
+        step.and_then(|step| step.started_at.as_ref()).map_or(self.now, |time| time.0)
     }
 
     /// Time in which Refit had no fresh view does not count.

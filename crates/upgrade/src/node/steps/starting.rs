@@ -11,11 +11,11 @@ use refit_runtime::{Cached, Unknown, Wait};
 
 use super::{Flow, Runner, act, stop};
 use crate::node::gates;
-use crate::node::plan::own_cordon;
+use crate::node::plan::marked_node;
 use crate::observe::management::ClusterLifecycle;
-use crate::observe::{Node, kind};
+use crate::observe::{Node, kind, marks};
 use crate::plan::skew::{Skew, Violation};
-use crate::plan::{drain, steps};
+use crate::plan::steps;
 use crate::words;
 
 pub const STAGING: &str = "checking the host and fetching the binaries";
@@ -63,7 +63,7 @@ impl Runner<'_> {
         if let Break(mut stop) = self.check_start(node) {
             // An empty node is cordoned ahead of its status, and must not stay so while it cannot start.
             stop.effects
-                .extend(own_cordon(self.update, self.cluster).map(|node| kind::uncordon(node).into()));
+                .extend(marked_node(self.update, self.cluster).map(|node| marks::release(node).into()));
             return Break(stop);
         }
         let cursor = self.status.cursor as usize;
@@ -86,6 +86,9 @@ impl Runner<'_> {
         if !node.ready {
             return self.wait(&Wait::transient("waiting for the node to be Ready"));
         }
+        if let Some(tool) = self.cluster.other_tool_on(node) {
+            return self.wait(&Wait::transient(format!("waiting: {}", tool.working_on("the node"))));
+        }
         if node.is_control_plane() {
             self.status.role = NodeRole::ControlPlane;
             self.require_no_removed_apis()?;
@@ -94,7 +97,7 @@ impl Runner<'_> {
         self.require_hooks()?;
         let workloads =
             if self.procedure.gates.has(Gate::DaemonSets) { Some(self.workloads()?) } else { None };
-        let managed = drain::is_needed(self.procedure, node, self.goal) && self.foresee_drain(node)?;
+        let managed = self.foresee_drain(node)?;
         self.status.baseline = Some(gates::baseline(node, workloads, managed));
         if node.is_control_plane() {
             // Its static pods will have the target before kubeadm has stored the configuration or moved the add-ons.

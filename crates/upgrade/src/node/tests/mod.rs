@@ -1,4 +1,7 @@
+mod agent_pods;
+mod drains;
 mod gates;
+mod marks;
 
 use refit_protocol::{Outcome, Step};
 use refit_runtime::{Key, Unknown};
@@ -154,7 +157,8 @@ fn an_eviction_that_is_never_answered_is_given_up_with_the_drain() {
     world.last_error = Some("no answer");
     assert_eq!(
         says(&mut world),
-        "Blocked: cannot be drained: pod apps/web-1 could not be evicted: no answer"
+        "Blocked: cannot be drained: pod apps/web-1 could not be evicted: no answer; it is not retried by itself, \
+         since that could evict the same pods again"
     );
     assert_eq!(world.cordoned(), [""; 0]);
 }

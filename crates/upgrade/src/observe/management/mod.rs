@@ -35,6 +35,7 @@ pub const LOCAL_MODE: &str = "ControlPlaneKubeletLocalMode";
 pub struct Management {
     pub clusters: Index<capi::Cluster>,
     pub machines: Index<Machine>,
+    pub drain_rules: Index<capi::MachineDrainRule>,
     pub policies: Index<Full<UpgradePolicy>>,
     pub updates: Index<Full<NodeUpdate>>,
     pub admissions: Index<Full<Admission>>,
@@ -62,6 +63,7 @@ impl Management {
             reach: Reach::new(shard, &clusters, &connections),
             clusters,
             machines: kinds::MACHINE.index(client, Scope::default()),
+            drain_rules: kinds::MACHINE_DRAIN_RULE.index(client, Scope::default()),
             policies: Index::of::<UpgradePolicy>(client, Scope::default()),
             updates,
             admissions,
@@ -76,6 +78,11 @@ impl Management {
         Ok(State {
             clusters: self.clusters.snapshot()?,
             machines: self.machines.snapshot()?,
+            drain_rules: match self.drain_rules.snapshot() {
+                // Cluster API has had the kind since v1.9.
+                Err(Unknown::Absent(_)) => Ok(Arc::default()),
+                rules => rules,
+            },
             policies: self.policies.snapshot().map_err(|why| match why {
                 Unknown::Absent(_) => Unknown::Failed(format!("{why}; see `refit crds`")),
                 why => why,
@@ -102,6 +109,7 @@ impl Management {
         tokio::select! {
             never = self.clusters.clone().watch(metrics.clone()) => never,
             never = self.machines.clone().watch(metrics.clone()) => never,
+            never = self.drain_rules.clone().watch(metrics.clone()) => never,
             never = self.policies.clone().watch(metrics.clone()) => never,
             never = eks => never,
         }

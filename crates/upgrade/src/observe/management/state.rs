@@ -14,6 +14,7 @@ use refit_protocol::Version;
 pub struct State {
     pub clusters: Arc<Table<capi::Cluster>>,
     pub machines: Arc<Table<Machine>>,
+    pub drain_rules: Result<Arc<Table<capi::MachineDrainRule>>, Unknown>,
     pub policies: Arc<Table<Full<UpgradePolicy>>>,
     pub updates: Arc<Table<Full<NodeUpdate>>>,
     pub admissions: Result<Arc<Table<Full<Admission>>>, Unknown>,

@@ -1,47 +1,170 @@
-//! Emptying a node through the Eviction API, by kubectl's rules.
+//! What becomes of a node's pods while it is out of service: which leave, in what order, and what stands in
+//! the way.
 
+mod blockers;
 mod coverage;
-mod plan;
+mod fate;
+mod last_replicas;
+mod mobility;
+mod progress;
+mod reboot;
+mod risks;
+mod terms;
+mod volumes;
 
 #[cfg(test)]
 mod tests;
 
+use jiff::Timestamp;
+use kube::core::{Selector, SelectorExt};
+use refit_api::{Blocker, BlockerReason, LongJobs};
+use refit_runtime::{Cached, Unknown};
+
+pub use blockers::has_unblocked;
 pub use coverage::Coverage;
+use coverage::Pdbs;
+use fate::{Fate, Fates, Stay};
+use mobility::Surroundings;
+pub use terms::{Terms, is_needed, is_needed_going_back};
 
-pub use plan::Drain;
+use crate::observe::{ClusterState, Node, Owner, Pdb, Pod, PodState};
 
-use refit_api::{DrainMode, DrainPolicy, NodePhase, NodeUpdate, Procedure};
-use refit_protocol::Version;
-
-use super::goal::Goal;
-use crate::observe::{ClusterState, Node};
-
-/// A restarted kubelet has killed pods that hold devices, so such a node is drained even for a patch.
-/// So is one that gets another containerd, under which running pods would keep the old one's shims.
-pub fn is_needed(procedure: &Procedure, node: &Node, Goal { kubernetes: target }: Goal<'_>) -> bool {
-    let mode = procedure.drain.mode;
-    let runs = node.runtime.strip_prefix("containerd://").and_then(|text| text.parse::<Version>().ok());
-    let is_new = |wanted: &Version| runs.as_ref().is_none_or(|runs| !runs.is_same_release(wanted));
-    let changes_runtime = procedure.may_take_runtime_from_image()
-        || procedure.host.runtime.containerd.as_ref().is_some_and(|release| is_new(&release.version));
-    let disturbs = procedure.reboot || changes_runtime || node.allocatable.extended().next().is_some();
-    let for_version =
-        node.version.as_ref().map_or(mode != DrainMode::Never, |from| mode.drains(from, target));
-    for_version || (mode == DrainMode::Auto && disturbs)
+/// The pods of one node.
+pub struct Drain<'a> {
+    terms: Terms<'a>,
+    around: Surroundings<'a>,
+    leaving: Vec<Leaving<'a>>,
+    staying: Vec<(&'a Cached<Pod>, Stay)>,
 }
 
-/// An older kubelet may not understand what a newer one has left of its pods.
-pub fn is_needed_going_back(policy: &DrainPolicy) -> bool {
-    policy.mode != DrainMode::Never
+struct Leaving<'a> {
+    pod: &'a Cached<Pod>,
+    /// Only those that the API server will consult.
+    budgets: Pdbs<'a>,
+    order: i32,
+    /// It leaves by ending, and is never evicted.
+    completes: bool,
 }
 
-/// Whether a worker's drain was blocked, and what blocked it has gone.
-pub fn has_unblocked(update: &NodeUpdate, cluster: &ClusterState) -> bool {
-    let (Ok(workloads), Some(status)) = (&cluster.workloads, &update.status) else { return false };
-    let drain = Drain::of(&update.spec.node_name, workloads, &update.spec.procedure.drain, None);
-    status.phase == NodePhase::Blocked
-        && !update.is_control_plane()
-        // Without any, its cordon was refused, and nothing would show that it no longer is.
-        && !status.blockers.is_empty()
-        && drain.is_clear_of(&status.blockers, status.drew_on_budget, cluster.replicas.as_ref().ok())
+/// A drain that has begun.
+#[derive(Clone, Copy)]
+pub struct Underway<'a> {
+    pub since: Timestamp,
+    /// Knows the nodes whose own drains are about to begin, which no cordon shows yet.
+    pub is_next: &'a dyn Fn(&str) -> bool,
+}
+
+impl<'a> Drain<'a> {
+    /// As it would go if it began now.
+    pub fn of(
+        node: &'a Cached<Node>,
+        cluster: &'a ClusterState,
+        terms: Terms<'a>,
+    ) -> Result<Self, &'a Unknown> {
+        Self::new(node, cluster, terms, None, &mut Coverage::default())
+    }
+
+    /// One `coverage` serves all the drains that are planned on one snapshot.
+    pub fn new(
+        node: &'a Cached<Node>,
+        cluster: &'a ClusterState,
+        terms: Terms<'a>,
+        underway: Option<Underway<'a>>,
+        coverage: &mut Coverage<'a>,
+    ) -> Result<Self, &'a Unknown> {
+        let workloads = cluster.workloads.as_ref()?;
+        let around = Surroundings { node, cluster, workloads, underway };
+        let fates = Fates::new(around, terms);
+        let (mut leaving, mut staying) = (Vec::new(), Vec::new());
+        for pod in workloads.pods.group(node.name()).filter(|pod| pod.state != PodState::Finished) {
+            match fates.of(pod) {
+                Fate::Stays(why) => staying.push((pod, why)),
+                Fate::Leaves { order, completes } => {
+                    let is_judged = !completes && matches!(pod.state, PodState::Ready | PodState::NotReady);
+                    let budgets =
+                        if is_judged { coverage.budgets_of(pod, workloads) } else { Pdbs::default() };
+                    leaving.push(Leaving { pod, budgets, order, completes });
+                }
+            }
+        }
+        Ok(Self { terms, around, leaving, staying })
+    }
+
+    pub fn evicts(&self) -> bool {
+        self.terms.evicts
+    }
+
+    pub fn pods_left(&self) -> usize {
+        self.leaving.len()
+    }
+
+    /// The pods that an eviction would stop.
+    pub fn running(&self) -> impl Iterator<Item = &'a Cached<Pod>> {
+        self.evicted().map(|leaving| leaving.pod)
+    }
+
+    /// Those of them that a controller will start again.
+    pub fn replaced(&self) -> impl Iterator<Item = &'a Cached<Pod>> {
+        self.running().filter(|pod| pod.owner == Owner::Controller)
+    }
+
+    /// Those that are to be let finish, each with when its own request for that runs out.
+    pub fn long_jobs(
+        &self,
+        jobs: &LongJobs,
+        now: Timestamp,
+    ) -> impl Iterator<Item = (&'a Cached<Pod>, Timestamp)> {
+        let selector = jobs.selector.clone().and_then(|selector| Selector::try_from(selector).ok());
+        self.running().filter_map(move |pod| {
+            let is_selected = selector.iter().any(|it| it.matches(&pod.labels));
+            Some((pod, if is_selected { Timestamp::MAX } else { pod.undisturbed_until(now)? }))
+        })
+    }
+
+    /// A budget for each eviction that draws on one.
+    pub fn charges(&self) -> impl Iterator<Item = &'a Cached<Pdb>> {
+        self.leaving.iter().filter_map(Leaving::charged_to)
+    }
+
+    /// A budget for each pod that is down until the node is back.
+    pub fn lasting_charges(&self) -> Vec<&'a Cached<Pdb>> {
+        let stranded = self.leaving.iter().filter_map(|it| it.charged_to().filter(|_| self.is_stranded(it)));
+        stranded.chain(self.rebooted().into_iter().map(|it| it.budget)).collect()
+    }
+
+    pub fn operators_budget(&self) -> Option<&'a Cached<Pdb>> {
+        self.leaving.iter().find_map(Leaving::operators_budget)
+    }
+
+    fn evicted(&self) -> impl Iterator<Item = &Leaving<'a>> {
+        self.leaving.iter().filter(|it| !it.completes && it.pod.state != PodState::Terminating)
+    }
+
+    /// Whether its replacement cannot start before the node is back.
+    fn is_stranded(&self, leaving: &Leaving<'a>) -> bool {
+        !leaving.pod.tolerates_cordon
+            && !leaving.pod.names_its_node
+            && self.around.pin_of(leaving.pod).is_some()
+    }
+}
+
+impl<'a> Leaving<'a> {
+    /// The budget that evicting this pod would draw on.
+    fn charged_to(&self) -> Option<&'a Cached<Pdb>> {
+        let budget = self.budgets.first()?;
+        (self.pod.state == PodState::Ready || !budget.allows_unready).then_some(budget)
+    }
+
+    fn operators_budget(&self) -> Option<&'a Cached<Pdb>> {
+        self.budgets.iter().copied().find(|budget| budget.is_operators(self.pod))
+    }
+
+    fn is_short(&self) -> bool {
+        self.charged_to().is_some_and(|budget| budget.allowed == 0)
+    }
+
+    fn blocker(&self, reason: BlockerReason) -> Blocker {
+        let budgets = self.budgets.iter().map(|budget| budget.name().to_owned()).collect();
+        Blocker { pod: self.pod.id.key.to_string(), reason, budgets, detail: None }
+    }
 }

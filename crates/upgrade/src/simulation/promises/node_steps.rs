@@ -97,6 +97,9 @@ impl Scene<'_> {
         self.touches(update_uid, &format!("runs the step {step} on"))?;
         let update = by_uid(self.now, "NodeUpdate", update_uid);
         let node = by_uid(self.now, "Node", node_uid(update));
+        if step == "reboot" && update["status"]["agentRestarts"] == 0 {
+            self.spares_budget(name(node))?;
+        }
         if node.is_null() || !["apply", "control-plane"].contains(&step) {
             return Ok(());
         }
@@ -105,6 +108,16 @@ impl Scene<'_> {
         let behind = self.now.all("Node").find(|it| is_control_plane(it) && minor(kubelet(it)) < target);
         keep(2, is_control_plane(node) || behind.is_none(), || {
             format!("{} goes ahead of the control plane {}", name(node), behind.map_or("", name))
+        })
+    }
+
+    /// No API server asks a budget about the pods that a reboot stops.
+    fn spares_budget(&self, node: &str) -> Verdict {
+        let seen = &self.basis.objects;
+        let stopped = seen.all("Pod").filter(|pod| pod["spec"]["nodeName"] == node).count() as u64;
+        let allowed = seen.get("Budget", "web")["status"]["disruptionsAllowed"].as_u64().unwrap_or(0);
+        keep(2, stopped <= allowed, || {
+            format!("{node} is rebooted with {stopped} pods, and their budget allows {allowed}")
         })
     }
 

@@ -20,6 +20,9 @@ impl<'a> Rollout<'a> {
     ) -> Decision {
         let prepared = self.prepare(route, &decision.writes);
         decision.writes.extend(prepared);
+        for update in &self.own {
+            round.follow_long_jobs(update, run.pacing);
+        }
         let unchecked = self.unchecked(route);
         // No node starts while a check that could halt the rollout is still open.
         let is_checking = !unchecked.is_empty() || !decision.writes.is_empty();

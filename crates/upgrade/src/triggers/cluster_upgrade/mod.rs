@@ -132,7 +132,13 @@ impl Rollouts {
         let (on_budget, on_daemon_set, on_replica_set, on_stateful_set) =
             (has_problems(), has_problems(), has_problems(), has_problems());
         wake_when(&self.cluster.budgets, waker, move |_| on_budget());
-        wake_when(&self.cluster.daemon_sets, waker, move |_| on_daemon_set());
+        wake_when(&self.cluster.daemon_sets, waker, move |change| {
+            // All that differs between two of them is kured's lock.
+            on_daemon_set()
+                || matches!(change, Change::Object { old: Some(old), new: Some(new) } if old.view != new.view)
+        });
+        let on_list = waker.clone();
+        self.cluster.dependencies.on_list(move || on_list.wake(THIS_CLUSTER));
         wake_when(&self.cluster.replica_sets, waker, move |_| on_replica_set());
         wake_when(&self.cluster.stateful_sets, waker, move |_| on_stateful_set());
     }

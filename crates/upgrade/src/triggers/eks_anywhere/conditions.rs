@@ -110,7 +110,12 @@ fn steps_passed(update: &CachedUpdate) -> usize {
     let passed = |step| match step {
         NodeStep::Stage => 1,
         NodeStep::Start | NodeStep::BeforeDrain | NodeStep::ControlPlane => 4,
-        NodeStep::Drain | NodeStep::Apply | NodeStep::Reboot => 4 + usize::from(update.is_control_plane()),
+        NodeStep::AwaitJobs
+        | NodeStep::Drain
+        | NodeStep::AwaitVolumes
+        | NodeStep::AwaitBudgets
+        | NodeStep::Apply
+        | NodeStep::Reboot => 4 + usize::from(update.is_control_plane()),
         NodeStep::AwaitRollback | NodeStep::RollBack | NodeStep::VerifyRollback => 5,
         NodeStep::Verify | NodeStep::BeforeUncordon | NodeStep::Gate | NodeStep::Soak => {
             6 - usize::from(update.is_going_back())

@@ -12,6 +12,7 @@ use crate::CachedUpdate;
 use crate::observe::management::{State, node_of};
 use crate::observe::{ClusterState, Node};
 use crate::observe::{Kind, Write};
+use crate::plan::drain_rules;
 use crate::plan::goal::Goal;
 use refit_runtime::Kind as _;
 use refit_runtime::Wait;
@@ -38,6 +39,11 @@ impl<'a> DesiredUpdate<'a> {
             Wait::transient(format!("waiting for Machine {} to have a Node", machine.name()))
         })?;
         let mut procedure = policy_of(state, machine, version)?.procedure;
+        let owner = state.clusters.get(&machine.id.key.beside(&machine.cluster));
+        let owner = owner.map(|it| it.meta.clone()).unwrap_or_default();
+        let (rules, namespace) = (state.drain_rules.as_ref()?, &machine.id.key.namespace);
+        drain_rules::add(&mut procedure.drain, rules, namespace, &owner, &machine.meta)
+            .map_err(|mistake| Wait::blocked(mistake.to_string()))?;
         if node.is_control_plane() {
             let skipped = &mut procedure.kubeadm.skip_phases;
             skipped.retain(|phase| !ADD_ONS.contains(&&**phase));
@@ -65,8 +71,18 @@ impl<'a> DesiredUpdate<'a> {
 
     /// Whether the node's present NodeUpdate must go, so that this one can be made. One that has begun never must.
     pub fn displaces(&self, present: &CachedUpdate) -> bool {
-        let differs =
-            NodeUpdateSpec { hold: true, soak: None, rollback: None, ..present.spec.clone() } != self.spec;
+        let mut asked = NodeUpdateSpec {
+            hold: true,
+            soak: None,
+            long_jobs: None,
+            rollback: None,
+            ..present.spec.clone()
+        };
+        // A MachineDrainRule is no cure for a host that failed.
+        if matches!(present.phase(), NodePhase::Restored | NodePhase::Failed) {
+            asked.procedure.drain.rules.clone_from(&self.spec.procedure.drain.rules);
+        }
+        let differs = asked != self.spec;
         present.metadata.deletion_timestamp.is_none()
             && match present.phase() {
                 phase if !phase.is_final() => {

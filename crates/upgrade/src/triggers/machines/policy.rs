@@ -34,7 +34,7 @@ pub fn choose_policy<'a>(
     match &fitting.into_iter().filter(|policy| Some(narrowness(policy)) == narrowest).collect::<Vec<_>>()[..]
     {
         [] => Ok(None),
-        [only] => match pacing::check(&only.spec.pacing) {
+        [only] => match pacing::check(&only.spec.pacing, &only.spec.procedure) {
             Ok(()) => Ok(Some(only)),
             Err(mistake) => Err(format!("the UpgradePolicy {} is not valid: {mistake}", only.name())),
         },

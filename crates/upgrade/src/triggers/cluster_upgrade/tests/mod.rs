@@ -142,12 +142,10 @@ fn a_drain_that_used_up_its_own_budget_is_not_repeated_unasked() {
 }
 
 #[test]
-fn a_drain_that_drew_only_on_another_budget_is_repeated_once_there_is_room() {
+fn a_drain_that_evicted_nothing_is_repeated_once_there_is_room() {
     let mut world = upgrading(World::of_workers(1), &json!({}), &[]);
-    for (app, allowed) in [("web", 1), ("db", 0)] {
-        world.add("Pod", pod(app, app, "w1"));
-        world.add("Budget", budget(app, allowed));
-    }
+    world.add("Pod", pod("db", "db", "w1"));
+    world.add("Budget", budget("db", 0));
     assert_has(says(world.settle().wait_minutes(10)), "Blocked");
     assert_eq!(world.names("Pod"), ["db"]);
     world.patch("Budget", "db", &budget("db", 1));

@@ -1,0 +1,60 @@
+//! Whether a node is drained at all, and by what rules.
+
+use refit_api::{DrainMode, DrainPolicy, NodeUpdate, Procedure};
+use refit_protocol::Version;
+
+use crate::observe::Node;
+use crate::plan::goal::Goal;
+
+/// What stops a node's pods.
+#[derive(Clone, Copy)]
+pub struct Terms<'a> {
+    pub policy: &'a DrainPolicy,
+    /// False for a reboot without a drain.
+    pub evicts: bool,
+    pub reboots: bool,
+    /// Cluster API's label on pods counts.
+    pub has_machine: bool,
+}
+
+impl<'a> Terms<'a> {
+    /// `None` if the pods keep running.
+    pub fn forward(procedure: &'a Procedure, node: &Node, goal: Goal<'_>) -> Option<Self> {
+        let (evicts, reboots) = (is_needed(procedure, node, goal), procedure.reboot);
+        let has_machine = node.machine.is_some();
+        (evicts || reboots).then_some(Self { policy: &procedure.drain, evicts, reboots, has_machine })
+    }
+
+    pub fn back(policy: &'a DrainPolicy, node: &Node) -> Option<Self> {
+        let has_machine = node.machine.is_some();
+        is_needed_going_back(policy).then_some(Self { policy, evicts: true, reboots: false, has_machine })
+    }
+
+    pub fn of(update: &'a NodeUpdate, node: &Node, going_back: bool) -> Option<Self> {
+        let terms = if going_back {
+            Self::back(update.drain_back(), node)
+        } else {
+            Self::forward(&update.spec.procedure, node, Goal::of(update))
+        };
+        terms.map(|terms| Self { has_machine: terms.has_machine || update.cluster().is_some(), ..terms })
+    }
+}
+
+/// A restarted kubelet has killed pods that hold devices, so such a node is drained even for a patch.
+/// So is one that gets another containerd, under which running pods would keep the old one's shims.
+pub fn is_needed(procedure: &Procedure, node: &Node, Goal { kubernetes: target }: Goal<'_>) -> bool {
+    let mode = procedure.drain.mode;
+    let runs = node.runtime.strip_prefix("containerd://").and_then(|text| text.parse::<Version>().ok());
+    let is_new = |wanted: &Version| runs.as_ref().is_none_or(|runs| !runs.is_same_release(wanted));
+    let changes_runtime = procedure.may_take_runtime_from_image()
+        || procedure.host.runtime.containerd.as_ref().is_some_and(|release| is_new(&release.version));
+    let disturbs = procedure.reboot || changes_runtime || node.allocatable.extended().next().is_some();
+    let for_version =
+        node.version.as_ref().map_or(mode != DrainMode::Never, |from| mode.drains(from, target));
+    for_version || (mode == DrainMode::Auto && disturbs)
+}
+
+/// An older kubelet may not understand what a newer one has left of its pods.
+pub fn is_needed_going_back(policy: &DrainPolicy) -> bool {
+    policy.mode != DrainMode::Never
+}
