@@ -58,6 +58,10 @@ impl Dependencies {
         names.filter_map(|key| self.services.get(key))
     }
 
+    pub fn has_load_balancers(&self) -> bool {
+        self.services.group("LoadBalancer").next().is_some()
+    }
+
     pub fn labels_of(&self, namespace: &str) -> Option<&BTreeMap<String, String>> {
         self.namespaces.get(&Key::unscoped(namespace)).map(|it| &it.metadata.labels)
     }

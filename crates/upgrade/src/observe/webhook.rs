@@ -35,6 +35,7 @@ pub struct Service {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 struct ServiceSpec {
+    r#type: String,
     selector: BTreeMap<String, String>,
 }
 
@@ -46,7 +47,11 @@ impl Service {
     }
 }
 
-impl View for Service {}
+impl View for Service {
+    fn group(&self) -> Option<&str> {
+        Some(&self.spec.r#type)
+    }
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

@@ -75,7 +75,9 @@ impl Runner<'_> {
         let labelled =
             self.status.started(NodeStep::Apply).filter(|_| node.excluded_from_load_balancers.by().is_some());
         let settled = labelled.and_then(|since| since.checked_add(DEREGISTRATION).ok());
-        if let Some(settled) = settled.filter(|&time| node.has_provider_id && self.now < time) {
+        if let Some(settled) = settled.filter(|&time| node.has_provider_id && self.now < time)
+            && self.workloads()?.dependencies.has_load_balancers()
+        {
             return stop_until(settled, "waiting for load balancers to let go of the node");
         }
         if self.turns_aside(Step::Reboot)? {

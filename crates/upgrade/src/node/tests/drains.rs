@@ -80,6 +80,7 @@ fn a_budget_that_could_never_refill_blocks_before_the_cordon_unless_a_node_may_b
         let mut world = world(None, &json!({}));
         close_the_other_node(&mut world);
         world.patch("Node", "w1", &json!({"spec": {"providerID": id}}));
+        world.add("Pod", pod("cluster-autoscaler-1", "autoscaler", "cp"));
         world.add("Pod", pod("web-2", "web", "w1"));
         world.add("Budget", budget("web", 1));
         assert_has(says(&mut world), said);

@@ -36,6 +36,10 @@ fn a_users_own_marks_stay() {
 fn a_clouds_load_balancers_get_time_before_the_reboot() {
     let mut world = world(None, &json!({"procedure": {"reboot": true}}));
     world.patch("Node", "w1", &json!({"spec": {"providerID": "azure:///vm"}}));
+    world.add(
+        "Service",
+        json!({"metadata": {"namespace": "apps", "name": "web"}, "spec": {"type": "LoadBalancer"}}),
+    );
     assert_eq!(says(&mut world), "Rebooting: waiting for load balancers to let go of the node");
     assert_eq!(marks(&world), ["true", "true"]);
     assert_has(says(world.wait_minutes(1)), "Succeeded");

@@ -41,12 +41,12 @@ impl fmt::Display for Pin<'_> {
 impl<'a> Surroundings<'a> {
     pub fn pin_of(&self, pod: &'a Cached<Pod>) -> Option<Pin<'a>> {
         self.pin_by_name(pod).or_else(|| {
-            // An autoscaler may add a worker once the pod is pending.
-            let may_grow = self.node.has_provider_id && !self.node.is_control_plane();
-            if may_grow || self.others_for(pod, NodeRules::allow_when_well).next().is_some() {
-                return None;
+            if self.others().next().is_none() {
+                return Some(Pin::OnlyNode);
             }
-            Some(if self.others().next().is_none() { Pin::OnlyNode } else { Pin::OnlySuitableNode })
+            let is_stuck =
+                self.others_for(pod, NodeRules::allow_when_well).next().is_none() && !self.may_grow();
+            is_stuck.then_some(Pin::OnlySuitableNode)
         })
     }
 
@@ -75,6 +75,15 @@ impl<'a> Surroundings<'a> {
     /// Whether a pod was made during this drain.
     pub fn is_new(&self, pod: &Pod) -> bool {
         self.underway.zip(pod.created).is_some_and(|(underway, created)| created >= underway.since)
+    }
+
+    /// Whether an autoscaler may add a node like this one. A Machine's may run in another cluster.
+    fn may_grow(&self) -> bool {
+        let is_autoscaler =
+            |pod: &Cached<Pod>| ["cluster-autoscaler", "karpenter"].iter().any(|it| pod.name().contains(it));
+        self.node.has_provider_id
+            && !self.node.is_control_plane()
+            && (self.node.machine.is_some() || self.workloads.pods.iter().any(is_autoscaler))
     }
 
     fn is_drained(&self, node: &Cached<Node>) -> bool {

@@ -15,6 +15,8 @@ mod volumes;
 #[cfg(test)]
 mod tests;
 
+use std::cell::OnceCell;
+
 use jiff::Timestamp;
 use kube::core::{Selector, SelectorExt};
 use refit_api::{Blocker, BlockerReason, LongJobs};
@@ -44,6 +46,7 @@ struct Leaving<'a> {
     order: i32,
     /// It leaves by ending, and is never evicted.
     completes: bool,
+    is_stranded: OnceCell<bool>,
 }
 
 /// A drain that has begun.
@@ -83,7 +86,7 @@ impl<'a> Drain<'a> {
                     let is_judged = !completes && matches!(pod.state, PodState::Ready | PodState::NotReady);
                     let budgets =
                         if is_judged { coverage.budgets_of(pod, workloads) } else { Pdbs::default() };
-                    leaving.push(Leaving { pod, budgets, order, completes });
+                    leaving.push(Leaving { pod, budgets, order, completes, is_stranded: OnceCell::new() });
                 }
             }
         }
@@ -142,9 +145,10 @@ impl<'a> Drain<'a> {
 
     /// Whether its replacement cannot start before the node is back.
     fn is_stranded(&self, leaving: &Leaving<'a>) -> bool {
-        !leaving.pod.tolerates_cordon
-            && !leaving.pod.names_its_node
-            && self.around.pin_of(leaving.pod).is_some()
+        let pod = leaving.pod;
+        *leaving
+            .is_stranded
+            .get_or_init(|| !pod.tolerates_cordon && !pod.names_its_node && self.around.pin_of(pod).is_some())
     }
 }
 
