@@ -1,4 +1,4 @@
-//! Cluster API's MachineDrainRule, which is the same in v1beta1 and v1beta2.
+//! Cluster API's `MachineDrainRule`, which is the same in v1beta1 and v1beta2.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use refit_runtime::View;

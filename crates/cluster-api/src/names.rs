@@ -25,5 +25,5 @@ pub const REVISION: &str = "machinedeployment.clusters.x-k8s.io/revision";
 pub const UPDATE_IN_PROGRESS: &str = "in-place-updates.internal.cluster.x-k8s.io/update-in-progress";
 pub const PENDING_HOOKS: &str = "runtime.cluster.x-k8s.io/pending-hooks";
 
-/// Label on a pod: `skip` or `wait-completed`, which overrules every MachineDrainRule.
+/// Label on a pod: `skip` or `wait-completed`, which overrules every `MachineDrainRule`.
 pub const DRAIN: &str = "cluster.x-k8s.io/drain";

@@ -28,6 +28,8 @@ pub struct Leftovers {
     pub cordoned: Vec<String>,
     /// Those with no NodeUpdate that are not Ready. They may be half changed, so their cordons stay.
     pub unready: Vec<String>,
+    /// Ready nodes that have another of its marks, such as the one for load balancers.
+    marked: usize,
 }
 
 impl Leftovers {
@@ -54,29 +56,30 @@ impl Leftovers {
             .iter()
             .partition(|update| update.id.key.namespace == connection.namespace && is_left_over(update));
 
-        let in_use: HashSet<_> = others.iter().map(|update| &update.id.uid).collect();
-        let cordoned = nodes.iter().filter(|node| {
+        let in_use: HashSet<_> = others.iter().map(|update| &*update.id.uid).collect();
+        let marked = nodes.iter().filter(|node| {
             // A Machine's NodeUpdate is in its management cluster.
             let is_unknown =
                 node.machine.is_some() || all.unreadable().keys().any(|key| key.name == node.name());
-            node.cordoned
-                && !node.is_cordoned_by_user()
-                && !is_unknown
-                && node.cordoned_by.as_ref().is_some_and(|uid| !in_use.contains(uid))
+            !is_unknown && node.marked_by().is_some_and(|uid| !in_use.contains(uid))
         });
+        let (cordoned, marked): (Vec<_>, Vec<_>) =
+            marked.partition(|node| node.cordoned && !node.is_cordoned_by_user());
         let has_update = |node: &Node| orphans.iter().any(|it| node.cordoned_by.as_ref() == Some(&it.id.uid));
-        let (cordoned, unready): (Vec<_>, Vec<_>) = cordoned.partition(|node| node.ready || has_update(node));
+        let (cordoned, unready): (Vec<_>, Vec<_>) =
+            cordoned.into_iter().partition(|node| node.ready || has_update(node));
         let names = |nodes: Vec<&Cached<Node>>| nodes.iter().map(|node| node.name().to_owned()).collect();
         Ok(Self {
             updates: orphans.into_iter().map(|update| update.view.0.clone()).collect(),
             cordoned: names(cordoned),
             unready: names(unready),
+            marked: marked.iter().filter(|node| node.ready).count(),
         })
     }
 
     /// Whether there is nothing that the controllers could release.
     pub fn is_empty(&self) -> bool {
-        self.updates.is_empty() && self.cordoned.is_empty()
+        self.updates.is_empty() && self.cordoned.is_empty() && self.marked == 0
     }
 
     /// Does the garbage collector's work, since it may not be running.
@@ -98,6 +101,9 @@ impl Leftovers {
             return (text, PATIENCE + Duration::from(update.spec.procedure.timeouts.step));
         }
         let text = match &*self.cordoned {
+            [] if self.updates.is_empty() => {
+                format!("Removing Refit's marks from {}.", count(self.marked, "node"))
+            }
             [] => format!("Removing {}.", count(self.updates.len(), "NodeUpdate")),
             nodes => format!("Uncordoning {}.", some_of(nodes)),
         };

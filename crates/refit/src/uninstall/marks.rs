@@ -12,11 +12,12 @@ use refit_api::names::{
 };
 use refit_cluster_api::names as capi;
 use refit_pools::scale_sets::REMOVING;
+use refit_upgrade::observe::Node;
 use refit_upgrade::triggers::eks_anywhere::names as chain;
 use serde_json::{Map, Value, json};
 
 use super::discovery::served;
-use super::ownership::{another_wrote, refit_wrote};
+use super::ownership::refit_wrote;
 use super::say;
 use crate::connection::{Connection, delete};
 use crate::show;
@@ -79,9 +80,9 @@ fn node(node: &ObjectMeta) -> Undo {
     annotations.extend(annotation(node, SCALE_DOWN_DISABLED_BY).map(|_| SCALE_DOWN_DISABLED));
     Undo {
         label: annotation(node, EXCLUDED_BY).map(|_| EXCLUDE_FROM_LOAD_BALANCERS),
-        // Someone who lifts the cordon and sets their own leaves the mark.
         uncordon: annotation(node, CORDONED_BY).is_some()
-            && !another_wrote(node, &["f:spec", "f:unschedulable"]),
+            && serde_json::from_value::<Node>(json!({"metadata": node}))
+                .is_ok_and(|node| !node.is_cordoned_anew),
         ..without(node, &annotations)
     }
 }
@@ -216,11 +217,17 @@ mod tests {
 
     #[test]
     fn a_cordon_that_someone_has_set_anew_loses_only_the_mark() {
-        for (manager, uncordon) in [("refit", true), ("kubectl", false)] {
-            let writers = json!([{"manager": manager, "fieldsV1": {"f:spec": {"f:unschedulable": {}}}}]);
+        let mark = json!({"f:annotations": {format!("f:{CORDONED_BY}"): {}}});
+        let cordon = json!({"f:unschedulable": {}});
+        let both =
+            |manager| json!([{"manager": manager, "fieldsV1": {"f:metadata": mark, "f:spec": cordon}}]);
+        let apart = json!([{"manager": "refit", "fieldsV1": {"f:metadata": mark}}, {"manager": "kubectl", "fieldsV1": {"f:spec": cordon}}]);
+        for (writers, uncordon) in
+            [(both("refit"), true), (both("restored-from-a-backup"), true), (apart, false)]
+        {
             let object = json!({"annotations": {CORDONED_BY: "u"}, "managedFields": writers});
             let expected = Undo { annotations: vec![CORDONED_BY], uncordon, ..Undo::default() };
-            assert_eq!(node(&serde_json::from_value(object).unwrap()), expected, "{manager}");
+            assert_eq!(node(&serde_json::from_value(object).unwrap()), expected, "{writers}");
         }
     }
 

@@ -8,17 +8,13 @@ use refit_runtime::FIELD_MANAGER;
 
 /// Whether the API server has recorded Refit as the writer of a field, given in the form of `managedFields`.
 pub fn refit_wrote(metadata: &ObjectMeta, path: &[&str]) -> bool {
-    writers(metadata, path).any(|manager| manager == Some(FIELD_MANAGER))
-}
-
-pub fn another_wrote(metadata: &ObjectMeta, path: &[&str]) -> bool {
-    writers(metadata, path).any(|manager| manager != Some(FIELD_MANAGER))
-}
-
-fn writers<'a>(metadata: &'a ObjectMeta, path: &[&str]) -> impl Iterator<Item = Option<&'a str>> {
-    metadata.managed_fields.iter().flatten().filter_map(move |entry| {
-        path.iter().try_fold(&entry.fields_v1.as_ref()?.0, |fields, step| fields.get(step))?;
-        Some(entry.manager.as_deref())
+    let mut own =
+        metadata.managed_fields.iter().flatten().filter(|it| it.manager.as_deref() == Some(FIELD_MANAGER));
+    own.any(|entry| {
+        entry
+            .fields_v1
+            .iter()
+            .any(|all| path.iter().try_fold(&all.0, |fields, step| fields.get(step)).is_some())
     })
 }
 

@@ -40,7 +40,8 @@ impl<'a> Round<'a> {
                 let Some(terms) = Terms::forward(run.procedure, node, stage.goal) else { continue };
                 let terms =
                     Terms { has_machine: terms.has_machine || self.target.cluster.is_some(), ..terms };
-                let blockers = Drain::new(node, self.cluster, terms, None, &mut coverage)?.blockers();
+                let blockers = Drain::new(node, self.cluster, terms, None, &mut coverage)?
+                    .blockers_beside(&run.pacing.long_jobs, self.now);
                 in_doubt |= blockers.iter().any(Blocker::is_by_count);
                 notes.extend(
                     blockers

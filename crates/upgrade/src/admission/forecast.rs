@@ -185,9 +185,10 @@ impl<'a> Planner<'a> {
 
     fn add(&mut self, pick: &Pick<'a>, canary: bool) {
         let (node, Ok(from)) = (pick.node, &pick.node.version) else { return };
-        let blockers = pick.drain.iter().flat_map(Drain::blockers);
+        let blockers =
+            pick.drain.iter().flat_map(|drain| drain.blockers_beside(&self.spec.pacing.long_jobs, self.now));
         self.preview.blockers.extend(blockers.map(|blocker| note(node, &blocker)));
-        let warnings = risks::of(pick, self.spec, self.cluster);
+        let warnings = risks::of(pick, self.spec, self.cluster, self.now);
         self.preview.warnings.extend(warnings.iter().map(|warning| note(node, warning)));
         self.preview.nodes.push(PlannedNode {
             wave: self.wave,

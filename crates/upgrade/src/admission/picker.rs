@@ -137,7 +137,7 @@ impl<'a> NodePicker<'a> {
         now: Timestamp,
     ) -> Self {
         let will_be_back = |node: &Cached<Node>| {
-            (node.ready && node.cordoned_by.is_some()) || cluster.other_tool_on(node).is_some()
+            (node.ready && node.cordoned_by.is_some()) || cluster.other_tool_on(node, now).is_some()
         };
         let budgets = NodeBudgets::new(pacing, budget, workers, 0, will_be_back);
         let mut picker = Self::new(pacing, cluster, budgets, line, now);

@@ -1,5 +1,6 @@
 //! A plan's warnings about nodes: what may delay one, or surprise.
 
+use jiff::Timestamp;
 use refit_api::ClusterUpgradeSpec;
 use refit_runtime::Cached;
 
@@ -9,7 +10,7 @@ use crate::plan::drain::{self, Drain, Terms};
 use crate::plan::goal::Goal;
 use crate::words;
 
-pub fn of(pick: &Pick<'_>, spec: &ClusterUpgradeSpec, cluster: &ClusterState) -> Vec<String> {
+pub fn of(pick: &Pick<'_>, spec: &ClusterUpgradeSpec, cluster: &ClusterState, now: Timestamp) -> Vec<String> {
     let (node, procedure) = (pick.node, &spec.procedure);
     let drain = pick.drain.as_ref().filter(|drain| drain.evicts());
     let mut risks = drain.map(Drain::risks).unwrap_or_default();
@@ -29,6 +30,10 @@ pub fn of(pick: &Pick<'_>, spec: &ClusterUpgradeSpec, cluster: &ClusterState) ->
     if let Some(pod) = pick.long_job.filter(|_| !node.is_control_plane()) {
         let timeout = words::length(spec.pacing.long_jobs.timeout);
         risks.push(format!("goes last, and waits up to {timeout} for the long job {}, cordoned", pod.id.key));
+        let certain =
+            drain.map(|drain| drain.blockers_beside(&spec.pacing.long_jobs, now)).unwrap_or_default();
+        let later = drain.into_iter().flat_map(Drain::blockers).find(|blocker| !certain.contains(blocker));
+        risks.extend(later.map(|blocker| format!("is blocked if that wait runs out: {blocker}")));
     }
     let takes_pods = |other: &Cached<Node>| !other.is_down() && NodeRules::default().allow(other);
     let hooks = [
@@ -39,7 +44,9 @@ pub fn of(pick: &Pick<'_>, spec: &ClusterUpgradeSpec, cluster: &ClusterState) ->
     if needs_room && !cluster.nodes.around(&node.id.key).any(takes_pods) {
         risks.push("no other node takes pods while it is cordoned, so a hook's Job may never start; add --hooks-on-node".into());
     }
-    risks.extend(cluster.other_tool_on(node).map(|tool| format!("waits, since {}", tool.working_on("it"))));
+    risks.extend(
+        cluster.other_tool_on(node, now).map(|tool| format!("waits, since {}", tool.working_on("it"))),
+    );
     risks.extend(refusal_by_kubelet(node, cluster));
     risks
 }

@@ -158,6 +158,26 @@ fn nodes_that_would_keep_one_budgets_pods_down_take_turns() {
 }
 
 #[test]
+fn no_node_evicts_from_a_budget_whose_room_a_reboot_counts_on() {
+    let mut world = World::of_workers(2);
+    world.add("Pod", with(pod("db-1", "db", "w1"), &json!({"metadata": {"labels": {"stays": "yes"}}})));
+    world.add("Pod", pod("db-2", "db", "w2"));
+    world.add("Budget", budget("db", 1));
+    let drain = json!({"skipPods": {"matchLabels": {"stays": "yes"}}});
+    assert_eq!(first_wave(world, &json!({"maxUnavailable": 2, "reboot": true, "drain": drain})), ["w1"]);
+}
+
+#[test]
+fn a_long_job_that_could_not_be_evicted_is_waited_for_before_it_blocks() {
+    let mut world = World::of_workers(1);
+    world.add("Pod", with(pod("ci", "ci", "w1"), &json!({"spec": {"volumes": [{"emptyDir": {}}]}})));
+    world.upgrade("up", &json!({"longJobs": {"selector": {"matchLabels": {"app": "ci"}}}}));
+    assert_eq!(world.settle().cordoned(), ["w1"]);
+    assert_has(says(world.wait_minutes(60)), "pod apps/ci would lose its emptyDir data");
+    assert!(world.cordoned().is_empty());
+}
+
+#[test]
 fn two_nodes_that_drain_together_keep_one_replica_up_between_them() {
     let mut world = World::of_workers(2);
     world.add(

@@ -34,7 +34,7 @@ impl<'a> Round<'a> {
         let free = queue
             .iter()
             .filter_map(|&update| Some((update, cluster.node_of(update).filter(|it| !is_busy(it))?)));
-        let candidates = free.filter(|(_, node)| cluster.other_tool_on(node).is_none());
+        let candidates = free.filter(|(_, node)| cluster.other_tool_on(node, now).is_none());
         let candidates: Vec<_> =
             candidates.map(|(update, node)| Candidate { node, terms: terms_of(update, node) }).collect();
         if candidates.iter().any(|it| it.terms.is_some()) {
@@ -64,11 +64,8 @@ impl<'a> Round<'a> {
         &self,
         nodes: impl IntoIterator<Item = &'a Cached<Node>>,
     ) -> Result<(), Wait> {
-        let at_work = |node| Some(self.cluster.other_tool_on(node)?.working_on(node.name()));
-        nodes
-            .into_iter()
-            .find_map(at_work)
-            .map_or(Ok(()), |doing| Err(Wait::transient(format!("waiting: {doing}"))))
+        let wait = |node| Some(self.cluster.other_tool_on(node, self.now)?.wait(node.name(), self.now));
+        nodes.into_iter().find_map(wait).map_or(Ok(()), Err)
     }
 
     /// Passes a changed policy on to a worker that waits for long jobs.

@@ -28,6 +28,8 @@ struct Started {
     node: String,
     /// The workloads whose recovery it waits for.
     awaited: Vec<Workload>,
+    /// It needs to hear only that the pods can be read again.
+    is_applying: bool,
 }
 
 impl Wakers {
@@ -93,9 +95,9 @@ impl Wakers {
         let (on, target_cluster, weak) = context();
         cluster.pods.on_change(move |change| {
             weak.upgrade().iter().for_each(|cluster| cluster.evictions.forget(change));
-            on.wake_started(&target_cluster, |Started { node, awaited, .. }| {
+            on.wake_started(&target_cluster, |Started { node, awaited, is_applying, .. }| {
                 change.object().is_none_or(|pod| {
-                    pod.node.as_ref() == Some(node)
+                    (!is_applying && pod.node.as_ref() == Some(node))
                         || awaited.iter().any(|workload| gates::belongs_to(pod, workload))
                 })
             });
@@ -108,16 +110,19 @@ impl Wakers {
             else {
                 return on.wake_started(&target_cluster, |_| true);
             };
-            on.wake_started(&target_cluster, |Started { node, .. }| {
-                [old, new].into_iter().flatten().any(|budget| {
-                    pods.group(node)
-                        .any(|pod| pod.id.key.namespace == budget.id.key.namespace && budget.covers(pod))
-                })
+            on.wake_started(&target_cluster, |Started { node, is_applying, .. }| {
+                !is_applying
+                    && [old, new].into_iter().flatten().any(|budget| {
+                        pods.group(node)
+                            .any(|pod| pod.id.key.namespace == budget.id.key.namespace && budget.covers(pod))
+                    })
             });
         });
 
         let (on, target_cluster, _) = context();
-        cluster.daemon_sets.on_change(move |_| on.wake_started(&target_cluster, |_| true));
+        cluster.daemon_sets.on_change(move |change| {
+            on.wake_started(&target_cluster, |it| !it.is_applying || change.object().is_none())
+        });
 
         let (on, target_cluster, _) = context();
         cluster.dependencies.on_list(move || on.wake_started(&target_cluster, |_| true));
@@ -164,13 +169,20 @@ impl Wakers {
         // A name may have passed from one cluster's update to another's.
         old.into_iter().chain(new).for_each(|update| self.adjust_watches(&TargetCluster::of(update)));
         self.waker.wake(key.clone());
-        if new.is_some_and(|it| !it.spec.hold && it.is_running() && it.phase() != NodePhase::Applying) {
+        if new.is_some_and(|it| !it.spec.hold && it.is_running()) {
             let gated = matches!(update.phase(), NodePhase::Gating | NodePhase::Soaking);
             let baseline =
                 update.status.as_ref().and_then(|status| status.baseline.as_ref()).filter(|_| gated);
             let awaited = baseline.map(|baseline| baseline.evicted.clone()).unwrap_or_default();
-            self.started()
-                .insert(key, Started { target_cluster, node: update.spec.node_name.clone(), awaited });
+            self.started().insert(
+                key,
+                Started {
+                    target_cluster,
+                    node: update.spec.node_name.clone(),
+                    awaited,
+                    is_applying: update.phase() == NodePhase::Applying,
+                },
+            );
         } else {
             self.started().remove(&key);
         }

@@ -1,3 +1,4 @@
+use jiff::{SignedDuration, Timestamp};
 use refit_runtime::{Table, View};
 use serde::Deserialize;
 
@@ -7,13 +8,14 @@ const LOCKED: &str = "locked";
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(from = "Wire")]
 pub struct DaemonSet {
-    rebooting: Vec<String>,
+    /// Each with the end of its lock.
+    rebooting: Vec<(String, Timestamp)>,
 }
 
 impl DaemonSet {
     /// kured annotates a Node only if it is told to, but it always takes its lock.
-    pub fn is_rebooting(all: &Table<Self>, node: &str) -> bool {
-        all.group(LOCKED).any(|it| it.rebooting.iter().any(|name| name == node))
+    pub fn is_rebooting(all: &Table<Self>, node: &str, now: Timestamp) -> bool {
+        all.group(LOCKED).any(|it| it.rebooting.iter().any(|(name, until)| name == node && now < *until))
     }
 }
 
@@ -48,14 +50,26 @@ struct Annotations {
 struct Lock {
     #[serde(rename = "nodeID")]
     node: Option<String>,
+    #[serde(deserialize_with = "crate::time::lenient")]
+    created: Option<Timestamp>,
+    /// In nanoseconds; 0 for no limit.
+    #[serde(rename = "TTL")]
+    ttl: i64,
     locks: Option<Vec<Self>>,
+}
+
+impl Lock {
+    fn held(self) -> Option<(String, Timestamp)> {
+        let end =
+            self.created.and_then(|created| created.checked_add(SignedDuration::from_nanos(self.ttl)).ok());
+        Some((self.node?, if self.ttl > 0 { end.unwrap_or(Timestamp::MAX) } else { Timestamp::MAX }))
+    }
 }
 
 impl From<Wire> for DaemonSet {
     fn from(Wire { metadata }: Wire) -> Self {
-        let Lock { node, locks } = serde_json::from_str(&metadata.annotations.lock).unwrap_or_default();
-        Self {
-            rebooting: node.into_iter().chain(locks.into_iter().flatten().filter_map(|it| it.node)).collect(),
-        }
+        let mut lock: Lock = serde_json::from_str(&metadata.annotations.lock).unwrap_or_default();
+        let locks = lock.locks.take().unwrap_or_default();
+        Self { rebooting: locks.into_iter().chain([lock]).filter_map(Lock::held).collect() }
     }
 }

@@ -33,7 +33,7 @@ mod fuzz;
 
 use std::convert::Infallible;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use futures::future::BoxFuture;
 use jiff::Timestamp;
@@ -200,6 +200,7 @@ impl Cluster {
             daemon_sets: self.daemon_sets.snapshot()?,
             dependencies: self.dependencies.snapshot()?,
             unread: None,
+            autoscaler: OnceLock::new(),
             agent_namespace: self.agent_namespace.clone(),
         })
     }
@@ -213,7 +214,7 @@ impl Cluster {
             self.budgets.list(),
             self.daemon_sets.list(),
             // A plan is still of use to someone who may not list these.
-            async { Ok(self.dependencies.list().await) }
+            async { Ok(Box::pin(self.dependencies.list()).await) }
         )?;
         // Only such a budget makes a plan ask how many pods are wanted.
         let in_doubt = budgets.iter().any(|budget| budget.never_allows);
@@ -224,6 +225,7 @@ impl Cluster {
             daemon_sets: daemon_sets.into(),
             unread: dependencies.as_ref().err().map(describe),
             dependencies: dependencies.unwrap_or_default(),
+            autoscaler: OnceLock::new(),
             agent_namespace: self.agent_namespace.clone(),
         };
         Ok(ClusterState {

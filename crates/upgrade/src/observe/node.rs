@@ -1,9 +1,9 @@
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use refit_api::names;
 use refit_protocol::{InvalidVersion, Version, printable, shortened};
-use refit_runtime::{Cached, FIELD_MANAGER, Table, View};
+use refit_runtime::{Cached, FIELD_MANAGER, Table, View, Wait};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
@@ -73,6 +73,12 @@ pub enum OtherTool {
 }
 
 impl OtherTool {
+    /// No event tells that a lock has run out, so it ends for another look.
+    pub fn wait(self, node: &str, now: Timestamp) -> Wait {
+        let again = now.checked_add(SignedDuration::from_mins(1)).unwrap_or(Timestamp::MAX);
+        Wait::until(again, format!("waiting: {}", self.working_on(node)))
+    }
+
     pub fn working_on(self, node: &str) -> String {
         match self {
             Self::Kured => format!("kured is rebooting {node}"),

@@ -136,8 +136,8 @@ impl NodeRules {
             && node.taints.iter().filter(|taint| !is_ignored(&taint.key)).all(tolerated)
     }
 
-    pub fn name_one_node(&self) -> bool {
-        self.selector.contains_key(HOSTNAME_LABEL) || self.terms.name_one_node()
+    pub fn name_only(&self, node: &str) -> bool {
+        self.selector.contains_key(HOSTNAME_LABEL) || self.terms.name_only(node)
     }
 }
 
@@ -147,12 +147,14 @@ impl NodeTerms {
         terms.is_empty() || terms.iter().any(|term| term.matches(node))
     }
 
-    pub fn name_one_node(&self) -> bool {
+    /// For the node that they led to. Drivers of local volumes repeat its name under labels of their own.
+    pub fn name_only(&self, node: &str) -> bool {
         let [NodeTerm { match_expressions, match_fields }] = &self.node_selector_terms[..] else {
             return false;
         };
-        let mut names = match_expressions.iter().filter(|it| it.key == HOSTNAME_LABEL).chain(match_fields);
-        names.any(|it| it.operator == "In" && it.values.len() == 1)
+        let is_name =
+            |it: &Requirement| matches!(&it.values[..], [value] if it.key == HOSTNAME_LABEL || value == node);
+        match_expressions.iter().chain(match_fields).any(|it| it.operator == "In" && is_name(it))
     }
 }
 

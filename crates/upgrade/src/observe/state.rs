@@ -1,7 +1,8 @@
 //! A cluster's snapshot, and what planners ask of it.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use jiff::Timestamp;
 use refit_api::NodeUpdate;
 use refit_protocol::Version;
 use refit_runtime::{Cached, Key, NameOnly, Table, Unknown};
@@ -34,8 +35,9 @@ impl ClusterState {
     }
 
     /// The other program that is working on the node.
-    pub fn other_tool_on(&self, node: &Cached<Node>) -> Option<OtherTool> {
-        let is_locked = self.workloads.iter().any(|it| DaemonSet::is_rebooting(&it.daemon_sets, node.name()));
+    pub fn other_tool_on(&self, node: &Cached<Node>, now: Timestamp) -> Option<OtherTool> {
+        let is_locked =
+            self.workloads.iter().any(|it| DaemonSet::is_rebooting(&it.daemon_sets, node.name(), now));
         node.other_tool.or(is_locked.then_some(OtherTool::Kured))
     }
 
@@ -58,9 +60,17 @@ pub struct Workloads {
     /// Why a plan has had to do without the `dependencies`.
     pub unread: Option<String>,
     pub agent_namespace: String,
+    /// Found out once for a snapshot, and only if asked.
+    pub autoscaler: OnceLock<bool>,
 }
 
 impl Workloads {
+    pub fn has_autoscaler(&self) -> bool {
+        let is_one =
+            |pod: &Cached<Pod>| ["cluster-autoscaler", "karpenter"].iter().any(|it| pod.name().contains(it));
+        *self.autoscaler.get_or_init(|| self.pods.iter().any(is_one))
+    }
+
     pub fn budgets_of<'a>(&'a self, pod: &'a Cached<Pod>) -> impl Iterator<Item = &'a Cached<Pdb>> {
         let mut found = Vec::new();
         Pdb::groups_for(pod, |group| found.extend(self.budgets.group(group).filter(|it| it.covers(pod))));

@@ -1,4 +1,4 @@
-//! Turns Cluster API's MachineDrainRules into the rules of one Machine's drain.
+//! Turns Cluster API's `MachineDrainRules` into the rules of one Machine's drain.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};

@@ -37,11 +37,11 @@ async fn a_budget_with_no_owner_over_an_operators_pod_goes_with_the_cordon_as_lo
 async fn budgets_that_overlap_while_an_operator_swaps_them_are_waited_for_as_rooks_are() -> Result<()> {
     let bed = Bed::start(Controllers::Workloads, &["w1"], 1).await?;
     let apps = Apps::of(&bed);
-    let owned = |allowed, owner: &_| json!({"metadata": {"ownerReferences": owner}, "spec": {"maxUnavailable": allowed}});
+    let allowing = |allowed, owner: &_| json!({"metadata": {"ownerReferences": owner}, "spec": {"maxUnavailable": allowed}});
     let owner = apps.operator().await?;
     apps.deploy("osd", 1, &json!({"nodeSelector": {HOST: "w1"}})).await?;
-    apps.budget("osd", "osd", &owned(1, &owner)).await?;
-    apps.budget("osd-w1", "osd", &owned(0, &owner)).await?;
+    apps.budget("osd", "osd", &allowing(1, &owner)).await?;
+    apps.budget("osd-w1", "osd", &allowing(0, &owner)).await?;
 
     let upgrade = bed.upgrade("");
     until_drain_says(&bed, "w1", "until its operator leaves only one").await?;

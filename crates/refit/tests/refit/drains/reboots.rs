@@ -86,7 +86,7 @@ async fn a_reboot_over_a_budget_is_refused_unless_only_tolerations_force_it_and_
     let said = bed.upgrade("--reboot --drain auto").ends_with(0).await?;
     assert_has(
         &said,
-        "tolerate the cordon, so no drain can keep them away, and the reboot may stop 3 of them",
+        "tolerate the cordon, so no drain can keep them away, and the reboot may stop up to 3 of them",
     );
     Ok(())
 }

@@ -23,8 +23,9 @@ const RETRY_REFUSED: SignedDuration = SignedDuration::from_secs(10);
 /// How long a node stays out of service for an agent whose pod is refused.
 const LONGEST_REFUSAL: Duration = Duration::from_mins(5);
 
-/// A refusal that comes later than this into its step may follow a pod that ran and was deleted.
-const FIRST_ATTEMPT: Duration = Duration::from_mins(1);
+/// A refusal that comes later than this into its step may follow a pod that ran and was deleted. It has room for
+/// a few requests that a webhook leaves hanging.
+const FIRST_ATTEMPT: Duration = Duration::from_mins(3);
 
 impl<'a> Runner<'a> {
     /// Continues once the agent has reported on `step`.
@@ -99,9 +100,12 @@ impl<'a> Runner<'a> {
         let Some(node) = self.cluster.node_of(self.update).filter(|node| node.ready) else { return false };
         match step {
             Step::Check | Step::Stage | Step::Clean => true,
-            Step::ControlPlane | Step::Apply => {
-                self.status.from_version.as_ref().is_some_and(|it| node.has_kubelet(it))
-            }
+            Step::ControlPlane => self.cluster.workloads.as_ref().is_ok_and(|workloads| {
+                let mut components =
+                    workloads.pods.group(node.name()).filter(|it| it.is_control_plane_component());
+                components.all(|pod| pod.created.is_none_or(|created| created < self.step_started()))
+            }),
+            Step::Apply => self.status.from_version.as_ref().is_some_and(|it| node.has_kubelet(it)),
             Step::Restore => self.goal.is_met(node),
             Step::Reboot => self.status.boot_id.as_ref() == Some(&node.boot_id),
         }

@@ -25,7 +25,7 @@ impl Runner<'_> {
         let has_waited =
             earlier.take_while(|&it| it != NodeStep::Drain).any(|it| it == NodeStep::AwaitVolumes);
         self.with_drain(node, terms, |runner, drain| {
-            let is_shared = runner.cluster.other_tool_on(node).is_some();
+            let is_shared = runner.cluster.other_tool_on(node, runner.now).is_some();
             Continue(if terms.evicts && (!node.cordoned || drain.pods_left() > 0 || is_shared) {
                 Some(NodeStep::Drain)
             } else if terms.evicts && !has_waited && !drain.attached_volumes().is_empty() {
@@ -51,11 +51,10 @@ impl Runner<'_> {
 
     /// Takes a detour if the agent's pod has been so long in coming that the node is no longer as it was checked.
     pub(super) fn turns_aside(&mut self, step: Step) -> Flow<bool> {
-        let is_late = self.status.steps_taken == self.update.status.as_ref().map_or(0, |it| it.steps_taken);
         let has_begun =
             self.status.agent_restarts > 0 || self.agent_pod(step).is_some() || !self.shows_no_change(step);
         let cursor = self.status.cursor as usize;
-        if !is_late || has_begun {
+        if self.has_moved() || has_begun {
             return Continue(false);
         }
         let Some(detour) = self.detour_before(cursor)? else { return Continue(false) };
@@ -119,7 +118,7 @@ impl Runner<'_> {
     /// Until the budgets of the pods that stay can spare them for a reboot.
     pub(super) fn await_budgets(&mut self, node: &Cached<Node>) -> Flow {
         let delays = self.with_own_drain(node, |runner, drain| {
-            runner.give_up_if_hopeless(drain)?;
+            runner.give_up_if_hopeless(drain.blockers())?;
             Continue(drain.reboot_delays())
         })?;
         let Some(first) = delays.first() else { return self.advance(node) };

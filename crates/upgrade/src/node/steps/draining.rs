@@ -51,12 +51,12 @@ impl<'a> Runner<'a> {
 
     /// It would uncordon the node when it has done.
     fn await_other_tool(&mut self, node: &Cached<Node>) -> Flow {
-        let Some(tool) = self.cluster.other_tool_on(node) else { return Continue(()) };
+        let Some(tool) = self.cluster.other_tool_on(node, self.now) else { return Continue(()) };
         let (doing, deadline) = (tool.working_on("the node"), self.drain_deadline());
         if self.is_overdue(deadline) {
             return self.give_up(format!("cannot be drained: {doing}"));
         }
-        stop_until(deadline, format!("waiting: {doing}"))
+        self.wait(&tool.wait("the node", self.now))
     }
 
     /// Continues once the node is cordoned and empty.
@@ -68,7 +68,7 @@ impl<'a> Runner<'a> {
         if gated && let Some(baseline) = &mut self.status.baseline {
             gates::note_evicted(baseline, drain, self.cluster.replicas.as_ref().ok());
         }
-        self.give_up_if_hopeless(drain)?;
+        self.give_up_if_hopeless(drain.blockers())?;
         let patience = LAST_REPLICAS_WAIT.min(Duration::from(self.drain_policy().timeout) / 2);
         let patient_until = self.deadline(self.step_started(), patience.into());
         let progress = drain.progress(self.snapshot.answers, self.now, patient_until);
@@ -114,7 +114,7 @@ impl<'a> Runner<'a> {
     pub(super) fn foresee_drain(&mut self, node: &Cached<Node>) -> Flow<bool> {
         let Some(terms) = Terms::of(self.update, node, false) else { return Continue(false) };
         self.with_drain(node, terms, |runner, drain| {
-            runner.give_up_if_hopeless(drain)?;
+            runner.give_up_if_hopeless(drain.blockers_beside(&runner.long_jobs(), runner.now))?;
             Continue(drain.operators_budget().is_some())
         })
     }
@@ -171,7 +171,8 @@ impl<'a> Runner<'a> {
 
     pub(super) fn cordon(&mut self, node: &Cached<Node>, doing: &str) -> Flow<()> {
         if node.cordoned {
-            return Continue(());
+            let mark = marks::protect(node, &self.update.id.uid, false).filter(|_| self.last_error.is_none());
+            return mark.map_or(Continue(()), |mark| act(vec![mark.into()], doing));
         }
         // A Node that refuses the change must not keep its slot for good.
         let deadline = self.deadline(self.step_started(), self.procedure.drain.timeout);
@@ -191,8 +192,7 @@ impl<'a> Runner<'a> {
         self.cordon(node, doing).map_break(|stop| Stop { is_recorded, ..stop })
     }
 
-    pub(super) fn give_up_if_hopeless(&mut self, drain: &Drain<'_>) -> Flow {
-        let blockers = drain.blockers();
+    pub(super) fn give_up_if_hopeless(&mut self, blockers: Vec<Blocker>) -> Flow {
         if blockers.iter().any(Blocker::is_by_count) {
             self.known(&self.cluster.replicas)?;
         }

@@ -189,13 +189,30 @@ impl<'a> Runner<'a> {
     }
 
     fn end<T>(&mut self, phase: NodePhase, message: impl Into<String>) -> Flow<T> {
-        let open = self.cluster.node_of(self.update).filter(|node| !node.cordoned);
-        let stays = self.update.metadata.deletion_timestamp.is_none() && self.last_error.is_none();
-        if let Some(node) = open.filter(|_| stays && self.status.is_stranded_by(phase)) {
-            return act(vec![marks::cordon(node, &self.update.id.uid).into()], message);
+        if self.status.is_stranded_by(phase) {
+            self.keep_pods_away()?;
         }
         self.status.end(phase, self.now);
         stop(message)
+    }
+
+    /// Nothing is stored but a new step, so the next reconcile comes to the same end. Only a Node that has long
+    /// refused its cordon is left open.
+    fn keep_pods_away(&mut self) -> Flow {
+        let Some(node) = self.cluster.node_of(self.update).filter(|node| !node.cordoned) else {
+            return Continue(());
+        };
+        let limit = self.deadline(
+            self.deadline(self.step_started(), self.procedure.timeouts.step),
+            self.procedure.drain.timeout,
+        );
+        if self.update.metadata.deletion_timestamp.is_some()
+            || (self.last_error.is_some() && self.now >= limit)
+        {
+            return Continue(());
+        }
+        let effects = vec![marks::cordon(node, &self.update.id.uid).into()];
+        Break(Stop { message: "cordoning it".into(), effects, wake_at: None, is_recorded: self.has_moved() })
     }
 
     /// For what keeps a node from starting, which its trigger reports.
@@ -207,7 +224,12 @@ impl<'a> Runner<'a> {
         if self.status.step() == Some(NodeStep::Start) && !wait.is_not_read() {
             self.status.wait = Some(WaitStatus { blocked: wait.is_blocked(), message: wait.message.clone() });
         }
-        stop(&wait.message)
+        wait.until.map_or_else(|| stop(&wait.message), |until| stop_until(until, &wait.message))
+    }
+
+    /// Whether this reconcile has begun a step.
+    fn has_moved(&self) -> bool {
+        self.status.steps_taken != self.update.status.as_ref().map_or(0, |status| status.steps_taken)
     }
 
     fn warn(&mut self, warning: String) {

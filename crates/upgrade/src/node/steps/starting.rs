@@ -86,8 +86,8 @@ impl Runner<'_> {
         if !node.ready {
             return self.wait(&Wait::transient("waiting for the node to be Ready"));
         }
-        if let Some(tool) = self.cluster.other_tool_on(node) {
-            return self.wait(&Wait::transient(format!("waiting: {}", tool.working_on("the node"))));
+        if let Some(tool) = self.cluster.other_tool_on(node, self.now) {
+            return self.wait(&tool.wait("the node", self.now));
         }
         if node.is_control_plane() {
             self.status.role = NodeRole::ControlPlane;

@@ -45,7 +45,7 @@ fn a_host_whose_every_pod_is_refused_is_untouched_and_released() {
 #[test]
 fn a_refusal_after_a_pod_that_may_have_run_does_not_clear_the_host() {
     let changes: [fn(&mut World); 2] =
-        [|world| _ = world.wait_minutes(2), |world| world.set_version("w1", NEW)];
+        [|world| _ = world.wait_minutes(4), |world| world.set_version("w1", NEW)];
     for change in changes {
         let mut world = world(APPLYING, &json!({}));
         change(world.settle());

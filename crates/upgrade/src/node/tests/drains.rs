@@ -166,3 +166,39 @@ fn cluster_apis_label_counts_only_on_a_machines_node() {
         assert_eq!(!world.settle().names("Pod").is_empty(), stays);
     }
 }
+
+#[test]
+fn a_jobs_pod_under_a_budget_that_allows_nothing_is_waited_for() {
+    let mut world = world(None, &json!({}));
+    let owner = json!([{"apiVersion": "batch/v1", "kind": "Job", "name": "web", "controller": true}]);
+    world.patch("Pod", "web-1", &json!({"metadata": {"ownerReferences": owner}}));
+    world.add("Budget", with(budget("web", 0), &json!({"status": {"desiredHealthy": 3}})));
+    assert_has(says(&mut world), "Draining");
+    world.patch("Pod", "web-1", &json!({"status": {"phase": "Succeeded"}}));
+    assert_has(says(&mut world), "Succeeded");
+}
+
+#[test]
+fn a_local_volume_pins_under_its_drivers_own_label_even_where_nodes_may_be_added() {
+    let mut world = world(None, &json!({}));
+    world.patch(
+        "Node",
+        "w1",
+        &json!({"metadata": {"annotations": {"cluster.x-k8s.io/machine": "m"}}, "spec": {"providerID": "p"}}),
+    );
+    let term = json!({"matchExpressions": [{"key": "topology.topolvm.io/node", "operator": "In", "values": ["w1"]}]});
+    let affinity = json!({"required": {"nodeSelectorTerms": [term]}});
+    world.add("PersistentVolume", json!({"metadata": {"name": "disk"}, "spec": {"nodeAffinity": affinity}}));
+    world.add(
+        "PersistentVolumeClaim",
+        json!({"metadata": {"namespace": "apps", "name": "data"}, "spec": {"volumeName": "disk"}}),
+    );
+    let uses = json!({"spec": {"volumes": [{"persistentVolumeClaim": {"claimName": "data"}}]}});
+    world.patch("Pod", "web-1", &uses);
+    world.add("Pod", with(pod("web-2", "web", "w1"), &uses));
+    world.add("Budget", budget("web", 1));
+    assert_has(
+        says(&mut world),
+        "Blocked: cannot be drained: pod apps/web-1 is tied to the node by the local volume disk",
+    );
+}

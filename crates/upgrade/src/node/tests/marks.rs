@@ -69,6 +69,12 @@ fn a_node_that_the_autoscaler_or_kured_has_taken_is_not_started() {
         world.patch("DaemonSet", "kured", &lock(json!({"nodeID": "manual"})));
         assert_has(says(&mut world), "Succeeded");
     }
+    let mut expiring = world(None, &json!({}));
+    let held = json!({"nodeID": "w1", "created": expiring.now, "TTL": 300_000_000_000_i64});
+    expiring.add("DaemonSet", lock(held));
+    assert_has(says(expiring.settle().wait_minutes(4)), "kured is rebooting");
+    assert_has(says(expiring.wait_minutes(1)), "Succeeded");
+
     let mut world = world(None, &json!({}));
     world.patch("Node", "w1", &json!({"spec": {"taints": [{"key": "ToBeDeletedByClusterAutoscaler"}]}}));
     assert_eq!(says(&mut world), "Staged: waiting: the autoscaler is removing the node");

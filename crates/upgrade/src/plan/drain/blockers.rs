@@ -1,6 +1,7 @@
 //! What no amount of waiting would solve.
 
-use refit_api::{Blocker, BlockerReason, NodePhase, NodeUpdate};
+use jiff::Timestamp;
+use refit_api::{Blocker, BlockerReason, LongJobs, NodePhase, NodeUpdate};
 use refit_runtime::Cached;
 
 use super::{Drain, Leaving, Terms};
@@ -15,6 +16,16 @@ impl<'a> Drain<'a> {
         blockers
     }
 
+    /// For a worker that has yet to wait for its long jobs, which may have ended by then.
+    pub fn blockers_beside(&self, jobs: &LongJobs, now: Timestamp) -> Vec<Blocker> {
+        let mut blockers = self.blockers();
+        if !blockers.is_empty() && !self.around.node.is_control_plane() {
+            let jobs: Vec<_> = self.long_jobs(jobs, now).map(|(pod, _)| pod.id.key.to_string()).collect();
+            blockers.retain(|blocker| !jobs.contains(&blocker.pod));
+        }
+        blockers
+    }
+
     fn lasting_obstacle(&self, leaving: &Leaving<'a>) -> Option<Blocker> {
         let (pod, policy) = (leaving.pod, self.terms.policy);
         let users_budgets = leaving.budgets.iter().filter(|budget| !budget.is_operators(pod));
@@ -24,7 +35,10 @@ impl<'a> Drain<'a> {
             BlockerReason::LocalData
         } else if users_budgets.count() > 1 {
             BlockerReason::SeveralBudgets
-        } else if leaving.operators_budget().is_some() {
+        } else if leaving.operators_budget().is_some()
+            || pod.controller.as_ref().is_some_and(|it| &*it.kind == "Job")
+        {
+            // An operator may relax its budget, and a Job's pod ends by itself.
             return None;
         } else {
             let budget = leaving.charged_to()?;

@@ -79,11 +79,9 @@ impl<'a> Surroundings<'a> {
 
     /// Whether an autoscaler may add a node like this one. A Machine's may run in another cluster.
     fn may_grow(&self) -> bool {
-        let is_autoscaler =
-            |pod: &Cached<Pod>| ["cluster-autoscaler", "karpenter"].iter().any(|it| pod.name().contains(it));
         self.node.has_provider_id
             && !self.node.is_control_plane()
-            && (self.node.machine.is_some() || self.workloads.pods.iter().any(is_autoscaler))
+            && (self.node.machine.is_some() || self.workloads.has_autoscaler())
     }
 
     fn is_drained(&self, node: &Cached<Node>) -> bool {
@@ -91,8 +89,13 @@ impl<'a> Surroundings<'a> {
     }
 
     fn pin_by_name(&self, pod: &'a Cached<Pod>) -> Option<Pin<'a>> {
-        let local = self.workloads.dependencies.volumes_of(pod).find(|volume| volume.nodes.name_one_node());
-        let is_selected = pod.placement.as_ref().is_some_and(|placement| placement.nodes.name_one_node());
+        let local = self
+            .workloads
+            .dependencies
+            .volumes_of(pod)
+            .find(|volume| volume.nodes.name_only(self.node.name()));
+        let is_selected =
+            pod.placement.as_ref().is_some_and(|placement| placement.nodes.name_only(self.node.name()));
         (pod.names_its_node.then_some(Pin::NodeName))
             .or(local.map(|volume| Pin::Volume(volume.name())))
             .or(is_selected.then_some(Pin::Hostname))

@@ -129,10 +129,14 @@ impl<'a> Drain<'a> {
         self.leaving.iter().filter_map(Leaving::charged_to)
     }
 
-    /// A budget for each pod that is down until the node is back.
-    pub fn lasting_charges(&self) -> Vec<&'a Cached<Pdb>> {
-        let stranded = self.leaving.iter().filter_map(|it| it.charged_to().filter(|_| self.is_stranded(it)));
-        stranded.chain(self.rebooted().into_iter().map(|it| it.budget)).collect()
+    /// A budget for each evicted pod that is down until the node is back.
+    pub fn lasting_charges(&self) -> impl Iterator<Item = &'a Cached<Pdb>> {
+        self.leaving.iter().filter_map(|it| it.charged_to().filter(|_| self.is_stranded(it)))
+    }
+
+    /// A budget for each pod that the reboot stops.
+    pub fn reboot_charges(&self) -> impl Iterator<Item = &'a Cached<Pdb>> {
+        self.rebooted().into_iter().map(|it| it.budget)
     }
 
     pub fn operators_budget(&self) -> Option<&'a Cached<Pdb>> {

@@ -33,8 +33,9 @@ impl<'a> Drain<'a> {
         {
             // One that counts no pods, as over a DaemonSet with maxUnavailable, protects none.
             let budgets = self.around.workloads.budgets_of(pod).filter(|budget| budget.expected > 0);
-            let budgets = budgets.filter(|budget| !(is_foreseen && budget.is_operators(pod)));
             let is_tolerant = why == Stay::CameBack && !pod.names_its_node;
+            // An operator that names a node heeds the cordon itself.
+            let budgets = budgets.filter(|budget| !is_foreseen || is_tolerant || !budget.is_operators(pod));
             rebooted.extend(budgets.map(|budget| Rebooted { pod, budget, is_tolerant, is_foreseen }));
         }
         rebooted.sort_by_key(|it| (&it.budget.id.key, it.is_tolerant));
@@ -61,7 +62,7 @@ impl<'a> Drain<'a> {
     pub fn reboot_delays(&self) -> Vec<Blocker> {
         self.for_each_budget(|pods, slack| {
             let there = || pods.iter().filter(|it| !it.is_foreseen);
-            let needed = there().count().min(slack.max(there().filter(|it| !it.is_tolerant).count()));
+            let needed = there().count().min(slack.max(1).max(there().filter(|it| !it.is_tolerant).count()));
             (pods[0].budget.allowed < needed).then(|| pods[0].blocker(BlockerReason::BudgetExhausted))
         })
     }
@@ -70,12 +71,14 @@ impl<'a> Drain<'a> {
     pub fn reboot_overdrafts(&self) -> Vec<String> {
         self.for_each_budget(|pods, slack| {
             let last = pods.last().filter(|it| it.is_tolerant)?;
-            (pods.len() > slack).then(|| {
+            // The emptied node draws the replacements of other nodes' pods too.
+            let most = if last.is_foreseen { last.budget.expected } else { pods.len() };
+            (most > slack).then(|| {
                 format!(
                     "pod {} and its like tolerate the cordon, so no drain can keep them away, and the reboot may \
-                     stop {} of them although the PodDisruptionBudget {} allows {slack}; narrow their tolerations",
+                     stop up to {most} of them although the PodDisruptionBudget {} allows {slack}; narrow their \
+                     tolerations",
                     last.pod.id.key,
-                    pods.len(),
                     last.budget.name()
                 )
             })
