@@ -18,7 +18,9 @@ def one_node(harness: Harness) -> None:
     deploy_workload()
     with dns_away_at_most(10, harness):
         before = CP.fingerprint(), get("pods")["items"]
-        assert_says(harness.upgrade(status=1), "is on the only node", "--drain never")
+        assert_says(
+            harness.upgrade(status=1), "is on the only node", "--drain never", "certain to be blocked"
+        )
         assert_same((CP.fingerprint(), get("pods")["items"]), before)
 
         kubectl("patch", "pdb", "web", '--patch={"spec": {"minAvailable": 0}}')

@@ -43,7 +43,7 @@ use parking_lot::Mutex;
 use refit_api::names;
 use refit_cluster_api::Observer;
 use refit_protocol::Version;
-use refit_runtime::{AnyIndex, Index, Metrics, NameOnly, Scope, Unknown, describe};
+use refit_runtime::{AnyIndex, Index, Metrics, NameOnly, Scope, Table, Unknown, describe};
 use tokio::sync::watch;
 
 pub use agent_pod::{AgentPod, AgentState};
@@ -207,18 +207,15 @@ impl Cluster {
 
     /// Reads what a plan needs once, without a watch.
     pub async fn read(&self, server: Version) -> Result<ClusterState, kube::Error> {
-        let (nodes, components, pods, budgets, daemon_sets, dependencies) = tokio::try_join!(
+        let (nodes, components, pods, (budgets, replicas), daemon_sets, dependencies) = tokio::try_join!(
             self.nodes.list(),
             self.components.list(),
             self.pods.list(),
-            self.budgets.list(),
+            Box::pin(self.read_budgets()),
             self.daemon_sets.list(),
             // A plan is still of use to someone who may not list these.
             async { Ok(Box::pin(self.dependencies.list()).await) }
         )?;
-        // Only such a budget makes a plan ask how many pods are wanted.
-        let in_doubt = budgets.iter().any(|budget| budget.never_allows);
-        let replicas = if in_doubt { self.read_replicas().await } else { Err(Unknown::NotYet) };
         let workloads = Workloads {
             pods: pods.into(),
             budgets: budgets.into(),
@@ -242,12 +239,20 @@ impl Cluster {
         })
     }
 
-    /// Without these, a budget that lacks room only for a moment looks like a blocker.
-    async fn read_replicas(&self) -> Result<Replicas, Unknown> {
-        let (replica_sets, stateful_sets) =
-            tokio::try_join!(self.replica_sets.list(), self.stateful_sets.list())
-                .map_err(|error| Unknown::Failed(describe(&error)))?;
-        Ok(Replicas { replica_sets: replica_sets.into(), stateful_sets: stateful_sets.into() })
+    /// With the controllers that say how many pods a budget should count. A plan can do without those, but then
+    /// takes a budget that lacks room only for a moment for a blocker.
+    async fn read_budgets(&self) -> Result<(Table<Pdb>, Result<Replicas, Unknown>), kube::Error> {
+        let budgets = self.budgets.list().await?;
+        if budgets.iter().next().is_none() {
+            return Ok((budgets, Err(Unknown::NotYet)));
+        }
+        let replicas = match tokio::try_join!(self.replica_sets.list(), self.stateful_sets.list()) {
+            Ok((sets, stateful)) => {
+                Ok(Replicas { replica_sets: sets.into(), stateful_sets: stateful.into() })
+            }
+            Err(error) => Err(Unknown::Failed(describe(&error))),
+        };
+        Ok((budgets, replicas))
     }
 
     /// Pods outnumber everything else, so they are watched only while an update needs them.

@@ -27,6 +27,7 @@ async fn members_on_local_volumes_take_turns_and_two_on_one_node_are_refused_bef
     let said = bed.upgrade("--max-unavailable 2").ends_with(1).await?;
     assert_has(&said, "w1: pod default/db-0 is tied to the node by the local volume default-data-db-0");
     assert_has(&said, "--skip-pods");
+    assert_has(&said, "nothing was changed: no node starts while one is certain to be blocked");
     assert_eq!((apps.evicted()?.len(), bed.old_nodes().await?.len()), (0, 3));
 
     bed.upgrade("--max-unavailable 2 --skip-pods app=db").ends_with(0).await?;
