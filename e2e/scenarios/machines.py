@@ -146,7 +146,9 @@ def control_plane_annotation(harness: Harness) -> None:
         wait_for("the annotation to go", lambda: not upgrading("KubeadmControlPlane", "planes"))
 
     assert_upgraded(CP)
-    assert_same(get("pod", "kube-vip-cp", "--namespace=kube-system")["metadata"]["labels"]["version"], NEW)
+    # A kubelet that met the API server's restart renews a mirror pod only at its next sync.
+    mirror = ["pod", "kube-vip-cp", "--namespace=kube-system"]
+    wait_for("kube-vip's new mirror pod", lambda: get(*mirror)["metadata"]["labels"]["version"] == NEW, 180)
     assert_same(CP.run("cat", "/var/lib/refit/kube-vip.previous"), stand_in(OLD))
     configuration = stored("kubeadm-config", "ClusterConfiguration")
     assert_says(configuration, f"imageTag: {etcd_tags[NEW]}", f"kubernetesVersion: {NEW}")

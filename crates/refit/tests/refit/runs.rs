@@ -1,19 +1,20 @@
 //! What belongs to one run, and what a command says when its run is replaced or deleted.
 
 use anyhow::{Result, ensure};
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use refit_api::{ClusterUpgrade, NodePhase, names};
 use refit_protocol::Version;
 use refit_runtime::FIELD_MANAGER;
-use refit_sandbox::{BarePod, Controllers, Fault, User, Workload, wait_until};
+use refit_sandbox::{BarePod, Controllers, Fault, User, owned_by, wait_until};
 use rustix::process::Signal;
 use serde_json::json;
 
 use crate::assert_has;
 use crate::bed::{Bed, until_phase};
 use crate::program::{IMAGE, Program, kubectl};
+use crate::workloads::Apps;
 
 /// Each node is in the pool that its first letter names.
 async fn pools(nodes: &[&str]) -> Result<Bed> {
@@ -37,7 +38,12 @@ async fn cordoned(bed: &Bed) -> Result<Vec<String>> {
 /// An upgrade whose drain of w1 cannot end: the first pod's replacement has nowhere to go.
 async fn mid_drain() -> Result<(Bed, Program)> {
     let bed = Bed::start(Controllers::Workloads, &["w1"], 1).await?;
-    Workload::new("db", 2).create(&bed.plane.client()).await?;
+    let apps = Apps::of(&bed);
+    apps.deploy("db", 2, &json!({})).await?;
+    // A budget with an owner is waited for.
+    let owner: ConfigMap = apps.create(json!({"metadata": {"name": "operator"}})).await?;
+    let metadata = json!({"ownerReferences": owned_by(&json!(owner))});
+    apps.budget("db", "db", &json!({"metadata": metadata, "spec": {"maxUnavailable": 0}})).await?;
     let upgrade = bed.upgrade("");
     wait_until("w1 is cordoned", async || cordoned(&bed).await.is_ok_and(|nodes| nodes == ["w1"])).await?;
     Ok((bed, upgrade))

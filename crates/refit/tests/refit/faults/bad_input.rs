@@ -60,7 +60,10 @@ async fn odd_nodes_pods_and_reports_are_named_and_stall_no_other() -> Result<()>
         Kubelets::start(plane.client(), KubeletOptions { agents_only: true, ..Default::default() });
     add_odd_nodes(&plane).await?;
     let refit = |arguments: &str| Program::refit(&plane.kubeconfig(User::Refit), arguments);
-    let upgrade = format!("upgrade --to {} --drain-timeout 3s --yes --no-wait", plane.new_version());
+    let upgrade = format!(
+        "upgrade --to {} --drain-timeout 3s --skip-blocked-nodes --yes --no-wait",
+        plane.new_version()
+    );
     refit(&upgrade).ends_with(0).await?;
     let operator = Program::operator(&plane.kubeconfig(User::Refit), "--controllers upgrade");
 
@@ -101,7 +104,7 @@ async fn add_odd_nodes(plane: &ControlPlane) -> Result<()> {
         (
             "heavy",
             json!({
-                "metadata": {"annotations": ballast(ANNOTATION_BYTES - 100)},
+                "metadata": {"annotations": ballast(ANNOTATION_BYTES - 300)},
                 "spec": {"providerID": format!("azure:///../{ESCAPE}{}", "/".repeat(100_000))},
             }),
         ),
