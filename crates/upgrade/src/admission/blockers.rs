@@ -38,8 +38,7 @@ impl<'a> Round<'a> {
         {
             for node in &stage.nodes {
                 let Some(terms) = Terms::forward(run.procedure, node, stage.goal) else { continue };
-                let terms =
-                    Terms { has_machine: terms.has_machine || self.target.cluster.is_some(), ..terms };
+                let terms = terms.in_workload_cluster(self.target.cluster.is_some());
                 let blockers = Drain::new(node, self.cluster, terms, None, &mut coverage)?
                     .blockers_beside(&run.pacing.long_jobs, self.now);
                 in_doubt |= blockers.iter().any(Blocker::is_by_count);

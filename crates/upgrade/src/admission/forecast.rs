@@ -148,10 +148,7 @@ impl<'a> Planner<'a> {
         let ClusterUpgradeSpec { version, procedure, pacing, .. } = self.spec;
         let candidates = line.iter().map(|&node| {
             let terms = Terms::forward(procedure, node, Goal::kubernetes(version));
-            Candidate {
-                node,
-                terms: terms.map(|it| Terms { has_machine: it.has_machine || self.has_machines, ..it }),
-            }
+            Candidate { node, terms: terms.map(|it| it.in_workload_cluster(self.has_machines)) }
         });
         NodePicker::at_rest(pacing, self.cluster, (budget, workers), candidates, self.now)
     }

@@ -5,7 +5,7 @@ use refit_api::ClusterUpgradeSpec;
 use refit_runtime::Cached;
 
 use super::picker::Pick;
-use crate::observe::{ClusterState, Node, NodeRules, PodState};
+use crate::observe::{ClusterState, Node, NodeRules, Pod};
 use crate::plan::drain::{self, Drain, Terms};
 use crate::plan::goal::Goal;
 use crate::words;
@@ -52,8 +52,7 @@ pub fn of(pick: &Pick<'_>, spec: &ClusterUpgradeSpec, cluster: &ClusterState, no
 }
 
 fn refusal_by_kubelet(node: &Cached<Node>, cluster: &ClusterState) -> Option<String> {
-    let pods = cluster.workloads.iter().flat_map(|workloads| workloads.pods.group(node.name()));
-    let running = pods.filter(|pod| pod.state != PodState::Finished).count();
+    let running = cluster.workloads.iter().flat_map(|it| Pod::living_on(&it.pods, node.name())).count();
     let (state, cure) = match &node.pressure {
         Some(pressure) => (format!("has {pressure}"), "relieve that"),
         None if node.allocatable.is_filled_by(running) => {

@@ -59,12 +59,8 @@ pub struct Mark(usize);
 
 impl<'a> SchedulerModel<'a> {
     pub fn new(nodes: &'a Table<Node>, pods: &'a Table<Pod>) -> Self {
-        let spaces = nodes.iter().map(|node| {
-            let mut free = node.allocatable.clone();
-            let running = pods.group(node.name()).filter(|pod| pod.state != PodState::Finished);
-            running.for_each(|pod| free.subtract(&pod.requests));
-            Space { node, free, open: !node.is_down() }
-        });
+        let spaces =
+            nodes.iter().map(|node| Space { node, free: Pod::room_on(pods, node), open: !node.is_down() });
         let mut room = Self {
             pods,
             spaces: spaces.collect(),

@@ -12,9 +12,6 @@ use crate::plan::drain::Drain;
 /// A controller makes the last replacement a moment after the drain has seen the pod go.
 const REPLACEMENT_LAG: SignedDuration = SignedDuration::from_secs(2);
 
-/// Kubernetes cuts a name to this length before it adds random letters.
-const GENERATED_NAME_STEM: usize = 58;
-
 /// Without `workloads`, DaemonSets are left out.
 pub fn baseline(node: &Cached<Node>, workloads: Option<&Workloads>, operator_managed: bool) -> Baseline {
     Baseline {
@@ -73,7 +70,7 @@ pub fn unrecovered(
 /// How the names of the pods that a workload makes begin, as far as that is known.
 fn pod_prefix(workload: &Workload) -> &str {
     let name = if matches!(&*workload.kind, "ReplicaSet" | "StatefulSet") { &*workload.name } else { "" };
-    &name[..name.floor_char_boundary(GENERATED_NAME_STEM)]
+    Pod::name_stem(name)
 }
 
 pub fn belongs_to(pod: &Cached<Pod>, workload: &Workload) -> bool {

@@ -3,12 +3,12 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use kube::core::Duration as GoDuration;
-use refit_runtime::View;
+use refit_runtime::{Cached, Table, View};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::placement::{Affinity, Toleration};
-use super::{Condition, Placement, Resources};
+use super::{Condition, Node, Placement, Resources};
 use crate::time;
 
 /// What a drain, and the choice of the next one, need to know of a pod.
@@ -67,6 +67,32 @@ impl Pod {
     /// When its request not to be disrupted runs out, if it has not.
     pub(crate) fn undisturbed_until(&self, now: Timestamp) -> Option<Timestamp> {
         self.undisturbed_until.filter(|&until| now < until)
+    }
+
+    /// How the generated names of a controller's pods begin. Kubernetes cuts a name before it adds random letters.
+    pub fn name_stem(controller: &str) -> &str {
+        const LONGEST: usize = 58;
+        &controller[..controller.floor_char_boundary(LONGEST)]
+    }
+
+    /// Whether a pod like it can come to a cordoned node.
+    pub fn bypasses_cordon(&self) -> bool {
+        self.tolerates_cordon || self.names_its_node
+    }
+
+    /// Those on a node that have not ended.
+    pub fn living_on<'a>(
+        pods: &'a Table<Self>,
+        node: &str,
+    ) -> impl Iterator<Item = &'a Cached<Self>> + use<'a> {
+        pods.group(node).filter(|pod| pod.state != PodState::Finished)
+    }
+
+    /// What their requests leave of the node's allocatable resources.
+    pub fn room_on(pods: &Table<Self>, node: &Cached<Node>) -> Resources {
+        let mut free = node.allocatable.clone();
+        Self::living_on(pods, node.name()).for_each(|pod| free.subtract(&pod.requests));
+        free
     }
 
     pub fn is_control_plane_component(&self) -> bool {

@@ -133,9 +133,7 @@ impl<'a> Runner<'a> {
         if let Some(node) =
             self.cluster.node_of(update).filter(|_| self.status.step().is_some_and(NodeStep::stops_pods))
         {
-            effects.extend(
-                marks::protect(node, id, self.procedure.reboot && !self.status.going_back).map(Effect::from),
-            );
+            effects.extend(marks::protect(node, id, self.will_reboot()).map(Effect::from));
         }
         match step {
             Step::ControlPlane => {

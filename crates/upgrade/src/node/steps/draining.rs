@@ -135,12 +135,13 @@ impl<'a> Runner<'a> {
     }
 
     fn terms_if_drained(&self, node: &Node) -> Terms<'a> {
-        Terms {
-            policy: self.drain_policy(),
-            evicts: true,
-            reboots: self.procedure.reboot && !self.status.going_back,
-            has_machine: node.machine.is_some() || self.update.cluster().is_some(),
-        }
+        let terms =
+            Terms::drained(self.drain_policy(), node).in_workload_cluster(self.update.cluster().is_some());
+        Terms { reboots: self.will_reboot(), ..terms }
+    }
+
+    pub(super) fn will_reboot(&self) -> bool {
+        self.procedure.reboot && !self.status.going_back
     }
 
     pub(super) fn with_own_drain<T>(

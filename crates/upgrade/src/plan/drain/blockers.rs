@@ -52,9 +52,7 @@ impl<'a> Drain<'a> {
 
     /// If more pods would stay down than the budget can spare. It is said of the first of them.
     fn stranded_beyond(&self, budget: &'a Cached<Pdb>, leaving: &Leaving<'a>) -> Option<Blocker> {
-        let counts = |it: &&Leaving<'a>| {
-            it.pod.state == PodState::Ready && it.charged_to().is_some_and(|its| std::ptr::eq(its, budget))
-        };
+        let counts = |it: &&Leaving<'a>| it.pod.state == PodState::Ready && it.draws_on(budget);
         let slack = self.slack_of(budget, leaving.pod);
         if budget.expected == 0 || self.leaving.iter().filter(counts).nth(slack).is_none() {
             return None;

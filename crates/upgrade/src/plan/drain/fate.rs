@@ -68,7 +68,7 @@ impl<'a> Fates<'a> {
             Some(Stay::Resident)
         } else if !self.terms.evicts || behavior == DrainBehavior::Skip {
             Some(Stay::Skipped)
-        } else if (pod.tolerates_cordon || pod.names_its_node) && self.around.is_new(pod) {
+        } else if pod.bypasses_cordon() && self.around.is_new(pod) {
             Some(Stay::CameBack)
         } else {
             self.need_for(pod)

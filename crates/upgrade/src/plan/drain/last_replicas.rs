@@ -6,9 +6,6 @@ use super::{Drain, Leaving};
 use crate::observe::evictions::{Answer, Answers};
 use crate::observe::{Pod, PodState};
 
-/// Kubernetes cuts a name to this length before it adds random letters.
-const GENERATED_NAME_STEM: usize = 58;
-
 impl<'a> Drain<'a> {
     /// Whether the pod must wait, since no replica of its workload would be Ready if all such left now.
     pub(super) fn is_last_replica(&self, leaving: &Leaving<'a>, answers: &Answers) -> bool {
@@ -17,7 +14,7 @@ impl<'a> Drain<'a> {
         else {
             return false;
         };
-        let stem = &name[..name.floor_char_boundary(GENERATED_NAME_STEM)];
+        let stem = Pod::name_stem(name);
         let replicas = || {
             let alike = around.workloads.pods.named_like(&pod.id.key.namespace, stem);
             alike.filter(|other| other.state != PodState::Finished && workload_of(other) == Some(name))

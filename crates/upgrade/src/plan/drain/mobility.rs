@@ -52,13 +52,7 @@ impl<'a> Surroundings<'a> {
 
     /// Whether a node that stays in service could take the pod now. Other pods' affinities are left out.
     pub fn has_room_for(&self, pod: &'a Cached<Pod>) -> bool {
-        let fits = |node: &Cached<Node>| {
-            let mut free = node.allocatable.clone();
-            let residents =
-                self.workloads.pods.group(node.name()).filter(|it| it.state != PodState::Finished);
-            residents.for_each(|resident| free.subtract(&resident.requests));
-            free.covers(&pod.requests)
-        };
+        let fits = |node| Pod::room_on(&self.workloads.pods, node).covers(&pod.requests);
         self.pin_by_name(pod).is_none()
             && self
                 .others_for(pod, NodeRules::allow)

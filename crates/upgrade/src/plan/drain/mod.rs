@@ -79,7 +79,7 @@ impl<'a> Drain<'a> {
         let around = Surroundings { node, cluster, workloads, underway };
         let fates = Fates::new(around, terms);
         let (mut leaving, mut staying) = (Vec::new(), Vec::new());
-        for pod in workloads.pods.group(node.name()).filter(|pod| pod.state != PodState::Finished) {
+        for pod in Pod::living_on(&workloads.pods, node.name()) {
             match fates.of(pod) {
                 Fate::Stays(why) => staying.push((pod, why)),
                 Fate::Leaves { order, completes } => {
@@ -150,9 +150,7 @@ impl<'a> Drain<'a> {
     /// Whether its replacement cannot start before the node is back.
     fn is_stranded(&self, leaving: &Leaving<'a>) -> bool {
         let pod = leaving.pod;
-        *leaving
-            .is_stranded
-            .get_or_init(|| !pod.tolerates_cordon && !pod.names_its_node && self.around.pin_of(pod).is_some())
+        *leaving.is_stranded.get_or_init(|| !pod.bypasses_cordon() && self.around.pin_of(pod).is_some())
     }
 }
 
@@ -161,6 +159,10 @@ impl<'a> Leaving<'a> {
     fn charged_to(&self) -> Option<&'a Cached<Pdb>> {
         let budget = self.budgets.first()?;
         (self.pod.state == PodState::Ready || !budget.allows_unready).then_some(budget)
+    }
+
+    fn draws_on(&self, budget: &Cached<Pdb>) -> bool {
+        self.charged_to().is_some_and(|own| std::ptr::eq(own, budget))
     }
 
     fn operators_budget(&self) -> Option<&'a Cached<Pdb>> {

@@ -97,9 +97,8 @@ impl<'a> Drain<'a> {
         'a: 'l,
     {
         let Some(budget) = leaving.charged_to() else { return false };
-        let shares = |other: &Leaving<'a>| other.charged_to().is_some_and(|its| std::ptr::eq(its, budget));
         leaving.operators_budget().is_none()
             && self.is_stranded(leaving)
-            && left.any(|other| shares(other) && !self.is_stranded(other))
+            && left.any(|other| other.draws_on(budget) && !self.is_stranded(other))
     }
 }

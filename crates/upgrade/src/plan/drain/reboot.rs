@@ -23,8 +23,7 @@ impl<'a> Drain<'a> {
         if !self.terms.reboots {
             return Vec::new();
         }
-        let comes_back =
-            |pod: &Pod| pod.owner == Owner::Controller && (pod.tolerates_cordon || pod.names_its_node);
+        let comes_back = |pod: &Pod| pod.owner == Owner::Controller && pod.bypasses_cordon();
         let returning = self.running().filter(|pod| comes_back(pod)).map(|pod| (pod, Stay::CameBack, true));
         let staying = self.staying.iter().map(|&(pod, why)| (pod, why, false));
         let mut rebooted = Vec::new();

@@ -1,5 +1,6 @@
 //! What could hold a drain up or surprise, though not for certain.
 
+use std::cell::LazyCell;
 use std::time::Duration;
 
 use refit_api::BlockerReason;
@@ -15,7 +16,7 @@ impl<'a> Drain<'a> {
     /// For a plan.
     pub fn risks(&self) -> Vec<String> {
         let timeout = self.terms.policy.timeout;
-        let blockers = self.blockers();
+        let blockers = LazyCell::new(|| self.blockers());
         let is_blocker =
             |leaving: &Leaving<'_>| blockers.iter().any(|it| it.pod == leaving.pod.id.key.to_string());
         let delayed = self

@@ -21,13 +21,20 @@ impl<'a> Terms<'a> {
     /// `None` if the pods keep running.
     pub fn forward(procedure: &'a Procedure, node: &Node, goal: Goal<'_>) -> Option<Self> {
         let (evicts, reboots) = (is_needed(procedure, node, goal), procedure.reboot);
-        let has_machine = node.machine.is_some();
-        (evicts || reboots).then_some(Self { policy: &procedure.drain, evicts, reboots, has_machine })
+        (evicts || reboots).then(|| Self { evicts, reboots, ..Self::drained(&procedure.drain, node) })
     }
 
     pub fn back(policy: &'a DrainPolicy, node: &Node) -> Option<Self> {
-        let has_machine = node.machine.is_some();
-        is_needed_going_back(policy).then_some(Self { policy, evicts: true, reboots: false, has_machine })
+        is_needed_going_back(policy).then(|| Self::drained(policy, node))
+    }
+
+    pub fn drained(policy: &'a DrainPolicy, node: &Node) -> Self {
+        Self { policy, evicts: true, reboots: false, has_machine: node.machine.is_some() }
+    }
+
+    /// Every node of a workload cluster has a Machine, whatever its Node says.
+    pub fn in_workload_cluster(self, is_in_one: bool) -> Self {
+        Self { has_machine: self.has_machine || is_in_one, ..self }
     }
 
     pub fn of(update: &'a NodeUpdate, node: &Node, going_back: bool) -> Option<Self> {
@@ -36,7 +43,7 @@ impl<'a> Terms<'a> {
         } else {
             Self::forward(&update.spec.procedure, node, Goal::of(update))
         };
-        terms.map(|terms| Self { has_machine: terms.has_machine || update.cluster().is_some(), ..terms })
+        terms.map(|terms| terms.in_workload_cluster(update.cluster().is_some()))
     }
 }
 
