@@ -23,6 +23,8 @@ const QUIET_FOR: SignedDuration = SignedDuration::from_secs(10);
 /// How long a workload's last replicas wait for a replacement, at most.
 const LAST_REPLICAS_WAIT: Duration = Duration::from_mins(2);
 
+const SECOND: SignedDuration = SignedDuration::from_secs(1);
+
 const DRAINING: &str = "evicting its pods";
 
 impl<'a> Runner<'a> {
@@ -32,6 +34,7 @@ impl<'a> Runner<'a> {
                 return Continue(Some(NodeStep::AwaitJobs));
             }
             runner.await_other_tool(node)?;
+            runner.await_next_second(drain)?;
             runner.evict(node, drain)?;
             Continue(None)
         })?;
@@ -57,6 +60,21 @@ impl<'a> Runner<'a> {
             return self.give_up(format!("cannot be drained: {doing}"));
         }
         self.wait(&tool.wait("the node", self.now))
+    }
+
+    /// Timestamps have whole seconds. A pod from the drain's first one would pass for an evicted one that came
+    /// back, so the drain begins a second later.
+    fn await_next_second(&mut self, drain: &Drain<'_>) -> Flow {
+        let mut began = self.step_started();
+        if !self.status.has_evicted
+            && drain.came_back_at(began)
+            && let Some(step) = self.status.steps.get_mut(self.status.cursor as usize)
+        {
+            began = began.checked_add(SECOND).unwrap_or(began);
+            step.started_at = Some(refit_api::conditions::time(began));
+        }
+        let is_early = self.now < began && self.now.duration_until(began) <= SECOND;
+        if is_early { stop_until(began, DRAINING.to_owned()) } else { Continue(()) }
     }
 
     /// Continues once the node is cordoned and empty.

@@ -89,6 +89,15 @@ fn a_budget_that_could_never_refill_blocks_before_the_cordon_unless_a_node_may_b
 }
 
 #[test]
+fn a_pod_that_heeds_no_cordon_is_evicted_although_it_is_from_the_drains_first_second() {
+    let mut world = world(None, &json!({}));
+    let tolerant = json!({"metadata": {"creationTimestamp": world.now}, "spec": {"tolerations": [{"operator": "Exists"}]}});
+    world.patch("Pod", "web-1", &tolerant);
+    assert_has(says(world.settle().wait_minutes(1)), "Succeeded");
+    assert!(world.log.iter().any(|it| it.starts_with("evict")), "{:?}", world.log);
+}
+
+#[test]
 fn the_last_replicas_leave_one_at_a_time_but_not_for_ever() {
     let mut world = world(None, &json!({}));
     world.add("Pod", pod("web-2", "web", "w1"));

@@ -101,6 +101,11 @@ impl<'a> Drain<'a> {
         self.leaving.len()
     }
 
+    /// Whether a pod that was made at this time stays, as one that came back.
+    pub fn came_back_at(&self, time: Timestamp) -> bool {
+        self.staying.iter().any(|(pod, why)| *why == Stay::CameBack && pod.created == Some(time))
+    }
+
     /// The pods that an eviction would stop.
     pub fn running(&self) -> impl Iterator<Item = &'a Cached<Pod>> {
         self.evicted().map(|leaving| leaving.pod)
