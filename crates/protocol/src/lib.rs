@@ -5,6 +5,7 @@
 //! termination message. Neither side needs Kubernetes to read or write them.
 
 mod addons;
+mod channel;
 mod host;
 pub mod releases;
 pub mod removed_apis;
@@ -18,12 +19,13 @@ mod version;
 mod fuzz;
 
 pub use addons::{Addon, AddonPlan, Fate, KEPT_EDIT_MANAGER, REFIT_MANAGER, edited_fields};
+pub use channel::{Channel, InvalidChannel};
 pub use host::{
     ArchiveDigest, Component, HostOptions, InvalidArchiveDigest, InvalidProxy, Network, PackageUse, ProxyUrl,
     Release,
 };
-pub use report::{Finding, Outcome, Report};
-pub use request::{Binary, Digest, InvalidDigest, Kubeadm, Request, Role, Step};
+pub use report::{Finding, LaterRelease, Outcome, Report};
+pub use request::{Binary, Digest, InvalidDigest, Kubeadm, Request, Role, Scope, Step};
 pub use source::{InvalidSource, Source};
 pub use text::{printable, shortened};
 pub use version::{InvalidVersion, Version};
@@ -46,6 +48,12 @@ pub const REQUEST_VARIABLE: &str = "REFIT_REQUEST";
 
 /// Where the agent writes its encoded [`Report`], inside its container.
 pub const REPORT_PATH: &str = "/dev/termination-log";
+
+/// On the pod of a [`Step::ControlPlane`]: the part that the host is at, in a few lower-case words.
+pub const PROGRESS_ANNOTATION: &str = "refit.dev/progress";
+
+/// The progress just before the API server goes away. Nothing can be told again until it is back.
+pub const RESTARTING: &str = "restarting the control plane";
 
 /// The keys of a proxy's Secret, each with the variable that holds its value. They stay out of the
 /// request, which is stored in the pod and in the host's journal.

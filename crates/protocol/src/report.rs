@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use crate::{DecodeError, printable, shortened};
+use crate::{DecodeError, Version, printable, shortened};
 
 /// The kubelet gives each of a pod's containers an equal share of 12 KiB, and at most this.
 const TERMINATION_MESSAGE_BYTES: usize = 4096;
@@ -12,6 +12,9 @@ const SHORT_FINDING_BYTES: usize = 600;
 
 /// kubeadm names seven, and these must fit beside the longest message.
 const MOST_IMAGES: usize = 8;
+
+/// More minor versions than kubeadm has had since it stores its configuration as Refit reads it.
+const MOST_CHANNELS: usize = 24;
 
 /// How a step ended.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,9 +32,24 @@ pub struct Report {
     /// From a control plane's checks: the images that the target's kubeadm names.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<String>,
+    /// From a control plane's checks: the same for each of the request's later releases.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub later: Vec<LaterRelease>,
+    /// From a control plane's checks: why kubeadm will restart the static pods one by one, if it will.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub slow_way: Option<String>,
+    /// From [`crate::Step::Resolve`]: the newest release of each channel, in the request's order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub resolved: Vec<Version>,
     /// The path of the etcd snapshot that this step took, however it ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LaterRelease {
+    pub version: Version,
+    pub images: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,12 +82,16 @@ impl Report {
             findings: Vec::new(),
             log: Vec::new(),
             images: Vec::new(),
+            later: Vec::new(),
+            slow_way: None,
+            resolved: Vec::new(),
             snapshot: None,
         }
     }
 
     /// JSON that fits a termination message, since the kubelet would cut a longer one into nonsense.
-    /// The oldest lines give way first, then the ends of long findings, then the last findings.
+    /// The last releases' images give way first, then the oldest lines, the ends of long findings and the last
+    /// findings.
     pub fn encode(&self) -> String {
         let mut report = self.clone().tidied();
         let (message, all) = (report.message.clone(), report.findings.len());
@@ -79,7 +101,9 @@ impl Report {
                 return text;
             }
             let longest = report.findings.iter_mut().max_by_key(|finding| finding.message.len());
-            if !report.log.is_empty() {
+            if !report.later.is_empty() {
+                report.later.pop();
+            } else if !report.log.is_empty() {
                 report.log.remove(0);
             } else if let Some(finding) = longest.filter(|it| it.message.len() > SHORT_FINDING_BYTES) {
                 finding.message = shortened(&finding.message, SHORT_FINDING_BYTES);
@@ -106,11 +130,17 @@ impl Report {
             tidy(&mut finding.check, 64);
             tidy(&mut finding.message, FINDING_BYTES);
         }
-        self.images.truncate(MOST_IMAGES);
-        self.images.retain(|image| {
-            image.len() <= 200
-                && image.bytes().all(|byte| byte.is_ascii_graphic() && !b"\"\\".contains(&byte))
-        });
+        for images in self.later.iter_mut().map(|later| &mut later.images).chain([&mut self.images]) {
+            images.truncate(MOST_IMAGES);
+            images.retain(|image| {
+                image.len() <= 200
+                    && image.bytes().all(|byte| byte.is_ascii_graphic() && !b"\"\\".contains(&byte))
+            });
+        }
+        self.resolved.truncate(MOST_CHANNELS);
+        if let Some(reason) = &mut self.slow_way {
+            tidy(reason, 120);
+        }
         if let Some(path) = &mut self.snapshot {
             tidy(path, 128);
         }

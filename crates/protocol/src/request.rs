@@ -3,7 +3,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DecodeError, HostOptions, Outcome, Source, Version};
+use crate::{Channel, DecodeError, HostOptions, Outcome, Source, Version};
 
 /// One step of one node's update.
 ///
@@ -18,8 +18,28 @@ pub struct Request {
     /// The name of the host's Node.
     pub node: String,
     pub role: Role,
+    /// The kubelet's version. On a control plane, the static pods may be ahead of it.
     pub from: Version,
     pub target: Version,
+    /// For a worker that skips minor versions: one release of each, oldest first. Their kubeadm runs before
+    /// the target's, since a release may migrate a host's files only once.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub via: Vec<Version>,
+    /// For [`Step::Check`] and [`Step::Stage`]: the node's later targets on the route, oldest first. The host
+    /// is checked for them too, and gets their images.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub later: Vec<Version>,
+    #[serde(default)]
+    pub scope: Scope,
+    /// For a control plane: etcd is taken at least to this patch release, unless the user has pinned it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub etcd_floor: Option<Version>,
+    /// For [`Step::Resolve`]: what the source is asked.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub channels: Vec<Channel>,
+    /// `NAMESPACE/NAME` of the step's pod, where a control plane keeps [`crate::PROGRESS_ANNOTATION`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<String>,
     pub source: Source,
     #[serde(default)]
     pub digests: Vec<Digest>,
@@ -56,6 +76,16 @@ impl Request {
         crate::decode(text)
     }
 
+    /// The same request for another release of the route. `None` if the source holds only the target.
+    pub fn for_release(&self, release: &Version) -> Option<Self> {
+        Some(Self {
+            target: release.clone(),
+            source: self.source.for_release(&self.target, release)?,
+            digests: self.digests.iter().map(|digest| digest.of_release(&self.target)).collect(),
+            ..self.clone()
+        })
+    }
+
     /// The step of a request that may be unreadable otherwise, such as one in another protocol version.
     pub fn step_of(text: &str) -> Option<Step> {
         #[derive(Deserialize)]
@@ -66,14 +96,37 @@ impl Request {
     }
 }
 
+/// What [`Step::ControlPlane`] replaces. A worker has no use for it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Scope {
+    /// The static pods. [`Step::Apply`] follows, after a drain.
+    #[default]
+    BeforeKubelet,
+    /// The static pods and the kubelet, in one restart of a node that is drained already.
+    WithKubelet,
+    /// The static pods, kubeadm and kubectl. The kubelet's turn comes at a later stage.
+    KubeletStays,
+    /// Only etcd, to the request's floor. The target is the version that the control plane runs.
+    Etcd,
+}
+
+impl Scope {
+    pub fn replaces_kubelet(self) -> bool {
+        matches!(self, Self::BeforeKubelet | Self::WithKubelet)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Step {
+    /// Asks the host's source for the newest release of each of the request's channels. Changes nothing.
+    Resolve,
     /// Checks the host. Changes neither the journal nor what runs, but may leave images and suggested patches.
     Check,
     /// Checks the host, then fetches and verifies the binaries. Changes nothing that runs.
     Stage,
-    /// Control planes only, before the drain: snapshots etcd if first, then runs kubeadm.
+    /// Control planes only: snapshots etcd if first, then replaces what the request's [`Scope`] names.
     ControlPlane,
     /// Runs kubeadm on a worker; then, on any node, swaps and restarts the kubelet.
     Apply,
@@ -89,7 +142,7 @@ impl Step {
     /// What counts when the host's journal cannot be asked how far this step came.
     pub fn unknown_outcome(self) -> Outcome {
         match self {
-            Self::Check | Self::Stage => Outcome::Untouched,
+            Self::Resolve | Self::Check | Self::Stage => Outcome::Untouched,
             Self::ControlPlane | Self::Apply | Self::Restore | Self::Reboot | Self::Clean => Outcome::Broken,
         }
     }
@@ -98,6 +151,7 @@ impl Step {
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
+            Self::Resolve => "resolve",
             Self::Check => "check",
             Self::Stage => "stage",
             Self::ControlPlane => "control-plane",
@@ -159,9 +213,11 @@ impl fmt::Display for Binary {
     }
 }
 
-/// A digest that the user pinned, written `[ARCHITECTURE/]BINARY=SHA256`.
+/// A digest that the user pinned, written `[VERSION/][ARCHITECTURE/]BINARY=SHA256`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Digest {
+    /// Without one the digest is of the target.
+    pub version: Option<Version>,
     /// As in Go, such as `arm64`. Without one the digest holds on every node.
     pub architecture: Option<String>,
     pub binary: Binary,
@@ -170,13 +226,26 @@ pub struct Digest {
 }
 
 impl Digest {
+    /// With its release spelled out, so that it means the same beside another target.
+    #[must_use]
+    pub fn of_release(&self, target: &Version) -> Self {
+        Self { version: Some(self.version.as_ref().unwrap_or(target).clone()), ..self.clone() }
+    }
+
+    /// Whether it pins a binary of the request's target.
+    pub fn is_of(&self, target: &Version) -> bool {
+        self.version.as_ref().is_none_or(|own| own.is_same_release(target))
+    }
+
     pub fn holds_on(&self, architecture: &str) -> bool {
         self.architecture.as_ref().is_none_or(|own| own == architecture)
     }
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("a digest is [ARCHITECTURE/]BINARY=SHA256: kubeadm, kubelet or kubectl, then 64 hexadecimal digits")]
+#[error(
+    "a digest is [VERSION/][ARCHITECTURE/]BINARY=SHA256: kubeadm, kubelet or kubectl, then 64 hexadecimal digits"
+)]
 pub struct InvalidDigest;
 
 impl FromStr for Digest {
@@ -185,12 +254,14 @@ impl FromStr for Digest {
     fn from_str(text: &str) -> Result<Self, InvalidDigest> {
         let text = text.trim().to_ascii_lowercase();
         let (file, sha256) = text.split_once('=').ok_or(InvalidDigest)?;
+        let release = file.split_once('/').and_then(|(first, rest)| Some((first.parse().ok()?, rest)));
+        let (version, file) = release.map_or((None, file), |(version, rest)| (Some(version), rest));
         let (architecture, name) = file.split_once('/').map_or((None, file), |(a, name)| (Some(a), name));
         let binary = Binary::ALL.into_iter().find(|binary| binary.name() == name).ok_or(InvalidDigest)?;
         if !is_digest_for(architecture, sha256) {
             return Err(InvalidDigest);
         }
-        Ok(Self { architecture: architecture.map(str::to_owned), binary, sha256: sha256.to_owned() })
+        Ok(Self { version, architecture: architecture.map(str::to_owned), binary, sha256: sha256.to_owned() })
     }
 }
 
@@ -201,6 +272,9 @@ pub(crate) fn is_digest_for(architecture: Option<&str>, sha256: &str) -> bool {
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(version) = &self.version {
+            write!(f, "{version}/")?;
+        }
         if let Some(architecture) = &self.architecture {
             write!(f, "{architecture}/")?;
         }

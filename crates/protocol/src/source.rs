@@ -37,6 +37,20 @@ pub enum InvalidSource {
 }
 
 impl Source {
+    /// Where `other` is, given that this is where `named` is. A mirror holds every release, and a folder's path
+    /// has to name its own. An image holds only one.
+    pub fn for_release(&self, named: &Version, other: &Version) -> Option<Self> {
+        let number = |version: &Version| version.to_string().replacen('v', "", 1);
+        match self {
+            _ if named == other => Some(self.clone()),
+            Self::Mirror(_) => Some(self.clone()),
+            Self::Folder(path) if path.contains(&number(named)) => {
+                Some(Self::Folder(path.replace(&number(named), &number(other))))
+            }
+            Self::Folder(_) | Self::Image(_) => None,
+        }
+    }
+
     /// The folder under a mirror that holds a release's binaries.
     pub fn binaries_url(mirror: &str, version: &Version, architecture: &str) -> String {
         format!("{mirror}/{version}/bin/linux/{architecture}")

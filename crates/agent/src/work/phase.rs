@@ -160,7 +160,7 @@ impl Work {
                 &[BackUp, Swap, Restart, StaticPods]
             }
             // Their pods do these themselves.
-            (Step::Check | Step::Stage | Step::Reboot | Step::Clean, _) => &[],
+            (Step::Resolve | Step::Check | Step::Stage | Step::Reboot | Step::Clean, _) => &[],
         }
     }
 }

@@ -62,6 +62,12 @@ pub fn can_skip_addons(kubeadm: &Version) -> bool {
     Change::UpgradeApplyHasPhases.applies_to(kubeadm)
 }
 
+/// Whether the agent can replace a control plane's static pods in one restart on the way to that release.
+/// No earlier target has been tried.
+pub fn can_restart_at_once(target: &Version) -> bool {
+    target.has_reached(1, 30)
+}
+
 /// Whether kubeadm's phase `post-upgrade` fails on `KUBELET_KUBEADM_ARGS=""`.
 ///
 /// Source: kubernetes/kubeadm issue 3279, mended on release-1.35 by kubernetes/kubernetes #136131.

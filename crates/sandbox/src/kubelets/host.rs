@@ -96,7 +96,9 @@ impl Host {
                 Report::new(Outcome::Done, format!("The control plane runs {target} (simulated)."))
             }
             Step::Apply => self.apply(request).await,
-            Step::Check | Step::Clean => Report::new(Outcome::Done, "The host is in order (simulated)."),
+            Step::Resolve | Step::Check | Step::Clean => {
+                Report::new(Outcome::Done, "The host is in order (simulated).")
+            }
             Step::Restore => {
                 sleep(self.update_time).await;
                 self.set_node_info(json!({"kubeletVersion": request.from})).await;

@@ -95,7 +95,7 @@ pub struct AgentTask {
 impl AgentTask {
     /// Whether its step changes anything that runs.
     pub fn disrupts(&self) -> bool {
-        !matches!(self.step, Step::Check | Step::Stage | Step::Clean)
+        !matches!(self.step, Step::Resolve | Step::Check | Step::Stage | Step::Clean)
     }
 }
 

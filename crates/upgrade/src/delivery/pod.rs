@@ -67,6 +67,12 @@ pub fn request(
         },
         from: from.clone(),
         target: target.clone(),
+        via: Vec::new(),
+        later: Vec::new(),
+        scope: refit_protocol::Scope::default(),
+        etcd_floor: None,
+        channels: Vec::new(),
+        pod: None,
         source: procedure.source.clone(),
         digests: procedure.digests.clone(),
         kubeadm: Kubeadm {

@@ -99,7 +99,7 @@ impl<'a> Runner<'a> {
     pub(super) fn shows_no_change(&self, step: Step) -> bool {
         let Some(node) = self.cluster.node_of(self.update).filter(|node| node.ready) else { return false };
         match step {
-            Step::Check | Step::Stage | Step::Clean => true,
+            Step::Resolve | Step::Check | Step::Stage | Step::Clean => true,
             Step::ControlPlane => self.cluster.workloads.as_ref().is_ok_and(|workloads| {
                 let mut components =
                     workloads.pods.group(node.name()).filter(|it| it.is_control_plane_component());
@@ -143,7 +143,7 @@ impl<'a> Runner<'a> {
             }
             Step::Apply | Step::Restore => request.drained = self.status.started(NodeStep::Drain).is_some(),
             Step::Reboot => request.boot_id.clone_from(&self.status.boot_id),
-            Step::Check | Step::Stage | Step::Clean => {}
+            Step::Resolve | Step::Check | Step::Stage | Step::Clean => {}
         }
         let pod = delivery.pod(&Task {
             request,
@@ -168,7 +168,7 @@ impl<'a> Runner<'a> {
             // The new kubelet has that long, and then the old one.
             Step::Apply => timeouts.step_allowing(kubelet.saturating_mul(2)),
             Step::Restore => timeouts.step_allowing(kubelet),
-            Step::Check | Step::Stage | Step::Reboot | Step::Clean => timeouts.step,
+            Step::Resolve | Step::Check | Step::Stage | Step::Reboot | Step::Clean => timeouts.step,
         }
     }
 
