@@ -12,7 +12,10 @@ use crate::state::State;
 use crate::work::Work;
 
 /// Raised when an older agent would misread the file.
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
+
+/// Later versions only added to this one.
+const OLDEST_READ_VERSION: u32 = 2;
 
 /// While `work` is set the journal is open, and once the host unit has begun that work only it
 /// writes the journal. Otherwise whoever holds [`State::lock`] may.
@@ -113,10 +116,10 @@ impl Journal {
         const DAMAGED: &str = "it is damaged; check the node by hand, then remove the file";
         let Header { version } = serde_json::from_str(text).context(DAMAGED)?;
         ensure!(
-            version == VERSION,
+            (OLDEST_READ_VERSION..=VERSION).contains(&version),
             "it has version {version} and this agent reads version {VERSION}; use the release that wrote it"
         );
-        serde_json::from_str(text).context(DAMAGED)
+        Ok(Self { version: VERSION, ..serde_json::from_str(text).context(DAMAGED)? })
     }
 }
 
@@ -195,7 +198,7 @@ pub mod tests {
 
     #[test]
     fn a_journal_that_cannot_be_understood_is_not_taken_for_an_empty_one() {
-        assert!(Journal::decode(r#"{"version": 3}"#).unwrap_err().to_string().contains("has version 3"));
+        assert!(Journal::decode(r#"{"version": 4}"#).unwrap_err().to_string().contains("has version 4"));
         assert!(Journal::decode(&STORED[..40]).unwrap_err().to_string().contains("damaged"));
     }
 

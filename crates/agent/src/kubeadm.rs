@@ -28,38 +28,69 @@ const FAILED_COPY: &str = "failed to back up etcd data";
 /// After an interrupted run, the controller manager and the scheduler may have yet to regain their Leases.
 const FAILED_JOB: &str = "[ERROR CreateJob]";
 
+/// What one run of `kubeadm upgrade` does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    Whole,
+    Preflight,
+    /// Those of any node, which leaves the cluster's configuration as it is.
+    KubeletFiles,
+    /// What is left once the agent has renewed the certificates and restarted the static pods.
+    Rest,
+}
+
 /// Returns the warnings that a person should see.
-pub fn upgrade(state: &State, request: &Request) -> Result<Vec<String>, Failure> {
-    if request.role == Role::Worker {
-        return run(state, request);
+pub fn upgrade(state: &State, request: &Request, part: Part) -> Result<Vec<String>, Failure> {
+    if request.role == Role::Worker || part == Part::KubeletFiles {
+        return run(state, request, part);
     }
     addons::around_kubeadm(state, request, |request| {
         let copies = EtcdCopies::on_host();
         copies.begin()?;
-        let mut warnings = run(state, request)?;
+        let changed_at = manifests::changed_at();
+        let mut warnings = run(state, request, part)?;
         for component in manifests::components().into_iter().filter(|component| *component != manifests::ETCD)
         {
             confirm_version(component, &manifests::read(component)?, &request.target)?;
+        }
+        if part == Part::Rest && manifests::changed_at() != changed_at {
+            warnings.push(
+                "kubeadm found a manifest left to change, and restarted that component again".to_owned(),
+            );
         }
         warnings.extend(copies.prune().err().map(|error| format!("{error:#}")));
         Ok(warnings)
     })
 }
 
-fn run(state: &State, request: &Request) -> Result<Vec<String>, Failure> {
-    let (kubeadm, subcommand) = (state.staged(Binary::Kubeadm), subcommand(request.role));
-    let arguments = arguments(request, &phases(&kubeadm, subcommand)?, cgroups::is_v1());
+/// Changes nothing but for kubeadm's test Job.
+pub fn preflight(state: &State, request: &Request) -> Result<Vec<String>, Failure> {
+    run(state, &addons::spared(state, request)?, Part::Preflight)
+}
+
+/// kubeadm takes the kind of key and the validity from the cluster, and its own defaults if that is away.
+pub fn renew_certificates(state: &State, folder: &Path) -> Result<()> {
+    let command = Command::new(state.staged(Binary::Kubeadm)).args(["certs", "renew", "all", "--cert-dir"]);
+    command.arg(folder).timeout(KUBEADM_TIMEOUT).stdout().map(drop)
+}
+
+fn run(state: &State, request: &Request, part: Part) -> Result<Vec<String>, Failure> {
+    let kubeadm = state.staged(Binary::Kubeadm);
+    let arguments =
+        arguments(request, part, &phases(&kubeadm, subcommand(request.role, part))?, cgroups::is_v1());
     let output = outlasting_passing_faults(&EtcdCopies::on_host(), || {
         log(format_args!("kubeadm {}", arguments.join(" ")));
         let command = Command::new(&kubeadm).args(&arguments).envs(manifests::proxy_variables());
-        command.timeout(KUBEADM_TIMEOUT).logged().output()
+        let command = command.timeout(KUBEADM_TIMEOUT);
+        // Its success would announce an upgrade that has yet to happen.
+        if part == Part::Preflight { command.output() } else { command.logged().output() }
     })?;
     if output.succeeded() {
         let warnings = excerpt::warnings_in_kubeadm(&output.stderr);
         return Ok(warnings.iter().map(|warning| format!("kubeadm: {warning}")).collect());
     }
     let cause = excerpt::cause_in_kubeadm(&output.stderr);
-    let message = format!("`kubeadm upgrade {subcommand}` {}: {cause}", output.ending());
+    let message = format!("`kubeadm {}` {}: {cause}", arguments[..2].join(" "), output.ending());
     Err(Failure::new(message.trim_end_matches([':', ' '])).with_log(excerpt::last_lines(&output.stderr)))
 }
 
@@ -76,6 +107,15 @@ fn confirm_version(component: &str, pod: &Value, target: &Version) -> Result<()>
 
 pub fn cluster_configuration(kubectl: &Kubectl) -> Result<Value> {
     stored(kubectl, "kubeadm-config", "ClusterConfiguration")
+}
+
+pub fn certificates_folder(cluster: &Value) -> &str {
+    cluster["certificatesDir"].as_str().unwrap_or("/etc/kubernetes/pki")
+}
+
+/// The release of the kubeadm that stored the configuration.
+pub fn stored_release(cluster: &Value) -> Option<Version> {
+    cluster["kubernetesVersion"].as_str()?.parse().ok()
 }
 
 pub fn kubelet_configuration(kubectl: &Kubectl) -> Result<Value> {
@@ -112,8 +152,8 @@ pub fn phases(kubeadm: &Path, subcommand: &str) -> Result<Vec<String>> {
     Ok(phases_in(&Command::new(kubeadm).args(["upgrade", subcommand, "--help"]).stdout()?))
 }
 
-fn subcommand(role: Role) -> &'static str {
-    if role == Role::FirstControlPlane { "apply" } else { "node" }
+fn subcommand(role: Role, part: Part) -> &'static str {
+    if role == Role::FirstControlPlane && part != Part::KubeletFiles { "apply" } else { "node" }
 }
 
 fn phases_in(help: &str) -> Vec<String> {
@@ -130,21 +170,42 @@ fn phases_in(help: &str) -> Vec<String> {
     phases
 }
 
-fn arguments(request: &Request, known_phases: &[String], has_cgroup_v1: bool) -> Vec<String> {
-    let mut arguments = vec!["upgrade".to_owned(), subcommand(request.role).to_owned()];
-    if request.role == Role::FirstControlPlane {
+impl Part {
+    fn skips(self, phase: &str) -> bool {
+        match self {
+            Self::Whole => false,
+            Self::Preflight => phase != "preflight" && !phase.contains('/'),
+            Self::KubeletFiles => ["preflight", "control-plane", "addon"].contains(&phase),
+            Self::Rest => phase == "preflight",
+        }
+    }
+}
+
+fn arguments(request: &Request, part: Part, known_phases: &[String], has_cgroup_v1: bool) -> Vec<String> {
+    // Where `apply` has no phases, `plan` makes the same checks of the cluster.
+    let is_plan = part == Part::Preflight && known_phases.is_empty();
+    let subcommand = if is_plan { "plan" } else { subcommand(request.role, part) };
+    let mut arguments = vec!["upgrade".to_owned(), subcommand.to_owned()];
+    if subcommand != "node" {
         let target = request.target.to_string();
         // kubeadm calls any suffix experimental, even a vendor's. The user named this very version.
         let suffixed = target.contains('-').then(|| "--allow-experimental-upgrades".to_owned());
-        arguments.extend([target, "--yes".to_owned()].into_iter().chain(suffixed));
+        arguments.extend([target].into_iter().chain(suffixed));
     }
-    if let Some(folder) = &request.kubeadm.patches {
-        arguments.push(format!("--patches={folder}"));
+    if subcommand == "apply" {
+        arguments.push("--yes".to_owned());
     }
-    if request.kubeadm.skip_etcd && request.role != Role::Worker {
-        arguments.push("--etcd-upgrade=false".to_owned());
+    if !is_plan {
+        arguments.extend(request.kubeadm.patches.iter().map(|folder| format!("--patches={folder}")));
+        if request.role != Role::Worker && (request.kubeadm.skip_etcd || part == Part::Rest) {
+            arguments.push("--etcd-upgrade=false".to_owned());
+        }
     }
-    let skipped = request.kubeadm.skip_phases.iter().filter(|phase| known_phases.contains(phase));
+    if part == Part::Rest {
+        arguments.push("--certificate-renewal=false".to_owned());
+    }
+    let skipped =
+        known_phases.iter().filter(|phase| part.skips(phase) || request.kubeadm.skip_phases.contains(phase));
     arguments.extend(skipped.map(|phase| format!("--skip-phases={phase}")));
     let mut ignored = request.ignore_preflight_errors.clone();
     // Refit's own check has seen to it that the user accepts cgroup v1.
@@ -173,6 +234,10 @@ post-upgrade    Run post upgrade tasks
 Usage:";
 
     fn command(role: Role, target: &str) -> String {
+        command_for(Part::Whole, HELP, role, target)
+    }
+
+    fn command_for(part: Part, help: &str, role: Role, target: &str) -> String {
         let request = Request {
             role,
             target: target.parse().unwrap(),
@@ -185,7 +250,7 @@ Usage:";
             ignore_preflight_errors: vec!["disk".into(), "CreateJob".into()],
             ..request("a", Step::Apply)
         };
-        arguments(&request, &phases_in(HELP), true).join(" ")
+        arguments(&request, part, &phases_in(help), true).join(" ")
     }
 
     #[test]
@@ -206,6 +271,30 @@ Usage:";
             format!("upgrade node --patches=/p --etcd-upgrade=false {rest}")
         );
         assert_eq!(command(Role::Worker, "1.34.3"), format!("upgrade node --patches=/p {rest}"));
+    }
+
+    #[test]
+    fn each_part_skips_the_others() {
+        let first = |part, help| {
+            let command = command_for(part, help, Role::FirstControlPlane, "1.34.3");
+            command.replace(" --ignore-preflight-errors=CreateJob", "").replace("--skip-phases=", "-")
+        };
+        let options = "--patches=/p --etcd-upgrade=false";
+        assert_eq!(
+            first(Part::Preflight, HELP),
+            format!("upgrade apply v1.34.3 --yes {options} -addon -addon/coredns -post-upgrade")
+        );
+        assert_eq!(first(Part::Preflight, ""), "upgrade plan v1.34.3");
+        assert_eq!(
+            first(Part::KubeletFiles, HELP),
+            format!("upgrade node {options} -preflight -addon -addon/coredns")
+        );
+        assert_eq!(
+            first(Part::Rest, HELP),
+            format!(
+                "upgrade apply v1.34.3 --yes {options} --certificate-renewal=false -preflight -addon/coredns"
+            )
+        );
     }
 
     #[test]

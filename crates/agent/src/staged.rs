@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use refit_protocol::Component;
+use refit_protocol::{Binary, Component, Version};
 use serde::{Deserialize, Serialize};
 
 use crate::host::files;
@@ -15,6 +15,14 @@ use crate::state::State;
 pub struct Extras {
     pub packages: Option<Packages>,
     pub programs: Vec<Program>,
+    /// The kubeadm of each minor version that a worker skips, oldest first.
+    pub passing: Vec<PassingKubeadm>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PassingKubeadm {
+    pub version: Version,
+    pub sha256: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,6 +54,10 @@ impl Extras {
                 "{} has changed",
                 program.name
             );
+        }
+        for PassingKubeadm { version, sha256 } in &self.passing {
+            let kubeadm = state.passing(version).staged(Binary::Kubeadm);
+            ensure!(files::has_sha256(&kubeadm, sha256), "kubeadm {version} has changed");
         }
         self.packages.as_ref().map_or(Ok(()), |Packages { old, new }| {
             old.verify(&state.old_packages()).and(new.verify(&state.new_packages()))

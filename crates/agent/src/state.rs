@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use refit_protocol::{Binary, Component};
+use refit_protocol::{Binary, Component, Version};
 
 use crate::host::files;
 
@@ -56,6 +56,29 @@ impl State {
         self.staging().join("edits")
     }
 
+    /// What a control plane needs until its restart is over, even on the way back.
+    pub fn restart(&self) -> PathBuf {
+        self.root.join("restart")
+    }
+
+    /// The manifests that are about to replace the host's.
+    pub fn next_manifests(&self) -> PathBuf {
+        self.restart().join("manifests")
+    }
+
+    pub fn old_credentials(&self) -> PathBuf {
+        self.restart().join("credentials")
+    }
+
+    pub fn census(&self) -> PathBuf {
+        self.restart().join("census.json")
+    }
+
+    /// Where a release on the way to the target is staged.
+    pub fn passing(&self, release: &Version) -> Self {
+        Self { root: self.staging().join(release.to_string()) }
+    }
+
     /// The records of what kubeadm wrote.
     pub fn written(&self) -> PathBuf {
         self.root.join("written")
@@ -97,6 +120,7 @@ impl State {
             self.journal(),
             self.agent(),
             self.staging(),
+            self.restart(),
             self.backup(),
             self.previous_kube_vip(),
             self.snapshots(),

@@ -20,7 +20,8 @@ const LONGEST_QUEUE: Duration = Duration::from_mins(10);
 
 pub fn answer(state: &State, request: &Request, image: Option<&Folder>) -> Report {
     match request.step {
-        Step::Resolve | Step::Check => stage::check_only(state, request, image),
+        Step::Resolve => stage::resolve(state, request),
+        Step::Check => stage::check_only(state, request, image),
         Step::Clean => crate::clean::answer(state, request),
         Step::Reboot => crate::reboot::answer(state, request),
         Step::Stage | Step::ControlPlane | Step::Apply | Step::Restore => {

@@ -86,6 +86,15 @@ impl Request {
         })
     }
 
+    /// Whether the host's own copy of the binary is to become the target's.
+    pub fn replaces(&self, binary: Binary) -> bool {
+        match self.scope {
+            Scope::KubeletStays if self.role != Role::Worker => binary != Binary::Kubelet,
+            Scope::Etcd if self.role != Role::Worker => false,
+            _ => true,
+        }
+    }
+
     /// The step of a request that may be unreadable otherwise, such as one in another protocol version.
     pub fn step_of(text: &str) -> Option<Step> {
         #[derive(Deserialize)]

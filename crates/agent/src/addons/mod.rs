@@ -75,18 +75,12 @@ pub fn around_kubeadm(
     run_kubeadm: impl FnOnce(&Request) -> Result<Vec<String>, Failure>,
 ) -> Result<Vec<String>, Failure> {
     let kubectl = Kubectl::staged(state, ADMIN_KUBECONFIG);
-    let read = kubeadm::cluster_configuration(&kubectl)
-        .and_then(|cluster| Ok((Addons::new(state, &cluster, request).read()?, cluster)));
-    let (found, cluster) = match read {
-        Err(_) if Check::Addons.is_ignored(&request.ignore_preflight_errors) => return run_kubeadm(request),
-        read => read?,
-    };
+    let Some((found, cluster)) = survey(state, request)? else { return run_kubeadm(request) };
     for addon in &found {
         log(&addon.plan);
     }
 
-    let spared =
-        skipping(found.iter().map(|addon| &addon.plan).filter(|plan| plan.fate != Fate::Upgraded), request);
+    let spared = sparing(&found, request);
     let has_placeholder = needs_placeholder(&found, request);
     // An interrupted run may have left one, which `create` replaces.
     patiently(
@@ -110,6 +104,25 @@ pub fn around_kubeadm(
         }
     }
     Ok(warnings)
+}
+
+/// The request as [`around_kubeadm`] would give it to kubeadm.
+pub fn spared(state: &State, request: &Request) -> Result<Request> {
+    Ok(survey(state, request)?.map_or_else(|| request.clone(), |(found, _)| sparing(&found, request)))
+}
+
+/// The add-ons and the ClusterConfiguration. `None` if they cannot be read, and the user accepts that.
+fn survey(state: &State, request: &Request) -> Result<Option<(Vec<Found>, Value)>> {
+    let read = kubeadm::cluster_configuration(&Kubectl::staged(state, ADMIN_KUBECONFIG))
+        .and_then(|cluster| Ok((Addons::new(state, &cluster, request).read()?, cluster)));
+    match read {
+        Err(_) if Check::Addons.is_ignored(&request.ignore_preflight_errors) => Ok(None),
+        read => read.map(Some),
+    }
+}
+
+fn sparing(found: &[Found], request: &Request) -> Request {
+    skipping(found.iter().map(|addon| &addon.plan).filter(|plan| plan.fate != Fate::Upgraded), request)
 }
 
 struct Addons<'a> {

@@ -67,7 +67,7 @@ impl Drop for Pending {
     }
 }
 
-fn unfinished(destination: &Path) -> PathBuf {
+pub fn unfinished(destination: &Path) -> PathBuf {
     destination.with_added_extension(UNFINISHED)
 }
 
@@ -198,6 +198,11 @@ pub fn remove(path: &Path) -> Result<()> {
 
 pub fn sync(path: &Path) -> Result<()> {
     open(path)?.sync_all().with_context(|| format!("cannot sync {}", path.display()))
+}
+
+/// For what another program has written.
+pub fn sync_disk_of(path: &Path) -> Result<()> {
+    rustix::fs::syncfs(open(path)?).with_context(|| format!("cannot sync {}", path.display()))
 }
 
 pub fn sync_parent(path: &Path) -> Result<()> {

@@ -1,4 +1,4 @@
-//! Calls the API server with credentials that are already on the host. Only add-ons are ever written.
+//! Calls the API server with credentials that are already on the host.
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -21,6 +21,7 @@ const API_SERVER_PODS: &str = "/api/v1/namespaces/kube-system/pods?labelSelector
 /// An admission webhook may take this long.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(35);
 
+#[derive(Clone)]
 pub struct Kubectl {
     program: PathBuf,
     kubeconfig: PathBuf,
@@ -69,6 +70,25 @@ impl Kubectl {
         Ok(versions_in(&self.get_patiently(API_SERVER_PODS)?))
     }
 
+    /// Where each API server listens, by its mirror pod.
+    pub fn api_endpoints(&self) -> Result<Vec<SocketAddr>> {
+        let pods = self.get(API_SERVER_PODS)?;
+        Ok(items(&pods).iter().filter_map(|pod| manifests::advertised_endpoint(pod).ok()).collect())
+    }
+
+    /// kubectl has no raw patch, so this needs a folder for its `cache`.
+    pub fn annotate_pod(&self, pod: &str, key: &str, value: &str, cache: &Path) -> Result<()> {
+        let (namespace, name) = pod.split_once('/').context("the pod has no namespace")?;
+        let patch = serde_json::json!({"metadata": {"annotations": {key: value}}});
+        let command = Command::new(&self.program)
+            .args(["patch", &format!("pod/{name}"), &format!("--namespace={namespace}"), "--type=merge"])
+            .args(["--request-timeout=2s", &format!("--patch={patch}"), "--kubeconfig"])
+            .arg(&self.kubeconfig)
+            .arg("--cache-dir")
+            .arg(cache);
+        command.timeout(Duration::from_secs(4)).stdout().map(drop)
+    }
+
     pub fn create(&self, path: &str, object: &Value) -> Result<Value> {
         self.send("create", path, object)
     }
@@ -100,7 +120,11 @@ fn versions_in(pods: &Value) -> Vec<(String, Version)> {
     let version = |pod: &Value| {
         Some((pod["spec"]["nodeName"].as_str()?.to_owned(), Version::of_component(manifests::image(pod))?))
     };
-    pods["items"].as_array().into_iter().flatten().filter_map(version).collect()
+    items(pods).iter().filter_map(version).collect()
+}
+
+pub fn items(list: &Value) -> &[Value] {
+    list["items"].as_array().map_or(&[], Vec::as_slice)
 }
 
 fn answer(command: Command, path: &str) -> Result<Value> {
@@ -113,7 +137,7 @@ pub fn patiently<T>(mut ask: impl FnMut() -> Result<T>) -> Result<T> {
     let started = Instant::now();
     loop {
         match ask() {
-            Err(_) if started.elapsed() < PATIENCE => sleep(Duration::from_secs(2)),
+            Err(_) if started.elapsed() < PATIENCE => sleep(Duration::from_secs(1)),
             answer => return answer,
         }
     }

@@ -1,20 +1,38 @@
 //! The static pod manifests that kubeadm writes.
 
+use std::fs;
 use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use refit_protocol::Version;
 use serde_json::Value;
 
 use super::files;
 
 pub const API_SERVER: &str = "kube-apiserver";
 pub const ETCD: &str = "etcd";
-const COMPONENTS: [&str; 4] = [ETCD, API_SERVER, "kube-controller-manager", "kube-scheduler"];
+/// Each has a Lease of its own name.
+pub const CONTROLLERS: [&str; 2] = ["kube-controller-manager", "kube-scheduler"];
+const COMPONENTS: [&str; 4] = [ETCD, API_SERVER, CONTROLLERS[0], CONTROLLERS[1]];
+
+pub const FOLDER: &str = "/etc/kubernetes/manifests";
 
 pub fn path(component: &str) -> PathBuf {
-    format!("/etc/kubernetes/manifests/{component}.yaml").into()
+    path_in(Path::new(FOLDER), component)
+}
+
+pub fn path_in(folder: &Path, component: &str) -> PathBuf {
+    folder.join(format!("{component}.yaml"))
+}
+
+/// Writes a manifest where the kubelet is watching. It runs every file there, but for hidden ones.
+pub fn place(manifest: &Path, content: &[u8], mode: u32) -> Result<()> {
+    let hidden = manifest.with_file_name(".refit");
+    files::write(&hidden, content, mode)?;
+    fs::rename(&hidden, manifest).with_context(|| format!("cannot write {}", manifest.display()))?;
+    files::sync_parent(manifest)
 }
 
 pub fn exists(component: &str) -> bool {
@@ -92,9 +110,17 @@ pub fn flags_of(pod: &Value) -> Vec<Flag<'_>> {
 
 /// The value of one of a component's flags.
 pub fn flag(component: &str, name: &str) -> Result<String> {
-    let pod = read(component)?;
-    let value = flags_of(&pod).iter().filter(|flag| flag.name == name).filter_map(Flag::value).next_back();
-    value.map(str::to_owned).with_context(|| format!("{} has no --{name}", path(component).display()))
+    let value = flag_of(&read(component)?, name).map(str::to_owned);
+    value.with_context(|| format!("{} has no --{name}", path(component).display()))
+}
+
+pub fn flag_of<'a>(pod: &'a Value, name: &str) -> Option<&'a str> {
+    flags_of(pod).iter().filter(|flag| flag.name == name).filter_map(Flag::value).next_back()
+}
+
+/// The release of this host's API server, if it has one that tells.
+pub fn release() -> Option<Version> {
+    Version::of_component(image(&read(API_SERVER).ok()?))
 }
 
 /// The environment in which kubeadm keeps the host's proxy settings: it copies its own `*_proxy`

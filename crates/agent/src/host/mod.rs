@@ -12,5 +12,6 @@ pub mod image_store;
 pub mod kubectl;
 pub mod manifests;
 pub mod selinux;
+pub mod static_pod;
 pub mod systemd;
 pub mod version;

@@ -12,7 +12,7 @@ use crate::host::command::Command;
 use crate::host::command_line::Flag;
 
 /// One problem for each of the host's flags that the `kubelet` of that version does not know.
-pub fn problems(flags: &[Flag], kubelet: &Path, target: &Version) -> Result<Vec<String>> {
+pub fn problems(flags: &[Flag], kubelet: &Path, from: &Version, target: &Version) -> Result<Vec<String>> {
     let help = Command::new(kubelet).arg("--help").output()?.stdout;
     let is_unknown = |name: &str| {
         // Either of the first two ends the kubelet before it does anything.
@@ -21,7 +21,7 @@ pub fn problems(flags: &[Flag], kubelet: &Path, target: &Version) -> Result<Vec<
     };
     let problem =
         |flag: &Flag| format!("kubelet {target} does not know --{}; remove it from {}", flag.name, flag.file);
-    Ok(unknown(flags, &help, &is_unknown, target)?.into_iter().map(problem).collect())
+    Ok(unknown(flags, &help, &is_unknown, from, target)?.into_iter().map(problem).collect())
 }
 
 /// The help omits some flags that still work, so the kubelet is asked about each that it omits.
@@ -29,6 +29,7 @@ fn unknown<'a>(
     flags: &'a [Flag],
     help: &str,
     is_unknown: &dyn Fn(&str) -> Result<bool>,
+    from: &Version,
     target: &Version,
 ) -> Result<Vec<&'a Flag>> {
     let listed: HashSet<_> = help
@@ -39,7 +40,11 @@ fn unknown<'a>(
     let mut unknown = Vec::new();
     for flag in flags {
         let name = flag.name.as_str();
-        let is_cleaned = flag.file == KUBEADM_FLAGS && Change::KubeadmCleansFlag(name).is_new_in(target);
+        // The kubeadm of every minor version on the way runs.
+        let cleaning = Change::KubeadmCleansFlag(name);
+        let is_on_the_way =
+            cleaning.is_new_in(target) || (cleaning.applies_to(target) && !cleaning.applies_to(from));
+        let is_cleaned = flag.file == KUBEADM_FLAGS && is_on_the_way;
         let is_removed = Change::FlagRemoved(Program::Kubelet, name).applies_to(target);
         if !is_cleaned && (is_removed || (!listed.contains(name) && is_unknown(name)?)) {
             unknown.push(flag);
@@ -70,7 +75,13 @@ Usage:
     fn refused(names: &[&str], file: &str, hidden: &[&str], minor: u64) -> Vec<String> {
         let flags: Vec<_> =
             names.iter().map(|&name| Flag { name: name.into(), value: None, file: file.into() }).collect();
-        let found = unknown(&flags, HELP, &|name| Ok(!hidden.contains(&name)), &Version::new(1, minor, 0));
+        let found = unknown(
+            &flags,
+            HELP,
+            &|name| Ok(!hidden.contains(&name)),
+            &Version::new(1, minor - 1, 0),
+            &Version::new(1, minor, 0),
+        );
         found.unwrap().iter().map(|flag| flag.name.clone()).collect()
     }
 

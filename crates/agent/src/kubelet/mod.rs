@@ -22,8 +22,10 @@ use crate::host::{command, systemd};
 pub const UNIT: &str = "kubelet.service";
 pub const KUBEADM_FLAGS: &str = "/var/lib/kubelet/kubeadm-flags.env";
 pub const KUBEADM_CONFIG: &str = "/var/lib/kubelet/config.yaml";
-/// All that `kubeadm upgrade` writes for the kubelet. The last is new in v1.34.
-pub const KUBEADM_FILES: [&str; 3] = [KUBEADM_CONFIG, KUBEADM_FLAGS, "/var/lib/kubelet/instance-config.yaml"];
+/// New in v1.34.
+pub const INSTANCE_CONFIG: &str = "/var/lib/kubelet/instance-config.yaml";
+/// All that `kubeadm upgrade` writes for the kubelet.
+pub const KUBEADM_FILES: [&str; 3] = [KUBEADM_CONFIG, KUBEADM_FLAGS, INSTANCE_CONFIG];
 
 /// No file can have this path. A program that is told to read it stops there.
 pub const ABSENT: &str = "/dev/null/absent";

@@ -80,6 +80,11 @@ impl Tool for Apt {
         Ok(newest_in(&table, release).map(|version| Package { name: name.into(), version: version.into() }))
     }
 
+    fn versions(&self, shop: &Shop, name: &str) -> Result<Vec<String>> {
+        let table = apt(shop, "apt-cache").args(["madison", name]).stdout()?;
+        Ok(versions_in(&table).map(str::to_owned).collect())
+    }
+
     fn successor(&self, shop: &Shop, name: &str) -> Result<Option<Package>> {
         let policy = apt(shop, "apt-cache").args(["policy", name]).stdout()?;
         Ok(successor_in(&policy).map(|version| Package { name: name.into(), version: version.into() }))
@@ -198,10 +203,14 @@ fn installed_in(status: &str) -> Option<Installed> {
 
 /// `apt-cache madison` lists the newest first.
 fn newest_in<'a>(table: &'a str, release: &str) -> Option<&'a str> {
-    table.lines().filter_map(|row| Some(row.split('|').nth(1)?.trim())).find(|version| {
+    versions_in(table).find(|version| {
         let without_epoch = version.split_once(':').map_or(*version, |(_, rest)| rest);
         without_epoch.split(['-', '+']).next() == Some(release)
     })
+}
+
+fn versions_in(table: &str) -> impl Iterator<Item = &str> {
+    table.lines().filter_map(|row| Some(row.split('|').nth(1)?.trim()))
 }
 
 /// The candidate in `apt-cache policy`, if another version is installed.

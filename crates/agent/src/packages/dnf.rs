@@ -66,6 +66,10 @@ impl Tool for Dnf {
         newest(shop, name, &[&format!("{name}-{release}")])
     }
 
+    fn versions(&self, shop: &Shop, name: &str) -> Result<Vec<String>> {
+        offered(shop, &[name])
+    }
+
     fn successor(&self, shop: &Shop, name: &str) -> Result<Option<Package>> {
         newest(shop, name, &["--upgrades", name])
     }
@@ -138,9 +142,14 @@ fn dnf(shop: &Shop) -> Command {
 }
 
 fn newest(shop: &Shop, name: &str, among: &[&str]) -> Result<Option<Package>> {
-    let query = ["repoquery", "--latest-limit=1", r"--queryformat=%{evr}\n", &architectures()];
-    let found = dnf(shop).args(query).args(among).stdout()?;
-    Ok(found.split_whitespace().next().map(|version| Package { name: name.into(), version: version.into() }))
+    let found = offered(shop, &[&["--latest-limit=1"], among].concat())?;
+    Ok(found.into_iter().next().map(|version| Package { name: name.into(), version }))
+}
+
+fn offered(shop: &Shop, among: &[&str]) -> Result<Vec<String>> {
+    let found =
+        dnf(shop).args(["repoquery", r"--queryformat=%{evr}\n", &architectures()]).args(among).stdout()?;
+    Ok(found.split_whitespace().map(str::to_owned).collect())
 }
 
 /// Kubernetes' repositories hold every architecture.

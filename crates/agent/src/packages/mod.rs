@@ -63,6 +63,8 @@ pub trait Tool {
     fn refresh(&self, shop: &mut Shop) -> Result<Option<Complaint>>;
     /// The newest packaging of a release, such as `1.34.3`.
     fn find(&self, shop: &Shop, name: &str, release: &str) -> Result<Option<Package>>;
+    /// Every version of the package that the shop offers.
+    fn versions(&self, shop: &Shop, name: &str) -> Result<Vec<String>>;
     /// What a routine upgrade from this shop would replace the installed package with.
     fn successor(&self, shop: &Shop, name: &str) -> Result<Option<Package>>;
     /// A setting of the host's that would move the package away from this version again.

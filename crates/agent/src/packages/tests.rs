@@ -31,6 +31,10 @@ struct Refusing {
 }
 
 impl Tool for Refusing {
+    fn versions(&self, _: &Shop, _: &str) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
     fn installed(&self, name: &str) -> Result<Option<Installed>> {
         Ok((name != "missing").then(|| Installed { version: "1".into(), is_whole: true }))
     }

@@ -1,6 +1,6 @@
 //! The names of the preflight checks, and which of their findings stop an upgrade.
 
-use refit_protocol::{Finding, Outcome, Report};
+use refit_protocol::{Finding, LaterRelease, Outcome, Report, Version};
 
 use crate::{excerpt, log};
 
@@ -101,11 +101,21 @@ pub struct Findings<'a> {
     ignored: Vec<String>,
     notes: Vec<String>,
     pub images: Vec<String>,
+    pub later: Vec<LaterRelease>,
+    pub slow_way: Option<String>,
 }
 
 impl<'a> Findings<'a> {
     pub fn ignoring(ignore: &'a [String]) -> Self {
-        Self { ignore, blocking: Vec::new(), ignored: Vec::new(), notes: Vec::new(), images: Vec::new() }
+        Self {
+            ignore,
+            blocking: Vec::new(),
+            ignored: Vec::new(),
+            notes: Vec::new(),
+            images: Vec::new(),
+            later: Vec::new(),
+            slow_way: None,
+        }
     }
 
     pub fn add(&mut self, check: Check, problems: impl IntoIterator<Item = String>) {
@@ -156,6 +166,15 @@ impl<'a> Findings<'a> {
         }
     }
 
+    /// Adds what blocks a later release, unless it blocks already. Its notes can wait for its own stage.
+    pub fn include(&mut self, later: Findings<'_>, release: &Version) {
+        for Finding { check, message } in later.blocking {
+            if !self.blocking.iter().any(|known| known.message.ends_with(&message)) {
+                self.blocking.push(Finding { check, message: format!("for {release}: {message}") });
+            }
+        }
+    }
+
     pub fn block(&self) -> bool {
         !self.blocking.is_empty()
     }
@@ -164,7 +183,13 @@ impl<'a> Findings<'a> {
         if !self.ignored.is_empty() {
             message = format!("{message}, ignoring {}", self.ignored.join(", "));
         }
-        Report { log: self.notes, images: self.images, ..Report::new(Outcome::Done, message) }
+        Report {
+            log: self.notes,
+            images: self.images,
+            later: self.later,
+            slow_way: self.slow_way,
+            ..Report::new(Outcome::Done, message)
+        }
     }
 
     /// Offers no list to ignore: a finding predicts an outage or a loss, and each names its own fix.
@@ -174,7 +199,12 @@ impl<'a> Findings<'a> {
         names.dedup();
         let message =
             format!("preflight failed at {}; fix what each finding names, then try again", names.join(", "));
-        Report { findings: self.blocking, images: self.images, ..Report::new(Outcome::Untouched, message) }
+        Report {
+            findings: self.blocking,
+            images: self.images,
+            later: self.later,
+            ..Report::new(Outcome::Untouched, message)
+        }
     }
 }
 

@@ -37,6 +37,7 @@ pub trait Supplier {
 /// Returns each binary's digest.
 pub fn all(
     supplier: &dyn Supplier,
+    binaries: &[Binary],
     pins: &[Digest],
     architecture: &str,
     state: &State,
@@ -52,7 +53,7 @@ pub fn all(
         };
         Ok((binary, one(supplier, &wanted, &state.staged(binary))?))
     };
-    Binary::ALL.into_iter().map(fetch).collect()
+    binaries.iter().copied().map(fetch).collect()
 }
 
 /// Returns the file's digest.
@@ -101,7 +102,8 @@ pub mod tests {
         let folder = tempfile::tempdir().unwrap();
         let state = State { root: folder.path().into() };
         let pins: Vec<_> = pins.iter().map(|pin| pin.parse().unwrap()).collect();
-        let result = all(supplier, &pins, "amd64", &state).map_err(|error| format!("{error:#}"));
+        let result =
+            all(supplier, &Binary::ALL, &pins, "amd64", &state).map_err(|error| format!("{error:#}"));
         let kubelet = std::fs::read_to_string(state.staged(Binary::Kubelet));
         assert_eq!(result.is_ok(), kubelet.is_ok(), "{result:?}");
         result.map(|_| kubelet.unwrap())

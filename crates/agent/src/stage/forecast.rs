@@ -55,6 +55,20 @@ impl<'a> Forecast<'a> {
         })
     }
 
+    /// Whether the cluster's own CA is on the host, so that kubeadm can renew certificates.
+    pub fn has_ca_key(&self) -> bool {
+        Path::new(self.certificates()).join("ca.key").exists()
+    }
+
+    /// The same as [`Self::next_pods`], as kubeadm's own text.
+    pub fn next_manifests(&self, patches: Option<&Path>) -> Result<BTreeMap<&'static str, String>> {
+        let text = |component| {
+            let path = find(&self.scratch.join("written"), &format!("{component}.yaml"));
+            Ok((component, std::fs::read_to_string(path.context("kubeadm's dry run is gone")?)?))
+        };
+        self.next_pods(patches)?.into_keys().map(text).collect()
+    }
+
     /// The images of the target version.
     pub fn images(&self) -> Result<Vec<String>> {
         Ok(run(self.images_command("list")?)?.lines().map(str::to_owned).collect())
@@ -130,7 +144,7 @@ impl<'a> Forecast<'a> {
             gates.retain(|name, _| lists_gate(&help, name));
         }
         // Without the CA's key `init` would demand every file of a first control plane.
-        if !Path::new(self.certificates()).join("ca.key").exists() {
+        if !self.has_ca_key() {
             cluster["certificatesDir"] = self.no_certificates().into();
         }
         let endpoint = self.api_endpoint()?;
@@ -159,7 +173,7 @@ impl<'a> Forecast<'a> {
     }
 
     fn certificates(&self) -> &str {
-        self.cluster["certificatesDir"].as_str().unwrap_or("/etc/kubernetes/pki")
+        kubeadm::certificates_folder(&self.cluster)
     }
 
     fn no_certificates(&self) -> String {

@@ -7,10 +7,18 @@ use serde_json::Value;
 use super::check::Check;
 use super::forecast::Forecast;
 use crate::host::image_store::ImageStore;
+use crate::host::manifests;
 
 /// `request` skips the add-ons that are to be left alone.
 pub fn pull(forecast: &Forecast<'_>, store: &ImageStore<'_>, request: &Request) -> Result<()> {
-    let listed = forecast.images()?;
+    let mut listed = forecast.images()?;
+    // kube-proxy goes through every release of the control plane, also those that this kubelet skips.
+    if let Some(proxy) = listed.iter().find(|image| name_of(image) == "kube-proxy") {
+        let repository = manifests::repository_and_tag(proxy).0.to_owned();
+        let stored = crate::kubeadm::stored_release(&forecast.cluster);
+        let coming = request.via.iter().filter(|via| stored.as_ref().is_some_and(|it| it.is_older_than(via)));
+        listed.extend(coming.map(|via| format!("{repository}:{}", via.to_string().replace('+', "_"))));
+    }
     let needed = if request.role == Role::Worker {
         let server = forecast.kubectl.get_patiently("/version")?["gitVersion"].as_str().map(str::parse);
         let pods = forecast.kubectl.get_patiently(&format!(

@@ -4,8 +4,8 @@ use std::io;
 use std::thread::sleep;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
-use refit_protocol::{Source, Version};
+use anyhow::{Context, Result, anyhow, bail};
+use refit_protocol::{Channel, Source, Version};
 use ureq::Error;
 use ureq::config::ConfigBuilder;
 use ureq::typestate::AgentScope;
@@ -56,6 +56,27 @@ impl Mirror {
         }
     }
 
+    pub fn newest(&self, channel: Channel) -> Result<Version> {
+        let url = format!("{}/{}", self.url, channel.file());
+        let named = self.text(&url)?.with_context(|| format!("{url} is not found"))?.parse().ok();
+        named
+            .filter(|version| channel.holds(version))
+            .with_context(|| format!("{url} names no release of {channel}"))
+    }
+
+    /// A short file, if the mirror has it.
+    fn text(&self, url: &str) -> Result<Option<String>> {
+        self.request(url, || {
+            self.client
+                .get(url)
+                .call()?
+                .into_body()
+                .into_with_config()
+                .limit(LARGEST_CHECKSUM)
+                .read_to_string()
+        })
+    }
+
     /// `None` if the mirror lacks the file.
     fn request<T>(&self, url: &str, mut attempt: impl FnMut() -> Result<T, Error>) -> Result<Option<T>> {
         let mut attempts = 1;
@@ -96,16 +117,7 @@ impl Supplier for Mirror {
             return Ok(None);
         }
         let (place, url) = (self.place(name), self.place(checksum));
-        let read = || {
-            self.client
-                .get(&url)
-                .call()?
-                .into_body()
-                .into_with_config()
-                .limit(LARGEST_CHECKSUM)
-                .read_to_string()
-        };
-        if let Some(text) = self.request(&url, read)? {
+        if let Some(text) = self.text(&url)? {
             return Ok(Some(text));
         }
         self.request(&place, || self.client.head(&place).call())?.ok_or_else(|| self.lacks(name))?;

@@ -1,6 +1,7 @@
 //! Checks the host, then fetches and verifies the binaries. Beside pulling images and trying them out, it
 //! writes only in the agent's own folder.
 
+mod at_once;
 mod certificates;
 mod check;
 mod component_flags;
@@ -17,20 +18,26 @@ mod pins;
 mod preflight;
 mod rehearsal;
 mod removed_apis;
+mod resolve;
 mod room;
+mod route;
 mod runtime;
+mod supply;
 mod trial;
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
-use refit_protocol::{Binary, Outcome, Report, Request, Source, Step};
+use anyhow::Result;
+use refit_protocol::{Binary, Outcome, Report, Request, Step};
 
+pub use at_once::render;
 pub use check::{Check, Findings};
 pub use edits::{record_written, with_kept_edits};
-use fetch::Supplier;
+pub use etcd::is_alone as is_etcd_alone;
 pub use folder::Folder;
-use mirror::{Layout, Mirror};
+use rehearsal::Horizon;
+pub use resolve::answer as resolve;
+use supply::Supply;
 pub use trial::{check_again, check_only};
 
 use crate::failure::Failure;
@@ -47,6 +54,7 @@ pub fn run(state: &State, request: &Request, image: Option<&Folder>) -> Result<R
     let mut journal = Journal::new(&request.id);
     journal.save(state)?;
     files::remove(&state.staging())?;
+    files::remove(&state.restart())?;
 
     let mut findings = Findings::ignoring(&request.ignore_preflight_errors);
     let report = match stage(state, request, image, &mut findings) {
@@ -89,49 +97,31 @@ fn stage(
     let (architecture, route) = (architecture::of_host(), Route::of(&request.host.network)?);
     pins::check(request, &architecture, findings)?;
     let mut extras = Extras::default();
-    let supplier: Box<dyn Supplier> = match owners {
-        Some(owners) => {
-            let (packages, binaries) = packages::fetch(state, request, &owners, &route, findings)?;
+    let supply = Supply { owners: owners.as_ref(), image, route: &route };
+    let digests = match &owners {
+        Some(owners) if request.replaces(Binary::Kubeadm) => {
+            let (packages, binaries) = packages::fetch(state, request, owners, &route, findings)?;
             findings.add_all(Check::Packages, packages::overwritten_edits(&packages.old, &kubelet));
             extras.packages = Some(packages);
-            Box::new(binaries)
+            supply::verified(&binaries, state, request, &Binary::ALL)?
         }
-        None => source(request, image, &architecture, &route)?,
+        _ => supply.fetch(state, request, &Binary::ALL)?,
     };
-    let digests = fetch::all(&*supplier, &request.digests, &architecture, state)?;
 
     // Nothing staged has run before this line.
-    preflight::binaries(state, request, findings)?;
+    preflight::binaries(state, request, &Binary::ALL, findings)?;
+    extras.passing = route::passing(state, request, &supply, findings)?;
     if findings.block() {
         return Ok(None);
     }
-    preflight::settings(state, request, &kubelet, findings)?;
+    preflight::settings(state, request, &kubelet, Horizon::Now, findings)?;
     kubelet_api::check(state, request, findings);
     removed_apis::check(state, request, findings);
-    extras.programs = runtime::fetch(state, request, image, &route, findings)?;
-    runtime::check_support(state, request, &kubelet, findings);
+    if request.replaces(Binary::Kubelet) {
+        extras.programs = runtime::fetch(state, request, image, &route, findings)?;
+        runtime::check_support(state, request, &kubelet, findings);
+    }
     files::remove(&state.scratch())?;
+    route::look_ahead(state, request, &kubelet, &supply, findings)?;
     Ok((!findings.block()).then_some((digests, extras)))
-}
-
-fn source(
-    request: &Request,
-    image: Option<&Folder>,
-    architecture: &str,
-    route: &Route,
-) -> Result<Box<dyn Supplier>> {
-    Ok(match &request.source {
-        Source::Mirror(url) => Box::new(Mirror::new(
-            url,
-            Layout::Binaries,
-            &request.target,
-            architecture,
-            route.http_settings()?,
-        )),
-        Source::Folder(path) => Box::new(Folder::open(path, path.clone())?),
-        Source::Image(_) => {
-            let found = image.and_then(|image| image.folder("kubernetes/usr/bin").transpose());
-            Box::new(found.context("the pod holds no binaries from the source image")??)
-        }
-    })
 }

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use refit_protocol::{Binary, Request, Version};
+use refit_protocol::{Binary, Channel, Request, Version};
 
 use super::check::{Check, Findings};
 use super::folder::Folder;
-use crate::host::{archive, files};
+use crate::host::{archive, files, manifests};
 use crate::kubelet::Kubelet;
 use crate::network::Route;
 use crate::packages::{Manager, Package, PackageFile, Set, Shop, Tool, release_of};
@@ -27,6 +27,43 @@ const EARLIER_MINORS: u64 = 6;
 pub struct Owners {
     manager: Manager,
     packages: BTreeMap<Binary, String>,
+}
+
+impl Owners {
+    /// The newest release of that minor version that has a kubelet.
+    pub fn newest_release(&self, shop: &mut Shop, minor: &Version) -> Result<Option<Version>> {
+        let tool = self.manager.tool();
+        shop.turn_to(tool, minor)?;
+        let offered = tool.versions(shop, self.name_of(Binary::Kubelet))?;
+        let newest = newest_release(&offered, minor);
+        match shop.refusal() {
+            Some(refusal) if newest.is_none() => bail!("{refusal}"),
+            _ => Ok(newest),
+        }
+    }
+
+    fn name_of(&self, binary: Binary) -> &str {
+        self.packages.get(&binary).map_or(binary.name(), String::as_str)
+    }
+
+    fn find(&self, shop: &Shop, binary: Binary, version: &Version) -> Result<Package> {
+        let (name, release) = (self.name_of(binary), release_of(version));
+        self.manager.tool().find(shop, name, &release)?.with_context(|| {
+            if let Some(refusal) = shop.refusal() {
+                return refusal.to_owned();
+            }
+            let excuse = shop.excuse();
+            format!(
+                "the node's package repositories have no {name} {release}{excuse}; add it, {WITHOUT_PACKAGES}"
+            )
+        })
+    }
+}
+
+/// Among versions as a package manager writes them. A release candidate has a `~`, and does not count.
+fn newest_release(offered: &[String], minor: &Version) -> Option<Version> {
+    let release = |version: &String| version.rsplit(':').next()?.split(['-', '+']).next()?.parse().ok();
+    offered.iter().filter_map(release).filter(|it| Channel::of(minor).holds(it)).max_by(Version::cmp_release)
 }
 
 /// `None` if the binaries are to be replaced as files.
@@ -94,18 +131,8 @@ pub fn fetch(
     shop.turn_to(tool, &request.target)?;
     let (mut wanted, mut only_for_checks) = (Vec::new(), Vec::new());
     for binary in Binary::ALL {
-        let owner = owners.packages.get(&binary);
-        let (name, release) = (owner.map_or(binary.name(), String::as_str), release_of(&request.target));
-        let package = tool.find(&shop, name, &release)?.with_context(|| {
-            if let Some(refusal) = shop.refusal() {
-                return refusal.to_owned();
-            }
-            let excuse = shop.excuse();
-            format!(
-                "the node's package repositories have no {name} {release}{excuse}; add it, {WITHOUT_PACKAGES}"
-            )
-        })?;
-        if owner.is_none() {
+        let (name, package) = (owners.name_of(binary), owners.find(&shop, binary, &request.target)?);
+        if !owners.packages.contains_key(&binary) || !request.replaces(binary) {
             only_for_checks.push(package);
         } else if !wanted.contains(&package) {
             if !tool.is_held(name)? {
@@ -115,7 +142,7 @@ pub fn fetch(
         }
     }
     for name in COMPANIONS {
-        if tool.installed(name)?.is_some() && !tool.is_held(name)? {
+        if request.replaces(Binary::Kubelet) && tool.installed(name)?.is_some() && !tool.is_held(name)? {
             wanted.extend(tool.successor(&shop, name)?);
         }
     }
@@ -148,10 +175,39 @@ pub fn fetch(
         keys,
     };
     let packages = Packages {
-        old: set(request.from.clone(), old, absent, Vec::new()),
+        // A control plane's repositories move with its static pods, ahead of a kubelet that stays.
+        old: set(
+            manifests::release()
+                .filter(|it| it.is_older_than(&request.target))
+                .unwrap_or_else(|| request.from.clone()),
+            old,
+            absent,
+            Vec::new(),
+        ),
         new: set(request.target.clone(), new, Vec::new(), keys),
     };
     Ok((packages, Folder::open(&programs, "the packages".into())?))
+}
+
+/// A folder with these binaries of a release whose packages are not to be installed.
+pub fn unpack(
+    state: &State,
+    version: &Version,
+    owners: &Owners,
+    route: &Route,
+    binaries: &[Binary],
+) -> Result<Folder> {
+    let tool = owners.manager.tool();
+    let [shop_folder, spare, programs] = ["shop", "spare", "programs"].map(|name| state.scratch().join(name));
+    let mut shop = Shop::new(&shop_folder, route)?;
+    shop.turn_to(tool, version)?;
+    let packages: Result<Vec<_>> =
+        binaries.iter().map(|&binary| owners.find(&shop, binary, version)).collect();
+    download(tool, &shop, &packages?, false, &spare)?;
+    for file in files::within(&spare)? {
+        archive::unpack_programs(tool.contents(&file)?, &programs)?;
+    }
+    Folder::open(&programs, "the packages".into())
 }
 
 /// A restore must not need the network.
@@ -233,6 +289,14 @@ fn downloaded(tool: &dyn Tool, packages: &[Package], folder: &Path) -> Result<Ve
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_newest_release_is_of_its_minor_and_no_candidate() {
+        let offered =
+            ["1.33.9-1.1", "1:1.33.10-150500.1.1", "1.33.11~rc.0-1", "1.34.0-1.1", "x"].map(String::from);
+        assert_eq!(newest_release(&offered, &Version::new(1, 33, 0)), Some(Version::new(1, 33, 10)));
+        assert_eq!(newest_release(&offered, &Version::new(1, 35, 0)), None);
+    }
 
     #[test]
     fn an_installed_package_is_sought_where_it_came_from() {

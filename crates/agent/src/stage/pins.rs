@@ -26,7 +26,7 @@ pub fn check(request: &Request, architecture: &str, findings: &mut Findings) -> 
         Ok(())
     };
     for binary in Binary::ALL {
-        let pins = request.digests.iter().filter(|pin| pin.binary == binary);
+        let pins = request.digests.iter().filter(|pin| pin.binary == binary && pin.is_of(&request.target));
         judge(binary.name(), pins.map(|pin| pin.architecture.as_deref()).collect())?;
     }
     for component in Component::ALL {

@@ -8,7 +8,7 @@ use refit_protocol::{Binary, Request, Role, Step, Version};
 
 use super::check::{Check, Findings};
 use super::forecast::skips;
-use super::rehearsal;
+use super::rehearsal::{self, Horizon};
 use crate::host::{architecture, files, manifests, systemd, version};
 use crate::kubeadm;
 use crate::kubelet::{self, Kubelet, Settings, cgroups, flags, gates, static_pods};
@@ -42,8 +42,8 @@ pub fn host(request: &Request, findings: &mut Findings) -> Result<()> {
 }
 
 /// Whether the staged binaries are what they should be.
-pub fn binaries(state: &State, request: &Request, findings: &mut Findings) -> Result<()> {
-    for binary in Binary::ALL {
+pub fn binaries(state: &State, request: &Request, staged: &[Binary], findings: &mut Findings) -> Result<()> {
+    for &binary in staged {
         let (path, mut header) = (state.staged(binary), Vec::new());
         files::open(&path)?.take(20).read_to_end(&mut header)?;
         match architecture_problem(binary, &header, &architecture::of_host()) {
@@ -55,9 +55,18 @@ pub fn binaries(state: &State, request: &Request, findings: &mut Findings) -> Re
 }
 
 /// Whether the staged binaries accept the host's settings, the request's and the cluster's.
-pub fn settings(state: &State, request: &Request, kubelet: &Kubelet, findings: &mut Findings) -> Result<()> {
+pub fn settings(
+    state: &State,
+    request: &Request,
+    kubelet: &Kubelet,
+    horizon: Horizon,
+    findings: &mut Findings,
+) -> Result<()> {
     let (new_kubelet, target) = (state.staged(Binary::Kubelet), &request.target);
-    findings.add(Check::KubeletFlags, flags::problems(&kubelet.command_line.flags, &new_kubelet, target)?);
+    findings.add(
+        Check::KubeletFlags,
+        flags::problems(&kubelet.command_line.flags, &new_kubelet, &request.from, target)?,
+    );
     let kubeadm_is_done = request.role != Role::Worker && request.step == Step::Apply;
     if !kubeadm_is_done && !skips(request, "post-upgrade") {
         let content = files::read_if_present(Path::new(kubelet::KUBEADM_FLAGS))?.unwrap_or_default();
@@ -72,7 +81,7 @@ pub fn settings(state: &State, request: &Request, kubelet: &Kubelet, findings: &
         findings.add(Check::KubeadmPhases, unknown.map(problem));
     }
 
-    let rewritten = rehearsal::run(state, request, kubelet, findings)?;
+    let rewritten = rehearsal::run(state, request, kubelet, horizon, findings)?;
     let rewritten = rewritten.map(|next| kubelet.files.rewritten(&next)).transpose()?;
     // The rehearsal may have ignored a skip that this node's kubeadm will heed.
     let may_stay = rewritten.is_none() || skips(request, "kubelet-config");

@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use refit_protocol::{Binary, Request, Role, Step};
+use refit_protocol::{Binary, Request, Role, Scope, Step, releases};
 use serde_json::Value;
 
 use super::check::{Check, Findings};
 use super::forecast::{Forecast, Pods, skips};
-use super::{certificates, component_flags, edits, etcd, images};
+use super::{at_once, certificates, component_flags, edits, etcd, images};
 use crate::host::image_store::ImageStore;
 use crate::host::manifests;
 use crate::kubelet::{KUBEADM_CONFIG, Kubelet};
@@ -23,12 +23,21 @@ const OF_MANIFESTS: &[Check] =
 /// The phases whose skipping spares a host's files, and so the search for edits in them.
 const WRITING_PHASES: [&str; 2] = ["control-plane", "kubelet-config"];
 
+/// When the host will take the release that is tried.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Horizon {
+    Now,
+    /// At a later stage. By then its edits have been dealt with, and etcd has moved on.
+    Later,
+}
+
 /// Goes on past a finding wherever it can, so that one run names all that is wrong.
 /// Returns the kubelet's configuration, if kubeadm has yet to write it.
 pub fn run(
     state: &State,
     request: &Request,
     kubelet: &Kubelet,
+    horizon: Horizon,
     findings: &mut Findings,
 ) -> Result<Option<Value>> {
     let is_control_plane = request.role != Role::Worker;
@@ -40,32 +49,52 @@ pub fn run(
     let mut request = request.clone();
     if is_control_plane {
         let new_kubeadm = state.staged(Binary::Kubeadm);
-        findings.add_all(Check::Certificates, certificates::expired(&new_kubeadm, &request.target));
+        if horizon == Horizon::Now {
+            findings.add_all(Check::Certificates, certificates::expired(&new_kubeadm, &request.target));
+        }
         if !request.kubeadm.skip_phases.is_empty() {
             drop_unheeded_skips(&mut request, &kubeadm::phases(&new_kubeadm, "apply")?, findings);
         }
     }
     let request = &request;
 
-    let (mut next, mut next_kubelet) = (Pods::new(), None);
+    let (mut coming_etcd, mut next_kubelet) = (None, None);
     let at_stake: &[Check] =
         if is_control_plane { &[OF_KUBELET_CONFIG, OF_MANIFESTS].concat() } else { OF_WORKER };
-    if let Some(forecast) =
-        findings.needed_by(at_stake, Check::KubeadmConfig, Forecast::read(state, request, kubelet))
-    {
-        let rehearsal = Rehearsal { state, request, kubelet, forecast };
-        next_kubelet = rehearsal.kubelet_config(findings);
-        if is_control_plane {
-            next = rehearsal.control_plane(findings)?;
-        } else if request.step != Step::Apply {
-            findings
-                .add_error(Check::ImagePull, images::pull(&rehearsal.forecast, &rehearsal.store(), request));
+    let forecast =
+        findings.needed_by(at_stake, Check::KubeadmConfig, Forecast::read(state, request, kubelet));
+    if let Some(forecast) = forecast.filter(|forecast| !is_too_early(forecast, horizon)) {
+        let rehearsal = Rehearsal { state, request, kubelet, horizon, forecast };
+        if is_control_plane && request.scope == Scope::Etcd && horizon == Horizon::Now {
+            coming_etcd = rehearsal.etcd_alone(findings)?;
+        } else {
+            next_kubelet = rehearsal.kubelet_config(findings);
+            if is_control_plane {
+                coming_etcd = rehearsal.control_plane(findings)?;
+            } else if request.step != Step::Apply {
+                findings.add_error(
+                    Check::ImagePull,
+                    images::pull(&rehearsal.forecast, &rehearsal.store(), request),
+                );
+            }
         }
     }
-    if is_control_plane {
-        etcd::check(request, next.get(manifests::ETCD).map(manifests::image), findings);
+    match horizon {
+        Horizon::Now if is_control_plane => etcd::check(request, coming_etcd.as_deref(), findings),
+        Horizon::Now => {}
+        Horizon::Later => etcd::check_ahead(request, coming_etcd.as_deref(), findings),
     }
     Ok(next_kubelet)
+}
+
+/// Whether the configuration is still in a form that this kubeadm no longer reads. A release on the way
+/// stores it anew, and the host is checked again just before it changes.
+fn is_too_early(forecast: &Forecast<'_>, horizon: Horizon) -> bool {
+    let request = forecast.request;
+    let is_ahead = horizon == Horizon::Later || (!request.via.is_empty() && request.step != Step::Apply);
+    is_ahead
+        && kubeadm::stored_release(&forecast.cluster)
+            .is_some_and(|stored| !releases::reads_cluster_configuration(&request.target, &stored))
 }
 
 /// Before v1.32 `upgrade apply` has no phases, and any control plane may turn out to be the one that runs it.
@@ -89,7 +118,9 @@ fn pull_patched(image: &str, store: &ImageStore<'_>) -> Result<()> {
         return Ok(());
     }
     store.pull(image).context("it has no crictl").flatten().with_context(|| {
-        format!("a kept edit or a patch needs {image}, which the node cannot pull; push it there, or load it on the node")
+        format!(
+            "the upgrade needs {image}, which the node cannot pull; push it there, or load it on the node"
+        )
     })
 }
 
@@ -97,12 +128,13 @@ struct Rehearsal<'a> {
     state: &'a State,
     request: &'a Request,
     kubelet: &'a Kubelet,
+    horizon: Horizon,
     forecast: Forecast<'a>,
 }
 
 impl Rehearsal<'_> {
     fn kubelet_config(&self, findings: &mut Findings) -> Option<Value> {
-        let Self { state, request, kubelet, forecast } = self;
+        let Self { state, request, kubelet, forecast, .. } = self;
         if skips(request, "kubelet-config") || kubelet.command_line.value("config") != Some(KUBEADM_CONFIG) {
             return None;
         }
@@ -110,31 +142,72 @@ impl Rehearsal<'_> {
         let shared = findings.needed_by(OF_KUBELET_CONFIG, Check::KubeadmConfig, shared)?;
         let mut next =
             self.patched(|patches| forecast.next_kubelet(&shared, patches), OF_KUBELET_CONFIG, findings)?;
-        let reviewed = edits::in_kubelet_config(state, forecast, &shared, &mut next, findings);
-        findings.add_error(Check::KubeletEdits, reviewed);
+        self.review(Check::KubeletEdits, findings, |found| {
+            edits::in_kubelet_config(state, forecast, &shared, &mut next, found)
+        });
         Some(next)
     }
 
-    /// Returns the manifests that kubeadm will write, if it can.
-    fn control_plane(&self, findings: &mut Findings) -> Result<Pods> {
-        let Self { state, request, kubelet, forecast } = self;
+    /// Returns the image that etcd will get, if any.
+    fn control_plane(&self, findings: &mut Findings) -> Result<Option<String>> {
+        let Self { state, request, kubelet, forecast, .. } = self;
         let spared = addons::check(state, &forecast.cluster, request, findings)?;
 
         let Some(mut next) = self.patched(|patches| forecast.next_pods(patches), OF_MANIFESTS, findings)
         else {
-            return Ok(Pods::new());
+            return Ok(None);
         };
         findings.images = images::of_control_plane(forecast, &spared);
-        let reviewed = edits::in_manifests(state, forecast, kubelet, &mut next, findings);
-        findings.add_error(Check::ManifestEdits, reviewed);
+        self.review(Check::ManifestEdits, findings, |found| {
+            edits::in_manifests(state, forecast, kubelet, &mut next, found)
+        });
+        findings.slow_way = at_once::obstacle(forecast, kubelet, &next);
+        let mut own = patched_images(&next, &findings.images);
+        let mut coming_etcd = next.get(manifests::ETCD).map(|pod| manifests::image(pod).to_owned());
+        if let Some(written) = coming_etcd.clone() {
+            if self.horizon == Horizon::Later {
+                own.extend(at_once::floor_image(forecast, &written));
+            } else if findings.slow_way.is_none() {
+                coming_etcd = at_once::etcd_image(forecast, &written)?;
+                own.extend(coming_etcd.clone().filter(|image| *image != written));
+            }
+        }
         let store = self.store();
         findings.add_error(Check::ImagePull, images::pull(forecast, &store, &spared));
-        for image in patched_images(&next, &findings.images) {
+        for image in own {
             findings.add_error(Check::ImagePull, pull_patched(&image, &store));
             findings.images.push(image);
         }
         component_flags::check(&next, &store, &state.staged(Binary::Kubelet), &request.target, findings)?;
-        Ok(next)
+        Ok(coming_etcd)
+    }
+
+    /// Returns the image that etcd will get, if any.
+    fn etcd_alone(&self, findings: &mut Findings) -> Result<Option<String>> {
+        let obstacle = at_once::obstacle(&self.forecast, self.kubelet, &Pods::new());
+        findings.add(Check::EtcdVersion, obstacle.as_deref().map(at_once::no_way_for_etcd));
+        let coming =
+            at_once::etcd_image(&self.forecast, manifests::image(&manifests::read(manifests::ETCD)?))?;
+        if let Some(image) = &coming {
+            findings.add_error(Check::ImagePull, pull_patched(image, &self.store()));
+            findings.images.push(image.clone());
+        }
+        Ok(coming)
+    }
+
+    /// For a later release the search for edits only serves to put the kept ones into what is tried.
+    fn review(
+        &self,
+        check: Check,
+        findings: &mut Findings,
+        search: impl FnOnce(&mut Findings) -> Result<()>,
+    ) {
+        if self.horizon == Horizon::Now {
+            let searched = search(findings);
+            findings.add_error(check, searched);
+        } else if self.request.kubeadm.keep_edits || edits::are_any_kept() {
+            search(&mut Findings::ignoring(&[])).ok();
+        }
     }
 
     /// What kubeadm writes with the user's patches. If it fails, a run without them tells which is to blame.

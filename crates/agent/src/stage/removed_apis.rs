@@ -19,16 +19,19 @@ pub fn check(state: &State, request: &Request, findings: &mut Findings) {
         return;
     }
     let kubectl = Kubectl::staged(state, ADMIN_KUBECONFIG);
-    findings.add_all(Check::RemovedAPIs, problems(kubectl, &request.target));
+    findings.add_all(
+        Check::RemovedAPIs,
+        problems(kubectl, &request.target, request.later.last().unwrap_or(&request.target)),
+    );
 }
 
-fn problems(kubectl: Kubectl, target: &Version) -> Result<Vec<String>> {
+fn problems(kubectl: Kubectl, target: &Version, last: &Version) -> Result<Vec<String>> {
     if !are_several_and_behind(&kubectl.api_servers()?, target) {
         return Ok(Vec::new());
     }
     let own = kubectl.at(manifests::advertised_endpoint(&manifests::read(API_SERVER)?)?);
     let metrics = patiently(|| own.metrics()).context("cannot read this API server's metrics")?;
-    Ok(among(&metrics).iter().filter(|api| api.is_gone_in(target)).map(RemovedApi::problem).collect())
+    Ok(among(&metrics).iter().filter(|api| api.is_gone_in(last)).map(RemovedApi::problem).collect())
 }
 
 /// Once one server has the new minor version it is too late, and stopping would only keep them mixed.

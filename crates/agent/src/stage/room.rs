@@ -26,6 +26,9 @@ struct Weight {
 const BINARIES: Weight = Weight { kept: 600, beside: 200 };
 /// Both versions are fetched and the new ones unpacked. A manager writes whole packages beside the old files.
 const PACKAGES: Weight = Weight { kept: 600, beside: 200 };
+const KUBEADM: Weight = Weight { kept: 100, beside: 0 };
+/// One later release at a time is fetched to be checked.
+const LATER: Weight = Weight { kept: 300, beside: 0 };
 const RUNTIME: Weight = Weight { kept: 500, beside: 0 };
 
 pub fn check(
@@ -75,6 +78,8 @@ fn weight(request: &Request, through_packages: bool) -> Weight {
     parts
         .into_iter()
         .flatten()
+        .chain(request.via.iter().map(|_| KUBEADM))
+        .chain(request.later.first().map(|_| LATER))
         .fold(BINARIES, |sum, part| Weight { kept: sum.kept + part.kept, beside: sum.beside + part.beside })
 }
 

@@ -8,7 +8,7 @@ use signal_hook::consts::SIGTERM;
 use signal_hook::iterator::Signals;
 
 use super::check::Findings;
-use super::{Folder, preflight, stage};
+use super::{Folder, Horizon, preflight, stage};
 use crate::failure::Failure;
 use crate::host::files;
 use crate::kubelet::Kubelet;
@@ -38,7 +38,8 @@ pub fn check_again(state: &State, request: &Request) -> Option<Report> {
         return None;
     }
     let mut findings = Findings::ignoring(&request.ignore_preflight_errors);
-    match Kubelet::inspect().and_then(|kubelet| preflight::settings(state, request, &kubelet, &mut findings))
+    match Kubelet::inspect()
+        .and_then(|kubelet| preflight::settings(state, request, &kubelet, Horizon::Now, &mut findings))
     {
         Ok(()) => findings.block().then(|| findings.failed()),
         Err(error) => Some(Failure::from(error).report(Outcome::Untouched)),

@@ -8,7 +8,6 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use refit_protocol::Version;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
@@ -20,7 +19,7 @@ const SNAPSHOTS_KEPT: usize = 3;
 
 /// Writes the file that `etcdctl snapshot save` would, and removes old ones. Returns the first for this
 /// target, since a retry's is of a cluster that may be partly upgraded.
-pub fn snapshot(folder: &Path, target: &Version) -> Result<PathBuf> {
+pub fn snapshot(folder: &Path, target: &str) -> Result<PathBuf> {
     files::create_private_folder(folder)?;
     let seconds = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
     let suffix = format!("-before-{target}.db");

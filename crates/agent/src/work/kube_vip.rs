@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-use crate::host::files;
+use crate::host::{files, manifests};
 
 pub const MANIFEST: &str = "/etc/kubernetes/manifests/kube-vip.yaml";
 
@@ -16,11 +16,7 @@ pub fn replace(manifest: &Path, content: &str, previous: &Path) -> Result<()> {
         return Ok(());
     }
     files::install(&*old, previous, 0o600, None)?;
-    // The kubelet runs every file in that folder, but for hidden ones.
-    let hidden = manifest.with_file_name(".kube-vip");
-    files::install(content.as_bytes(), &hidden, files::mode(manifest)?, None)?;
-    fs::rename(&hidden, manifest).with_context(|| format!("cannot write {}", manifest.display()))?;
-    files::sync_parent(manifest)
+    manifests::place(manifest, content.as_bytes(), files::mode(manifest)?)
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use refit_protocol::{Request, Role};
+use refit_protocol::{Binary, Request, Role};
 use serde_json::Value;
 
 use crate::host::files;
@@ -18,7 +18,7 @@ use crate::state::State;
 
 /// Says so if it changes the kubelet's kubeconfig.
 pub fn prefer(state: &State, request: &Request) -> Result<Option<String>> {
-    if request.role == Role::Worker {
+    if request.role == Role::Worker || !request.replaces(Binary::Kubelet) {
         return Ok(None);
     }
     let kubelet = Kubelet::inspect()?;

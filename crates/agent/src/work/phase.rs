@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use refit_protocol::{Outcome, Report, Request, Role, Step};
+use refit_protocol::{Binary, Outcome, RESTARTING, Report, Request, Role, Scope, Step};
 use serde::{Deserialize, Serialize};
 
+use super::at_once::{Direction, Replacement};
 use crate::failure::Failure;
 use crate::host::manifests;
 
@@ -34,6 +35,21 @@ pub struct Work {
     /// The path of the etcd snapshot.
     #[serde(default)]
     pub snapshot: Option<String>,
+    /// Set once the static pods are to be replaced in one restart.
+    #[serde(default)]
+    pub replacement: Option<Replacement>,
+    /// Set while the old ones are being put back.
+    #[serde(default)]
+    pub setback: Option<Setback>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Setback {
+    failure: Failure,
+    new_etcd_came_up: bool,
+    /// The first failure on the way back. That goes on regardless, so that whatever can run does.
+    sequel: Option<Failure>,
 }
 
 /// What a phase that succeeded has to say.
@@ -42,6 +58,7 @@ pub struct Remarks {
     pub note: Option<String>,
     pub warnings: Vec<String>,
     pub snapshot: Option<String>,
+    pub replacement: Option<Replacement>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,10 +66,24 @@ pub struct Remarks {
 pub enum Phase {
     BackUp,
     Snapshot,
+    /// Renders the manifests and passes kubeadm's preflight, or finds that kubeadm must go its own way.
+    Prepare,
+    /// Counts the API server's clients.
+    Census,
     Kubeadm,
+    /// The certificates, and a new kubelet's files.
+    Renew,
     Swap,
     Restart,
     StaticPods,
+    Stop,
+    /// Undoes [`Self::Renew`] and [`Self::Swap`].
+    PutBack,
+    StartEtcd,
+    Start,
+    Settle,
+    /// The rest of kubeadm's upgrade, from which there is no way back.
+    Finish,
     Restore(Failure),
     /// The restore that [`Step::Restore`] asks for.
     RollBack,
@@ -62,18 +93,6 @@ pub enum Phase {
 pub enum Next {
     Run(Phase),
     Close(Report),
-}
-
-impl Phase {
-    /// How long a kubelet that this phase starts has to become healthy.
-    pub fn kubelet_deadline(&self, request: &Request) -> Duration {
-        let asked = Duration::from_secs(request.kubelet_timeout_seconds);
-        if self.goes_back() { asked.max(SHORTEST_RESTORE_DEADLINE) } else { asked }
-    }
-
-    pub fn goes_back(&self) -> bool {
-        matches!(self, Self::Restore(_) | Self::RollBack)
-    }
 }
 
 impl Work {
@@ -86,33 +105,80 @@ impl Work {
             notes: Vec::new(),
             warnings: Vec::new(),
             snapshot: None,
+            replacement: None,
+            setback: None,
         }
     }
 
-    pub fn remember(&mut self, Remarks { note, warnings, snapshot }: Remarks) {
+    pub fn remember(&mut self, Remarks { note, warnings, snapshot, replacement }: Remarks) {
         self.notes.extend(note);
-        self.warnings.extend(warnings);
+        for warning in warnings {
+            if !self.warnings.contains(&warning) {
+                self.warnings.push(warning);
+            }
+        }
         self.snapshot = snapshot.or(self.snapshot.take());
+        self.replacement = replacement.or(self.replacement.take());
+    }
+
+    pub fn goes_back(&self) -> bool {
+        self.setback.is_some() || matches!(self.phase, Phase::Restore(_) | Phase::RollBack)
+    }
+
+    pub fn direction(&self) -> Direction {
+        let back = |setback: &Setback| Direction::Back { new_etcd_came_up: setback.new_etcd_came_up };
+        self.setback.as_ref().map_or(Direction::Forwards, back)
+    }
+
+    /// How long a kubelet that this phase starts has to become healthy.
+    pub fn kubelet_deadline(&self) -> Duration {
+        let asked = Duration::from_secs(self.request.kubelet_timeout_seconds);
+        let is_new = !self.goes_back() && self.request.replaces(Binary::Kubelet);
+        if is_new { asked } else { asked.max(SHORTEST_RESTORE_DEADLINE) }
+    }
+
+    /// What a control plane tells its pod as this phase begins.
+    pub fn progress(&self) -> Option<&'static str> {
+        Some(match self.phase {
+            Phase::Settle if self.goes_back() => "putting the old control plane back",
+            Phase::Snapshot => "taking a snapshot of etcd",
+            Phase::Prepare if self.request.scope != Scope::Etcd => "running kubeadm's preflight",
+            Phase::Renew => "renewing certificates",
+            Phase::Stop | Phase::Kubeadm => RESTARTING,
+            Phase::Settle | Phase::StaticPods => "waiting for leaders, kubelets and kube-proxy",
+            Phase::Finish => "finishing with kubeadm",
+            _ => return None,
+        })
     }
 
     /// A restore is never given up.
     pub fn was_interrupted_too_often(&self) -> bool {
-        self.starts > MOST_STARTS && !self.phase.goes_back()
+        self.starts > MOST_STARTS && !self.goes_back()
     }
 
     pub fn after_success(&self) -> Next {
-        let Request { step, role, from, target, .. } = &self.request;
+        let Request { step, role, from, target, scope, .. } = &self.request;
         if let Phase::Restore(failure) = &self.phase {
-            let sequel = format!("the node went back to {from}");
+            let sequel = match self.replacement {
+                Some(_) => "the old control plane was never stopped".to_owned(),
+                None => format!("the node went back to {from}"),
+            };
             return Next::Close(failure.clone().and(sequel).report(Outcome::Restored));
         }
-        if let Some(next) = self.route().iter().skip_while(|phase| **phase != self.phase).nth(1) {
-            return Next::Run(next.clone());
+        if let Some(next) = self.route().into_iter().skip_while(|phase| *phase != self.phase).nth(1) {
+            return Next::Run(next);
         }
-        let result = match (step, role) {
-            (Step::ControlPlane, _) => format!("kubeadm upgraded the control plane to {target}"),
-            (Step::Restore, _) => format!("the node went back to {from}"),
-            (_, Role::Worker) => format!("kubelet {target} is healthy"),
+        if let Some(setback) = &self.setback {
+            return Next::Close(self.report_of(setback.clone()));
+        }
+        let result = match (step, role, scope) {
+            (Step::ControlPlane, _, Scope::Etcd) => "etcd is healthy".to_owned(),
+            (Step::ControlPlane, _, Scope::WithKubelet) => {
+                format!("the control plane and its kubelet run {target}")
+            }
+            (Step::ControlPlane, ..) => format!("kubeadm upgraded the control plane to {target}"),
+            (Step::Restore, ..) => format!("the node went back to {from}"),
+            (_, Role::Worker, _) => format!("kubelet {target} is healthy"),
             _ => format!("kubelet {target} and the static pods are healthy"),
         };
         let message = [&[result], &self.notes[..]].concat().join("; ");
@@ -120,10 +186,18 @@ impl Work {
     }
 
     /// `host_changed`: whether anything that this step may write differs from before.
-    pub fn after_failure(&self, failure: Failure, host_changed: bool) -> Next {
-        let Request { step, role, from, target, .. } = &self.request;
+    pub fn after_failure(&mut self, failure: Failure, host_changed: bool) -> Next {
+        if let Some(setback) = &mut self.setback {
+            setback.sequel.get_or_insert(failure);
+            return self.after_success();
+        }
+        let Request { step, role, from, target, scope, .. } = &self.request;
         let broken =
             |failure: Failure, advice: &str| Next::Close(failure.and(advice).report(Outcome::Broken));
+        let is_at_the_kubelet = match step {
+            Step::ControlPlane => *scope == Scope::WithKubelet && self.phase != Phase::Kubeadm,
+            _ => true,
+        };
         match &self.phase {
             Phase::Restore(first) => {
                 let log = [first.log.clone(), failure.log].concat();
@@ -131,9 +205,19 @@ impl Work {
                 broken(first.clone().and(sequel).with_log(log), REPAIR)
             }
             Phase::RollBack => broken(failure, REPAIR),
-            Phase::BackUp | Phase::Snapshot => Next::Close(failure.report(Outcome::Untouched)),
+            Phase::BackUp | Phase::Snapshot | Phase::Prepare | Phase::Census => {
+                Next::Close(failure.report(Outcome::Untouched))
+            }
+            Phase::Renew | Phase::Swap if self.replacement.is_some() => Next::Run(Phase::Restore(failure)),
+            phase @ (Phase::Stop | Phase::StartEtcd | Phase::Start | Phase::Settle) => {
+                let new_etcd_came_up = matches!(phase, Phase::Start | Phase::Settle);
+                self.setback = Some(Setback { failure, new_etcd_came_up, sequel: None });
+                self.notes.clear();
+                Next::Run(Phase::Stop)
+            }
+            Phase::Finish => broken(failure, "the new control plane serves: fix the cause and retry"),
             Phase::Kubeadm | Phase::Swap if !host_changed => Next::Close(failure.report(Outcome::Untouched)),
-            _ if *step == Step::ControlPlane => {
+            _ if !is_at_the_kubelet => {
                 broken(failure, "the control plane may be partly upgraded: fix the cause and retry")
             }
             Phase::StaticPods => {
@@ -149,153 +233,51 @@ impl Work {
         }
     }
 
-    fn route(&self) -> &'static [Phase] {
+    fn report_of(&self, Setback { failure, sequel, .. }: Setback) -> Report {
+        let Some(sequel) = sequel else {
+            let result = [&["the old control plane serves again".to_owned()], &self.notes[..]].concat();
+            return failure.and(result.join("; ")).report(Outcome::Restored);
+        };
+        let log = [failure.log.clone(), sequel.log].concat();
+        let failure = failure.and(format!("putting the old control plane back failed too: {}", sequel.cause));
+        failure.with_log(log).and("see its containers' logs on the node").report(Outcome::Broken)
+    }
+
+    fn route(&self) -> Vec<Phase> {
         use Phase::{BackUp, Kubeadm, Restart, RollBack, Snapshot, StaticPods, Swap};
         match (self.request.step, self.request.role) {
-            (Step::Restore, _) => &[RollBack],
-            (Step::ControlPlane, Role::FirstControlPlane) => &[BackUp, Snapshot, Kubeadm],
-            (Step::ControlPlane, Role::ControlPlane | Role::Worker) => &[BackUp, Kubeadm],
-            (Step::Apply, Role::Worker) => &[BackUp, Kubeadm, Swap, Restart],
+            (Step::Restore, _) => vec![RollBack],
+            (Step::ControlPlane, Role::FirstControlPlane) => {
+                [&[BackUp, Snapshot], self.control_plane()].concat()
+            }
+            (Step::ControlPlane, Role::ControlPlane | Role::Worker) => {
+                [&[BackUp], self.control_plane()].concat()
+            }
+            (Step::Apply, Role::Worker) => vec![BackUp, Kubeadm, Swap, Restart],
             (Step::Apply, Role::FirstControlPlane | Role::ControlPlane) => {
-                &[BackUp, Swap, Restart, StaticPods]
+                vec![BackUp, Swap, Restart, StaticPods]
             }
             // Their pods do these themselves.
-            (Step::Resolve | Step::Check | Step::Stage | Step::Reboot | Step::Clean, _) => &[],
+            (Step::Resolve | Step::Check | Step::Stage | Step::Reboot | Step::Clean, _) => Vec::new(),
+        }
+    }
+
+    fn control_plane(&self) -> &'static [Phase] {
+        use Phase::{
+            Census, Finish, Kubeadm, Prepare, PutBack, Renew, Restart, Settle, Start, StartEtcd, StaticPods,
+            Stop, Swap,
+        };
+        match (self.request.scope, self.replacement.is_some()) {
+            _ if self.setback.is_some() => &[Stop, PutBack, StartEtcd, Start, Settle],
+            (Scope::Etcd, true) => &[Prepare, Census, Stop, StartEtcd, Start, Settle],
+            (_, true) => &[Prepare, Census, Renew, Swap, Stop, StartEtcd, Start, Settle, Finish],
+            (Scope::Etcd, false) => &[Prepare],
+            (Scope::BeforeKubelet, false) => &[Census, Kubeadm],
+            (Scope::WithKubelet, false) => &[Prepare, Census, Kubeadm, Swap, Restart, StaticPods],
+            (Scope::KubeletStays, false) => &[Prepare, Census, Kubeadm, Swap, StaticPods],
         }
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use super::Phase::{BackUp, Kubeadm, Restart, Restore, Snapshot, StaticPods, Swap};
-    use super::*;
-    use crate::journal::tests::request;
-
-    fn work(step: Step, role: Role, phase: Phase) -> Work {
-        Work { phase, ..Work::new(&Request { role, ..request("a", step) }) }
-    }
-
-    fn failure() -> Failure {
-        Failure::new("it exits").with_log(vec!["E unknown flag".into()])
-    }
-
-    /// The outcome of a failure, or `None` if a restore follows.
-    fn outcome(work: &Work, host_changed: bool) -> Option<Outcome> {
-        match work.after_failure(failure(), host_changed) {
-            Next::Close(report) => Some(report.outcome),
-            Next::Run(phase) => {
-                assert_eq!(phase, Restore(failure()));
-                None
-            }
-        }
-    }
-
-    #[test]
-    fn each_role_has_its_route() {
-        for (step, role, expected) in [
-            (Step::ControlPlane, Role::FirstControlPlane, &[BackUp, Snapshot, Kubeadm][..]),
-            (Step::ControlPlane, Role::ControlPlane, &[BackUp, Kubeadm]),
-            (Step::Apply, Role::FirstControlPlane, &[BackUp, Swap, Restart, StaticPods]),
-            (Step::Apply, Role::Worker, &[BackUp, Kubeadm, Swap, Restart]),
-        ] {
-            let (mut phases, mut next) = (Vec::new(), Next::Run(BackUp));
-            while let Next::Run(phase) = next {
-                phases.push(phase.clone());
-                next = work(step, role, phase).after_success();
-            }
-            assert_eq!(phases, expected);
-            assert!(matches!(next, Next::Close(Report { outcome: Outcome::Done, .. })));
-        }
-    }
-
-    #[test]
-    fn a_worker_restores_whatever_changed() {
-        let at = |phase| work(Step::Apply, Role::Worker, phase);
-        assert_eq!(outcome(&at(BackUp), true), Some(Outcome::Untouched));
-        assert_eq!(outcome(&at(Kubeadm), false), Some(Outcome::Untouched));
-        for phase in [Kubeadm, Swap, Restart] {
-            assert_eq!(outcome(&at(phase), true), None);
-        }
-        assert_eq!(outcome(&at(Restart), false), None);
-    }
-
-    #[test]
-    fn a_control_plane_restores_its_kubelet_only_within_a_minor() {
-        let mut work = work(Step::Apply, Role::ControlPlane, Restart);
-        assert_eq!(outcome(&work, true), Some(Outcome::Broken));
-        work.request.target = "1.33.5".parse().unwrap();
-        assert_eq!(outcome(&work, true), None);
-    }
-
-    #[test]
-    fn kubeadms_work_on_a_control_plane_is_never_undone() {
-        let mut work = work(Step::ControlPlane, Role::FirstControlPlane, Kubeadm);
-        work.request.target = "1.33.5".parse().unwrap();
-        assert_eq!(outcome(&work, false), Some(Outcome::Untouched));
-        assert_eq!(outcome(&work, true), Some(Outcome::Broken));
-    }
-
-    #[test]
-    fn a_restore_reports_the_failure_that_caused_it() {
-        let work = work(Step::Apply, Role::Worker, Restore(failure()));
-        let expected = failure().and("the node went back to v1.33.4").report(Outcome::Restored);
-        assert_eq!(work.after_success(), Next::Close(expected));
-
-        let Next::Close(report) = work.after_failure(Failure::new("disk full"), false) else { panic!() };
-        assert_eq!((report.outcome, report.log), (Outcome::Broken, failure().log));
-        assert!(report.message.starts_with("it exits; going back to v1.33.4 failed too: disk full"));
-    }
-
-    /// As the operator reads it.
-    fn message(next: Next) -> String {
-        let Next::Close(report) = next else { panic!("{next:?}") };
-        Report::decode(&report.encode()).unwrap().message
-    }
-
-    #[test]
-    fn a_control_plane_that_cannot_go_back_is_told_its_way_forwards() {
-        let advice =
-            |phase| message(work(Step::Apply, Role::ControlPlane, phase).after_failure(failure(), true));
-        assert!(advice(Swap).ends_with("fix the cause and retry"));
-        assert!(advice(Restart).ends_with("fix the cause and restart the kubelet"));
-    }
-
-    #[test]
-    fn long_causes_leave_room_for_the_outcome_and_the_remedy() {
-        let long = |word: &str| Failure::new(word.repeat(400));
-        let work = work(Step::Apply, Role::Worker, Restore(long("first ")));
-        assert!(message(work.after_success()).ends_with("…; the node went back to v1.33.4"));
-        let broken = message(work.after_failure(long("second "), true));
-        assert!(broken.starts_with("first ") && broken.ends_with(REPAIR), "{broken}");
-        assert!(broken.contains("; going back to v1.33.4 failed too: second "), "{broken}");
-    }
-
-    #[test]
-    fn a_rollback_is_never_given_up_and_ends_done_or_broken() {
-        let work = Work { starts: 50, ..Work::new(&request("a", Step::Restore)) };
-        assert!(work.phase == Phase::RollBack && !work.was_interrupted_too_often());
-        assert_eq!(
-            work.after_success(),
-            Next::Close(Report::new(Outcome::Done, "the node went back to v1.33.4"))
-        );
-        assert_eq!(outcome(&work, false), Some(Outcome::Broken));
-    }
-
-    #[test]
-    fn a_short_deadline_binds_only_the_new_kubelet() {
-        let deadlines = |kubelet_timeout_seconds| {
-            let request = Request { kubelet_timeout_seconds, ..request("a", Step::Apply) };
-            [Restart, Restore(failure())].map(|phase| phase.kubelet_deadline(&request).as_secs())
-        };
-        assert_eq!(deadlines(1), [1, 300]);
-        assert_eq!(deadlines(900), [900, 900]);
-    }
-
-    #[test]
-    fn endless_reboots_end_an_upgrade_but_not_a_restore() {
-        let started = |starts, phase| Work { starts, ..work(Step::Apply, Role::Worker, phase) };
-        assert!(!started(2, Restart).was_interrupted_too_often());
-        assert!(started(5, Restart).was_interrupted_too_often());
-        assert!(!started(50, Restore(failure())).was_interrupted_too_often());
-    }
-}
+mod tests;

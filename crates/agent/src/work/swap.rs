@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result};
-use refit_protocol::{Binary, Component};
+use refit_protocol::{Binary, Component, Request};
 
 use super::backup::Backup;
 use crate::failure::Failure;
@@ -18,7 +18,12 @@ use crate::staged::{Extras, Program};
 use crate::state::State;
 use crate::{excerpt, log};
 
-pub fn all(state: &State, binaries: &BTreeMap<Binary, String>, extras: &Extras) -> Result<(), Failure> {
+pub fn all(
+    state: &State,
+    request: &Request,
+    binaries: &BTreeMap<Binary, String>,
+    extras: &Extras,
+) -> Result<(), Failure> {
     let backup = Backup::load(&state.backup()).context("the backup is missing or damaged")?;
     // Packages go first, since one may own a file that is replaced below.
     if let Some(packages) = &extras.packages {
@@ -26,7 +31,8 @@ pub fn all(state: &State, binaries: &BTreeMap<Binary, String>, extras: &Extras) 
         Set { held, ..packages.new.clone() }.install(&state.new_packages())?;
     }
     container_runtime(state, &extras.programs, &backup)?;
-    for (binary, path) in Kubelet::inspect()?.binaries()? {
+    for (binary, path) in Kubelet::inspect()?.binaries()?.into_iter().filter(|(it, _)| request.replaces(*it))
+    {
         let sha256 = binaries.get(&binary).with_context(|| format!("no {binary} is staged"))?;
         replace(&state.staged(binary), &path, sha256)?;
     }

@@ -1,13 +1,15 @@
 //! Restarts the kubelet, and observes it and its static pods until there is a verdict.
 
 use std::net::SocketAddr;
-use std::thread::sleep;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, sleep};
 use std::time::{Duration, Instant, SystemTime};
 
 use refit_protocol::{Request, Version};
 
+use super::at_once::Restart;
 use super::health::{self, Judge, NodeView, Observation, Verdict};
-use super::settling::{Seen, Settling};
+use super::settling::{self, Seen};
 use crate::failure::Failure;
 use crate::host::kubectl::{ADMIN_KUBECONFIG, Kubectl};
 use crate::host::{http, manifests, systemd};
@@ -16,7 +18,7 @@ use crate::stage::Check;
 use crate::state::State;
 use crate::{excerpt, log};
 
-const POLL: Duration = Duration::from_secs(1);
+const POLL: Duration = Duration::from_millis(500);
 
 /// Returns a note if the API server could not confirm the kubelet's health.
 pub fn restart_kubelet(
@@ -31,6 +33,16 @@ pub fn restart_kubelet(
     if let Err(error) = systemd::restart(UNIT) {
         log(format_args!("{error:#}"));
     }
+    judge_kubelet(state, request, version, deadline, restarted_at)
+}
+
+fn judge_kubelet(
+    state: &State,
+    request: &Request,
+    version: &Version,
+    deadline: Duration,
+    restarted_at: SystemTime,
+) -> Result<Option<String>, Failure> {
     let kubelet = Kubelet::inspect()?;
     let kubectl = Kubectl::at_hand(state, &kubelet);
     let node_path = format!("/api/v1/nodes/{}", request.node);
@@ -38,7 +50,6 @@ pub fn restart_kubelet(
     let (started, mut judge) = (Instant::now(), Judge::new(deadline));
     let mut first_process = None;
     loop {
-        sleep(POLL);
         let node = kubectl.get(&node_path).map_or(NodeView::Unknown, |node| NodeView::of(&node, version));
         let process = healthy_process(kubelet.health_address(), &mut first_process);
         match judge.observe(started.elapsed(), Observation { process, node }) {
@@ -53,6 +64,7 @@ pub fn restart_kubelet(
                 return Err(Failure::new(cause).with_log(kubelet_errors(restarted_at)));
             }
         }
+        sleep(POLL);
     }
 }
 
@@ -60,31 +72,38 @@ pub fn restart_kubelet(
 /// They stand in only if the kubelet cannot be asked: by the end of the wait, it has renewed them.
 /// The API server's pod is Ready only while it reaches etcd.
 pub fn static_pods(state: &State, request: &Request) -> Result<(), Failure> {
-    log("waiting for the static pods, and for the API server's clients to reconnect");
     let kubectl = Kubectl::staged(state, ADMIN_KUBECONFIG);
     let components = manifests::components();
     let may_be_unreachable = Check::KubeletApi.is_ignored(&request.ignore_preflight_errors);
-    let (started_at, started, mut settling) = (SystemTime::now(), Instant::now(), Settling::default());
-    loop {
+    let started_at = SystemTime::now();
+    let settled = settling::settle(state, health::STEADY, &AtomicBool::new(false), || {
         let pods = match api::pods(&kubectl, &request.node) {
             Err(error) if may_be_unreachable || api::is_forbidden(&error) => {
                 api::mirror_pods(&kubectl, &request.node)
             }
             pods => pods,
         };
-        let seen = match pods.map(|pods| health::unready_components(&pods, &components, &request.node)) {
+        Ok(match pods.map(|pods| health::unready_components(&pods, &components, &request.node)) {
             Ok(unready) if unready.is_empty() => Seen::Ready,
             Ok(unready) => Seen::Unready(format!("{} not Ready", unready.join(", "))),
             Err(error) => Seen::Outage(format!("{error:#}")),
-        };
-        if let Some(verdict) = settling.observe(started.elapsed(), seen) {
-            return verdict.map_err(|problem| {
-                let cause = format!("the static pods did not recover under the new kubelet: {problem}");
-                Failure::new(cause).with_log(kubelet_errors(started_at))
-            });
-        }
-        sleep(POLL);
-    }
+        })
+    });
+    settled.map_err(|failure| failure.with_log(kubelet_errors(started_at)))
+}
+
+/// Judges the kubelet and the components side by side, after they were restarted together.
+pub fn control_plane(restart: &Restart<'_>, deadline: Duration) -> Result<Option<String>, Failure> {
+    let (components, is_moot) = (restart.observer()?, AtomicBool::new(false));
+    thread::scope(|scope| {
+        let kubelet = scope.spawn(|| {
+            judge_kubelet(restart.state, restart.request, restart.kubelet(), deadline, SystemTime::now())
+                .inspect_err(|_| is_moot.store(true, Ordering::Relaxed))
+        });
+        let settled = settling::settle(restart.state, Duration::ZERO, &is_moot, components);
+        let kubelet = kubelet.join().unwrap_or_else(|_| Err(Failure::new("the kubelet could not be judged")));
+        settled.and(kubelet)
+    })
 }
 
 /// A crash loop gets one explanation, at whichever point of it the kubelet is seen.
@@ -106,6 +125,6 @@ fn healthy_process(address: Option<SocketAddr>, first: &mut Option<u32>) -> Resu
     Ok(process)
 }
 
-fn kubelet_errors(since: SystemTime) -> Vec<String> {
+pub fn kubelet_errors(since: SystemTime) -> Vec<String> {
     excerpt::last_errors(&systemd::log_since(UNIT, since).unwrap_or_else(|error| format!("{error:#}")))
 }

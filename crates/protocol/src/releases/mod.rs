@@ -3,11 +3,13 @@
 //! The agent asks a new program itself wherever it can. These tables serve the plan, which has no
 //! program to ask, and hosts that cannot run an image.
 
+mod bundled;
 pub mod etcd;
 mod kubernetes;
 pub mod manifests;
 mod runtimes;
 
+pub use bundled::{Bundled, bundled, etcd_series};
 pub use kubernetes::{Change, Program};
 pub use runtimes::{Support, containerd_step, runtime_support};
 
@@ -66,6 +68,13 @@ pub fn can_skip_addons(kubeadm: &Version) -> bool {
 /// No earlier target has been tried.
 pub fn can_restart_at_once(target: &Version) -> bool {
     target.has_reached(1, 30)
+}
+
+/// How many minor versions behind that kubeadm lets a kubelet be, when it upgrades a control plane.
+///
+/// Source: `MaximumAllowedMinorVersionKubeletSkew` in kubeadm, which v1.29 raised.
+pub fn kubelet_lag(kubeadm: &Version) -> u64 {
+    if kubeadm.has_reached(1, 29) { 3 } else { 1 }
 }
 
 /// Whether kubeadm's phase `post-upgrade` fails on `KUBELET_KUBEADM_ARGS=""`.

@@ -84,6 +84,11 @@ pub fn in_kubelet_config(
     review.conclude(state, &live, next, findings)
 }
 
+/// Whether an earlier upgrade was told to keep any of the host's edits.
+pub fn are_any_kept() -> bool {
+    File::all().any(|file| !Record::load(&State::on_host(), file).kept.is_empty())
+}
+
 /// One file's verdict, until kubeadm has shown what it makes of the patch.
 struct Review {
     file: File,

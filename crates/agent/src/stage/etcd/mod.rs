@@ -29,7 +29,8 @@ pub fn check(request: &Request, coming: Option<&str>, findings: &mut Findings) {
         Step::Check => PATIENCE_OF_A_CHECK,
         _ => PATIENCE,
     };
-    let needs_all = coming.is_some() && releases::needs_every_etcd_member(&request.target);
+    let needs_all =
+        coming.is_some() && findings.slow_way.is_some() && releases::needs_every_etcd_member(&request.target);
     let (started, coming) = (Instant::now(), coming.and_then(Version::of_image));
     let (members, problem) = loop {
         let (members, problem) = look().unwrap_or_else(|error| (Vec::new(), Some(format!("{error:#}"))));
@@ -47,6 +48,18 @@ pub fn check(request: &Request, coming: Option<&str>, findings: &mut Findings) {
         Check::EtcdVersion,
         coming.and_then(|coming| rules::version_problem(&members, &coming, &request.target)),
     );
+}
+
+/// For a later stage, before which the route brings the members to the floor.
+pub fn check_ahead(request: &Request, coming: Option<&str>, findings: &mut Findings) {
+    let problem =
+        coming.and_then(Version::of_image).and_then(|coming| rules::flags_problem(&coming, &request.target));
+    findings.add(Check::EtcdVersion, problem);
+}
+
+/// Whether this host's member is the only one.
+pub fn is_alone() -> Result<bool> {
+    Ok(members(&etcd::client(ANSWER_TIMEOUT)?, &etcd::own_url()?)?.len() == 1)
 }
 
 /// The members of a local etcd, and what forbids starting this host.

@@ -64,14 +64,19 @@ pub fn external_problem(answers: impl Iterator<Item = Result<()>>) -> Option<Str
 
 /// `coming` is the version that this `kubeadm` is about to give this host's member.
 pub fn version_problem(members: &[Member], coming: &Version, kubeadm: &Version) -> Option<String> {
-    if !can_install(kubeadm, coming) {
-        return Some(format!(
+    flags_problem(coming, kubeadm)
+        .or_else(|| too_old(members, coming, kubeadm))
+        .or_else(|| unknown_version(members, coming))
+}
+
+pub fn flags_problem(coming: &Version, kubeadm: &Version) -> Option<String> {
+    (!can_install(kubeadm, coming)).then(|| {
+        format!(
             "kubeadm {kubeadm} writes flags that etcd {coming} does not know; bring etcd to 3.6 with the \
              cluster's present release and remove etcd.local.imageTag from the ConfigMap kubeadm-config, or pass \
              --skip-etcd"
-        ));
-    }
-    too_old(members, coming, kubeadm).or_else(|| unknown_version(members, coming))
+        )
+    })
 }
 
 fn can_install(kubeadm: &Version, etcd: &Version) -> bool {

@@ -1,0 +1,70 @@
+//! All that comes before the restart and changes nothing that runs.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use refit_protocol::{Binary, Request, Scope};
+
+use super::{Replacement, etcd_data, read};
+use crate::failure::Failure;
+use crate::host::command::Command;
+use crate::host::files;
+use crate::host::kubectl::{ADMIN_KUBECONFIG, Kubectl, patiently};
+use crate::host::manifests::{self, ETCD};
+use crate::state::State;
+use crate::work::phase::Remarks;
+use crate::{kubeadm, stage};
+
+/// Remarks on no replacement if there is nothing to restart, or if kubeadm must do it its own way.
+pub fn prepare(state: &State, request: &Request) -> Result<Remarks, Failure> {
+    let is_etcd_alone = request.scope == Scope::Etcd;
+    let request = &if is_etcd_alone { request.clone() } else { stage::with_kept_edits(state, request)? };
+    let texts = match stage::render(state, request)? {
+        Ok(texts) => texts,
+        Err(reason) => {
+            let note = Some(format!("kubeadm restarted the components one by one, since {reason}"));
+            return Ok(Remarks { note, ..Remarks::default() });
+        }
+    };
+    let changes = |component: &str| {
+        let live = fs::read_to_string(manifests::path(component)).ok();
+        texts.get(component).is_some_and(|text| Some(text) != live.as_ref())
+    };
+    let has_new_kubelet = request.replaces(Binary::Kubelet);
+    if !has_new_kubelet && !texts.keys().any(|component| changes(component)) {
+        return Ok(Remarks::default());
+    }
+    let warnings = if is_etcd_alone { Vec::new() } else { kubeadm::preflight(state, request)? };
+
+    let kubectl = Kubectl::staged(state, ADMIN_KUBECONFIG);
+    let mut replacement = Replacement {
+        date: Command::new("date").arg("+%Y-%m-%d-%H-%M-%S").stdout()?.trim().to_owned(),
+        has_other_api_servers: patiently(|| kubectl.api_endpoints())?.len() > 1,
+        // A new kubelet may restart every container, and etcd must not go while its API server runs.
+        restarts_etcd: manifests::exists(ETCD) && (changes(ETCD) || has_new_kubelet),
+        etcd_data: None,
+    };
+    let (old, next) = (replacement.old_manifests(), state.next_manifests());
+    for component in replacement.components() {
+        let path = manifests::path(component);
+        let live = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        keep(&old, component, &live, files::mode(&path)?)?;
+        match texts.get(component) {
+            Some(text) => keep(&next, component, text.as_bytes(), 0o600)?,
+            None => keep(&next, component, &live, files::mode(&path)?)?,
+        }
+    }
+    if changes(ETCD) {
+        let (old, next) = (read(&old, ETCD)?, read(&next, ETCD)?);
+        if manifests::image(&old) != manifests::image(&next) && stage::is_etcd_alone()? {
+            replacement.etcd_data = etcd_data::folder_of(&old);
+        }
+    }
+    Ok(Remarks { warnings, replacement: Some(replacement), ..Remarks::default() })
+}
+
+fn keep(folder: &Path, component: &str, content: &[u8], mode: u32) -> Result<()> {
+    files::create_private_folder(folder)?;
+    files::write(&manifests::path_in(folder, component), content, mode)
+}
