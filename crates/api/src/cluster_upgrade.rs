@@ -29,9 +29,14 @@ use crate::{DrainPolicy, MaxUnavailable, NodeUpdate, Pacing, Procedure, Run, nam
 )]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterUpgradeSpec {
-    /// The Kubernetes version to reach, such as v1.34.3: the next minor version at most, and never an older one.
+    /// The Kubernetes version to reach, such as v1.34.3. It may be several minor versions ahead, but never older.
     #[schemars(schema_with = "schema::version")]
     pub version: Version,
+    /// The releases to pass through, at most one of each minor version. For any other minor version on the
+    /// way, a node asks the source for its newest release.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "schema::versions")]
+    pub via: Vec<Version>,
     /// The nodes to upgrade. All of them by default.
     #[serde(default)]
     pub node_selector: LabelSelector,
@@ -50,6 +55,7 @@ impl ClusterUpgradeSpec {
     pub fn to(version: Version) -> Self {
         Self {
             version,
+            via: Vec::new(),
             node_selector: LabelSelector::default(),
             max_unavailable: MaxUnavailable::default(),
             pacing: Pacing::default(),

@@ -44,8 +44,11 @@ fn migrate(status: &mut NodeUpdateStatus) {
         _ if status.going_back => &NodeStep::BACK,
         _ => &NodeStep::FORWARD,
     };
-    let is_workers = |step: &NodeStep| status.role != NodeRole::Worker || *step != NodeStep::ControlPlane;
-    let mut steps: Vec<StepStatus> = names.iter().copied().filter(is_workers).map(Into::into).collect();
+    let was_taken = |step: &NodeStep| match step {
+        NodeStep::ControlPlane => status.role != NodeRole::Worker,
+        step => *step != NodeStep::ControlPlaneAndKubelet,
+    };
+    let mut steps: Vec<StepStatus> = names.iter().copied().filter(was_taken).map(Into::into).collect();
     let cursor = steps.iter().position(|step| step.name.phase() == status.phase).unwrap_or(steps.len());
     let mut history = status.history.iter().rev().skip_while(|entry| entry.phase.is_final()).peekable();
     for step in steps.iter_mut().take(cursor + 1).rev() {

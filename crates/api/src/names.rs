@@ -39,6 +39,8 @@ pub const ROLLBACK_MARKS: [&str; 4] =
 pub const COMMANDS_UPGRADE: &str = "cluster";
 /// On a ClusterUpgrade: a new value begins a new run. `refit upgrade` sets it.
 pub const RUN: &str = "refit.dev/run";
+/// On a ClusterUpgrade: the `--to`, such as `latest`, that its version was resolved from.
+pub const RESOLVED_FROM: &str = "refit.dev/resolved-from";
 /// On a ClusterUpgrade or an UpgradePolicy: the run, or the version, whose canaries a person has accepted.
 pub const PROMOTED: &str = "refit.dev/promoted";
 
@@ -60,8 +62,11 @@ pub const EXCLUDED_BY: &str = "refit.dev/excluded-from-load-balancers-by";
 /// Kubernetes' label for a Node that external load balancers must not send traffic to.
 pub const EXCLUDE_FROM_LOAD_BALANCERS: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 
-/// On a control plane's Node whose kubelet has the target already: kubeadm has yet to finish there.
+/// On a control plane's Node: the version whose kubeadm has begun there, and has yet to finish.
 pub const KUBEADM_UNFINISHED: &str = "refit.dev/kubeadm-unfinished";
+
+/// On a Node: the UID of the NodeUpdate that set [`KUBEADM_UNFINISHED`].
+pub const KUBEADM_UNFINISHED_BY: &str = "refit.dev/kubeadm-unfinished-by";
 
 /// On a NodeUpdate, for as long as it has a cordon or a pod to remove.
 pub const FINALIZER: &str = "refit.dev/release-node";

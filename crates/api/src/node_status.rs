@@ -126,6 +126,11 @@ impl NodeUpdateStatus {
         Some(self.steps.iter().find(|it| it.name == step)?.started_at.as_ref()?.0)
     }
 
+    /// When the kubelet's replacement began.
+    pub fn kubelet_started(&self) -> Option<Timestamp> {
+        self.started(NodeStep::Apply).or_else(|| self.started(NodeStep::ControlPlaneAndKubelet))
+    }
+
     /// Begins the step at `cursor`.
     pub fn enter(&mut self, cursor: usize, now: Timestamp) {
         let Some(step) = self.steps.get_mut(cursor) else { return };

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::conditions::Health;
 use crate::{
-    DrainPolicy, HostState, LongJobs, NodePhase, NodeRole, NodeStep, NodeUpdateStatus, Procedure, Trigger,
-    WaitStatus, names, schema,
+    DrainPolicy, HostState, Leg, LongJobs, NodePhase, NodeRole, NodeStep, NodeUpdateStatus, Procedure,
+    Trigger, WaitStatus, names, schema,
 };
 
 /// One node and the version that it should reach. Only `hold`, `soak`, `longJobs`, `rollback` and
@@ -42,6 +42,8 @@ use crate::{
         .message("the cluster cannot change; create a NodeUpdate for the other cluster"),
     validation = Rule::new(unchanged("controlPlane"))
         .message("controlPlane cannot change; delete this NodeUpdate and create another"),
+    validation = Rule::new(unchanged("route"))
+        .message("the route cannot change; delete this NodeUpdate and create another"),
     validation = Rule::new("oldSelf.hold || !self.hold")
         .message("a started update cannot be held again; delete it to stop it at the next safe point")
 )]
@@ -61,6 +63,9 @@ pub struct NodeUpdateSpec {
     /// The Kubernetes version to reach.
     #[schemars(schema_with = "schema::version")]
     pub version: Version,
+    /// Where this update lies on the node's route, and what it replaces on a control plane.
+    #[serde(default, skip_serializing_if = "Leg::is_plain")]
+    pub route: Leg,
     /// The run that it belongs to: status.run.id of its ClusterUpgrade. By default, its version.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
@@ -106,6 +111,7 @@ impl NodeUpdateSpec {
             node_name: node_name.to_owned(),
             node_uid: node_uid.to_owned(),
             version,
+            route: Leg::default(),
             run: None,
             hold: false,
             soak: None,
@@ -153,6 +159,11 @@ impl NodeUpdate {
 
     pub fn is_of_run(&self, id: &str) -> bool {
         self.spec.run.as_ref().map_or_else(|| self.spec.version.to_string() == id, |run| run == id)
+    }
+
+    /// Where the node's route ends.
+    pub fn last_version(&self) -> &Version {
+        self.spec.route.later.last().unwrap_or(&self.spec.version)
     }
 
     /// What went wrong, which on the way back is not what it is doing.

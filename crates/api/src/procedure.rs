@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use kube::core::Duration as GoDuration;
-use refit_protocol::{Digest, Source};
+use refit_protocol::{Digest, Source, Version};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -16,8 +16,8 @@ pub struct Procedure {
     #[serde(default)]
     #[schemars(schema_with = "schema::source")]
     pub source: Source,
-    /// Digests that the binaries must have, each as `[ARCHITECTURE/]BINARY=SHA256`. A mirror's own
-    /// checksum proves only that a download is whole.
+    /// Digests that the binaries must have, each as `[VERSION/][ARCHITECTURE/]BINARY=SHA256`; without a version,
+    /// the target's. A mirror's own checksum proves only that a download is whole.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "schema::digests")]
     pub digests: Vec<Digest>,
@@ -48,6 +48,18 @@ pub struct Procedure {
 }
 
 impl Procedure {
+    /// The same for a release on the way to `target`. `None` if the source holds only the target.
+    pub fn for_release(&self, target: &Version, release: &Version) -> Option<Self> {
+        if release == target {
+            return Some(self.clone());
+        }
+        Some(Self {
+            source: self.source.for_release(target, release)?,
+            digests: self.digests.iter().map(|digest| digest.of_release(target)).collect(),
+            ..self.clone()
+        })
+    }
+
     /// Only a host can tell whether the source image has a containerd, and which.
     pub fn may_take_runtime_from_image(&self) -> bool {
         matches!(self.source, Source::Image(_)) && !self.host.runtime.keep

@@ -1,5 +1,6 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::ResourceExt;
+use refit_protocol::Version;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +26,26 @@ pub struct Run {
     /// True once it has succeeded. From then on a command's drain.force and drain.deleteEmptyDirData do
     /// not reach nodes that join.
     pub succeeded: bool,
+    /// The releases on its way that spec.via does not name, as the source or the cluster gave them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "crate::schema::versions")]
+    pub via: Vec<Version>,
+    /// The version of the canaries that await promotion, if it is one on the way. `refit.dev/promoted` then
+    /// takes ID/VERSION.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub canary_version: Option<Version>,
+}
+
+impl Run {
+    /// What `refit.dev/promoted` takes for the canaries that wait now.
+    pub fn promotion(&self) -> String {
+        self.promotion_at(self.canary_version.as_ref())
+    }
+
+    fn promotion_at(&self, on_the_way: Option<&Version>) -> String {
+        on_the_way.map_or_else(|| self.id.clone(), |version| format!("{}/{version}", self.id))
+    }
 }
 
 impl ClusterUpgrade {
@@ -68,7 +89,7 @@ impl ClusterUpgrade {
             earlier_promotion: promotion
                 .filter(|it| it.parse().ok().as_ref() == version || is_carried(it))
                 .cloned(),
-            succeeded: false,
+            ..Run::default()
         }
     }
 
@@ -77,11 +98,17 @@ impl ClusterUpgrade {
         self.owns(update) && self.run().is_some_and(|run| update.is_of_run(&run.id))
     }
 
-    /// Whether a person has accepted the canaries of the requested run.
+    /// Whether a person has accepted the canaries that the status has last named.
     pub fn is_promoted(&self) -> bool {
+        self.is_promoted_at(self.requested_run().canary_version.as_ref())
+    }
+
+    /// Whether a person has accepted the requested run's canaries at a version on the way, or else at its last.
+    pub fn is_promoted_at(&self, on_the_way: Option<&Version>) -> bool {
         let run = self.requested_run();
-        let names_version = names::version_in(self, names::PROMOTED).as_ref() == Some(&self.spec.version);
-        self.annotations().get(names::PROMOTED) == Some(&run.id)
+        let version = on_the_way.unwrap_or(&self.spec.version);
+        let names_version = names::version_in(self, names::PROMOTED).as_ref() == Some(version);
+        self.annotations().get(names::PROMOTED) == Some(&run.promotion_at(on_the_way))
             || (names_version && run.earlier_promotion.is_none())
     }
 

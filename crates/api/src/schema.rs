@@ -25,6 +25,17 @@ pub fn version(_: &mut SchemaGenerator) -> Schema {
     text(64, &[(&pattern, "must be a Kubernetes version with all three numbers, such as v1.34.3")])
 }
 
+/// How many minor versions one run may climb.
+pub const MOST_MINORS: u32 = 20;
+
+pub fn versions(generator: &mut SchemaGenerator) -> Schema {
+    list(MOST_MINORS, &version(generator))
+}
+
+pub fn scope(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "string", "enum": ["before-kubelet", "with-kubelet", "kubelet-stays", "etcd"]})
+}
+
 pub fn source(_: &mut SchemaGenerator) -> Schema {
     let mirror = r"https://[A-Za-z0-9\[][A-Za-z0-9._~:/%+\[\]-]*";
     let pattern = format!(r"^({mirror}|file:///\P{{Cc}}*|image:[A-Za-z0-9][A-Za-z0-9._:/@\[\]-]*)$");
@@ -34,11 +45,12 @@ pub fn source(_: &mut SchemaGenerator) -> Schema {
 }
 
 pub fn digests(_: &mut SchemaGenerator) -> Schema {
-    let pattern = "^([a-z0-9]+/)?(kubeadm|kubelet|kubectl)=[0-9a-fA-F]{64}$";
-    list(
-        32,
-        &text(100, &[(pattern, "must be [ARCHITECTURE/]BINARY=SHA256, for kubeadm, kubelet or kubectl")]),
-    )
+    let number = "(0|[1-9][0-9]{0,5})";
+    let release =
+        format!(r"v?{number}\.{number}\.{number}(-(alpha|beta|rc)\.{number}|(-[a-z][a-z0-9-]{{0,31}})?)");
+    let pattern = format!("^({release}/)?([a-z0-9]+/)?(kubeadm|kubelet|kubectl)=[0-9a-fA-F]{{64}}$");
+    let message = "must be [VERSION/][ARCHITECTURE/]BINARY=SHA256, for kubeadm, kubelet or kubectl";
+    list(128, &text(160, &[(&pattern, message)]))
 }
 
 /// A NodeUpdate gets its copy in seconds, so the longest duration must fit that way too.

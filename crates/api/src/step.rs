@@ -15,6 +15,7 @@ pub enum NodeStep {
     Drain,
     AwaitVolumes,
     AwaitBudgets,
+    ControlPlaneAndKubelet,
     Apply,
     Reboot,
     Verify,
@@ -41,9 +42,9 @@ pub enum Proof {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct StepStatus {
-    /// Stage, Start, BeforeDrain, ControlPlane, Drain, Apply, Reboot, Verify, BeforeUncordon, Gate or Soak;
-    /// on the way back AwaitRollback, RollBack or VerifyRollback. AwaitJobs, AwaitVolumes, AwaitBudgets and
-    /// another Drain are put in when the node turns out to need them.
+    /// Stage, Start, BeforeDrain, ControlPlane, Drain, ControlPlaneAndKubelet, Apply, Reboot, Verify,
+    /// BeforeUncordon, Gate or Soak; on the way back AwaitRollback, RollBack or VerifyRollback. AwaitJobs,
+    /// AwaitVolumes, AwaitBudgets and another Drain are put in when the node turns out to need them.
     pub name: NodeStep,
     /// When it began, unless it has not, or had nothing to do.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -69,12 +70,13 @@ pub enum HostState {
 
 impl NodeStep {
     /// Every step on the way to a goal, in order. A node takes those that it needs.
-    pub const FORWARD: [Self; 11] = [
+    pub const FORWARD: [Self; 12] = [
         Self::Stage,
         Self::Start,
         Self::BeforeDrain,
         Self::ControlPlane,
         Self::Drain,
+        Self::ControlPlaneAndKubelet,
         Self::Apply,
         Self::Reboot,
         Self::Verify,
@@ -92,7 +94,7 @@ impl NodeStep {
             Self::Stage => NodePhase::Staging,
             Self::Start => NodePhase::Staged,
             Self::BeforeDrain => NodePhase::BeforeDrain,
-            Self::ControlPlane => NodePhase::ControlPlane,
+            Self::ControlPlane | Self::ControlPlaneAndKubelet => NodePhase::ControlPlane,
             Self::AwaitJobs | Self::Drain | Self::AwaitVolumes | Self::AwaitBudgets => NodePhase::Draining,
             Self::Apply => NodePhase::Applying,
             Self::Reboot => NodePhase::Rebooting,
@@ -116,6 +118,7 @@ impl NodeStep {
             | Self::Drain
             | Self::AwaitVolumes
             | Self::AwaitBudgets
+            | Self::ControlPlaneAndKubelet
             | Self::Apply
             | Self::Reboot
             | Self::Verify
@@ -139,6 +142,7 @@ impl NodeStep {
             | Self::Soak
             | Self::AwaitRollback => true,
             Self::ControlPlane
+            | Self::ControlPlaneAndKubelet
             | Self::Apply
             | Self::Reboot
             | Self::Verify
@@ -152,7 +156,7 @@ impl NodeStep {
     /// Whether a node that has taken it can still go back.
     pub fn can_be_undone(self) -> bool {
         match self {
-            Self::ControlPlane => false,
+            Self::ControlPlane | Self::ControlPlaneAndKubelet => false,
             Self::Stage
             | Self::Start
             | Self::BeforeDrain
@@ -175,7 +179,7 @@ impl NodeStep {
     /// Whether the host is [`HostState::Changing`] from its start.
     pub fn changes_host(self) -> bool {
         match self {
-            Self::ControlPlane | Self::Apply | Self::RollBack => true,
+            Self::ControlPlane | Self::ControlPlaneAndKubelet | Self::Apply | Self::RollBack => true,
             Self::Stage
             | Self::Start
             | Self::BeforeDrain
@@ -196,7 +200,7 @@ impl NodeStep {
     /// Whether it may stop the node's pods, so that the node is checked again just before it.
     pub fn stops_pods(self) -> bool {
         match self {
-            Self::Apply | Self::Reboot | Self::RollBack => true,
+            Self::ControlPlaneAndKubelet | Self::Apply | Self::Reboot | Self::RollBack => true,
             Self::Stage
             | Self::Start
             | Self::BeforeDrain
@@ -217,7 +221,11 @@ impl NodeStep {
     pub fn proof(self) -> Proof {
         match self {
             Self::Start => Proof::Slot,
-            Self::Stage | Self::ControlPlane | Self::Apply | Self::RollBack => Proof::AgentReport,
+            Self::Stage
+            | Self::ControlPlane
+            | Self::ControlPlaneAndKubelet
+            | Self::Apply
+            | Self::RollBack => Proof::AgentReport,
             Self::BeforeDrain | Self::BeforeUncordon => Proof::Job,
             Self::AwaitJobs | Self::Drain | Self::AwaitBudgets | Self::Verify | Self::Gate | Self::Soak => {
                 Proof::Pods

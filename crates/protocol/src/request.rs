@@ -95,6 +95,11 @@ impl Request {
         }
     }
 
+    /// Whether this very step puts the target's kubelet in place.
+    pub fn installs_kubelet(&self) -> bool {
+        self.step == Step::Apply || (self.step == Step::ControlPlane && self.scope == Scope::WithKubelet)
+    }
+
     /// The step of a request that may be unreadable otherwise, such as one in another protocol version.
     pub fn step_of(text: &str) -> Option<Step> {
         #[derive(Deserialize)]

@@ -51,7 +51,7 @@ async fn main() -> ExitCode {
         },
         Command::Upgrade(mut upgrade) => match upgrade.goal.machine_deployment.clone() {
             Some(name) => commands::deployment::upgrade(&global, &mut upgrade, &name).await,
-            None => commands::upgrade(&global, &mut upgrade).await,
+            None => Box::pin(commands::upgrade(&global, &mut upgrade)).await,
         },
         Command::Status(status) => commands::status(&global, &status).await,
         Command::Pause(which) => commands::pause(&global, &which).await,

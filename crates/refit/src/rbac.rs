@@ -104,6 +104,7 @@ const UPGRADE: &[Right] = &[
     right(CORE, &["namespaces"], &["get"], "Tell this cluster from others").named("kube-system"),
     right(CORE, &["nodes"], EDIT, "Read versions, and cordon"),
     right(CORE, &["pods"], WATCH, "Plan drains, and read the control plane's version"),
+    right(CORE, &["configmaps"], WATCH, "Learn whether etcd is pinned").named("kubeadm-config"),
     right(CORE, &["/metrics"], &["get"], "Learn which removed APIs are in use"),
     right(CORE, &["pods/eviction"], &["create"], "Drain"),
     right("policy", &["poddisruptionbudgets"], WATCH, "Plan drains"),

@@ -174,7 +174,12 @@ impl Election {
                     if leading { "leading" } else { "no longer leading" }
                 );
             }
-            let pause = if leading && failure.is_none() { duration / 5 } else { duration / 15 };
+            let pause = match (leading, &failure) {
+                (true, None) => duration / 5,
+                (false, None) => duration / 15,
+                // An API server that restarts is back in seconds, and nothing is written until this is renewed.
+                (_, Some(_)) => duration / 30,
+            };
             last_failure = failure;
             let _ = timeout(pause, shutdown.cancelled()).await;
         }

@@ -116,6 +116,7 @@ fn cluster(nodes: usize) -> Fallible<ClusterState> {
         ..Workloads::default()
     };
     Ok(ClusterState {
+        pins_etcd: Ok(false),
         id: "".into(),
         agent_namespace: "".into(),
         removed_apis: Ok([].into()),

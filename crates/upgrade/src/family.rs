@@ -117,7 +117,8 @@ impl Family {
 
         if let Some(cluster) = &self.clusters.local {
             let queue = Queue::default();
-            let rollouts = Rollouts::new(self.clusters.clone(), Arc::clone(cluster));
+            let delivery = self.agent_image.clone().map(|image| Delivery { image });
+            let rollouts = Rollouts::new(self.clusters.clone(), Arc::clone(cluster), delivery);
             rollouts.wake_on_changes(&queue.waker());
             triggers.attach(self.clusters.local_cluster(), cluster);
             tasks.controllers.push(queue.run(rollouts, executor.clone(), shutdown.clone()).boxed());

@@ -48,9 +48,11 @@ fn no_value_causes_a_panic_and_the_operator_can_read_each_goal() {
                 let cli = program.try_get_matches_from_mut(words).and_then(|it| Cli::from_arg_matches(&it));
                 match cli.map(|cli| cli.command) {
                     Ok(Command::Plan { goal, .. }) => {
-                        let stored =
-                            serde_json::from_value::<ClusterUpgradeSpec>(serde_json::json!(goal.spec()));
-                        assert_eq!(stored.ok(), Some(goal.spec()), "{given:?}");
+                        let version =
+                            goal.to.exact().cloned().unwrap_or(refit_protocol::Version::new(1, 34, 3));
+                        let spec = goal.spec(&version);
+                        let stored = serde_json::from_value::<ClusterUpgradeSpec>(serde_json::json!(spec));
+                        assert_eq!(stored.ok(), Some(spec), "{given:?}");
                         goals += 1;
                     }
                     Ok(_) => {}

@@ -10,15 +10,19 @@ use serde::de::DeserializeOwned;
 
 use super::host::Unechoed;
 use super::policy::Policy;
-use super::{Agent, selector};
+use super::{Agent, Target, selector};
 
 /// The flags that make up a ClusterUpgrade's spec.
 #[derive(Args)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a flag")]
 pub struct Goal {
-    /// The Kubernetes version to reach, such as v1.34.3
+    /// The Kubernetes version to reach: v1.34.3, the newest patch of v1.34, latest, or patch for the newest of the
+    /// running minor version
     #[arg(long, value_name = "VERSION")]
-    to: Version,
+    pub to: Target,
+    /// The releases to pass through [default: the newest of each minor version on the way]
+    #[arg(long, value_name = "VERSIONS", value_delimiter = ',', conflicts_with = "machine_deployment")]
+    pub via: Vec<Version>,
     /// Upgrade only the nodes with these labels, written as for kubectl
     #[arg(short = 'l', long, value_parser = selector::parse)]
     selector: Option<LabelSelector>,
@@ -33,7 +37,7 @@ pub struct Goal {
     #[arg(long, value_parser = Unechoed(str::parse::<Source>))]
     source: Option<Source>,
     /// A digest that a binary must have; can be repeated
-    #[arg(long, value_name = "[ARCH/]BINARY=SHA256")]
+    #[arg(long, value_name = "[VERSION/][ARCH/]BINARY=SHA256")]
     digest: Vec<Digest>,
     /// Start although some workers have certain blockers; those are left as they are
     #[arg(long)]
@@ -94,17 +98,31 @@ pub struct Goal {
     /// What holds where no flag is given, if not the defaults.
     #[arg(skip)]
     base: Option<Box<ClusterUpgradeSpec>>,
+    /// What a node has named for the minor versions on the way.
+    #[arg(skip)]
+    resolved: Vec<Version>,
 }
 
 impl Goal {
-    pub fn spec(&self) -> ClusterUpgradeSpec {
-        let mut spec = self.base.as_deref().cloned().unwrap_or_else(|| self.defaults());
+    /// `version` is what `--to` has come to.
+    pub fn spec(&self, version: &Version) -> ClusterUpgradeSpec {
+        let mut spec =
+            self.base.as_deref().cloned().unwrap_or_else(|| ClusterUpgradeSpec::to(version.clone()));
+        spec.version.clone_from(version);
         self.apply_flags(&mut spec);
         spec
     }
 
-    pub fn defaults(&self) -> ClusterUpgradeSpec {
-        ClusterUpgradeSpec::to(self.to.clone())
+    /// How nodes reach the source, before the version is known.
+    pub fn procedure(&self, base: Option<&Procedure>) -> Procedure {
+        let procedure = base.cloned().unwrap_or_default();
+        let mut spec = ClusterUpgradeSpec { procedure, ..ClusterUpgradeSpec::to(Version::new(1, 0, 0)) };
+        self.apply_flags(&mut spec);
+        spec.procedure
+    }
+
+    pub fn pass_through(&mut self, releases: Vec<Version>) {
+        self.resolved.extend(releases);
     }
 
     pub fn start_from(&mut self, base: ClusterUpgradeSpec) {
@@ -117,8 +135,14 @@ impl Goal {
 
     /// Sets what the flags that were given say, and leaves the rest.
     fn apply_flags(&self, spec: &mut ClusterUpgradeSpec) {
-        let ClusterUpgradeSpec { version, node_selector, max_unavailable, pacing, procedure } = spec;
-        version.clone_from(&self.to);
+        let ClusterUpgradeSpec { version, via, node_selector, max_unavailable, pacing, procedure } = spec;
+        // An unfinished run's releases stay, for the minor versions that the flag does not name.
+        via.retain(|kept| {
+            kept.minor() < version.minor() && self.via.iter().all(|it| it.minor() != kept.minor())
+        });
+        via.extend(self.via.iter().chain(&self.resolved).cloned());
+        via.sort_by(Version::cmp_release);
+        via.dedup();
         set(node_selector, self.selector.as_ref());
         pacing.skip_blocked_nodes |= self.skip_blocked_nodes;
         self.policy.apply_flags(pacing, procedure);
@@ -201,6 +225,9 @@ mod tests {
         let Command::Plan { mut goal, .. } = Cli::parse_from(arguments).command else { panic!("not a plan") };
         let policy = |budget, drain| json!({"version": "v1.34.3", "source": "file:///bin", "maxUnavailable": budget, "drain": drain});
         goal.start_from(from_value(policy(5, json!({"mode": "never", "timeout": "1m"}))).unwrap());
-        assert_eq!(goal.spec(), from_value(policy(1, json!({"force": true, "timeout": "1m"}))).unwrap());
+        assert_eq!(
+            goal.spec(&"v1.34.3".parse().unwrap()),
+            from_value(policy(1, json!({"force": true, "timeout": "1m"}))).unwrap()
+        );
     }
 }

@@ -9,6 +9,7 @@ mod policy;
 mod selector;
 mod shard;
 mod status;
+mod target;
 
 #[cfg(test)]
 mod fuzz;
@@ -27,6 +28,7 @@ pub use karpenter::Karpenter;
 pub use policy::Queries;
 pub use shard::selector as watch_selector;
 pub use status::Status;
+pub use target::Target;
 
 /// Keeps Kubernetes nodes at their goal version, in place.
 #[derive(Parser)]

@@ -34,7 +34,7 @@ pub async fn resume(global: &Global, args: &Control) -> Result<ExitCode> {
     let mut annotations = go_on();
     // Until a new run has begun, the status is about the canaries of the one before.
     if upgrade.has_begun() && upgrade.status.as_ref().is_some_and(|status| status.awaits_promotion) {
-        annotations[names::PROMOTED] = json!(upgrade.requested_run().id);
+        annotations[names::PROMOTED] = json!(upgrade.requested_run().promotion());
     }
     // A rollback that was stopped on its way goes on as a rollback.
     let intent = if upgrade.is_rolled_back() && upgrade.phase() != RolloutPhase::RolledBack {

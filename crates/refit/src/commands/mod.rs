@@ -6,6 +6,7 @@ mod check_hosts;
 mod chosen;
 mod control;
 mod rerun;
+mod resolve;
 mod rollback;
 mod status;
 mod upgrade;

@@ -9,7 +9,7 @@ use refit_upgrade::plan::preview::Preview;
 use refit_upgrade::words::count;
 
 use super::rerun::{self, Rerun, carry_over};
-use super::{check_going_alone, is_unfinished, read_cluster, refuse_if_stopped, retry_token};
+use super::{check_going_alone, is_unfinished, read_cluster, refuse_if_stopped, resolve, retry_token};
 use crate::args::{Format, Global, Goal, Upgrade};
 use crate::connection::{Connection, unless_overtaken};
 use crate::driver::Driver;
@@ -24,6 +24,9 @@ const NAME: &str = names::COMMANDS_UPGRADE;
 /// What a goal comes to in this cluster.
 struct Plan {
     preview: Preview,
+    spec: ClusterUpgradeSpec,
+    /// The `--to` that the version was resolved from.
+    word: Option<String>,
     /// The command's ClusterUpgrade, if there is one.
     stored: Option<ClusterUpgrade>,
     /// Set if its run is unfinished.
@@ -35,7 +38,13 @@ pub async fn plan(global: &Global, goal: &mut Goal, check_hosts: bool) -> Result
     let connection = Connection::open(global).await?;
     let mut plan = Plan::make(&connection, goal, global.output).await?;
     if check_hosts {
-        super::check_hosts::add_findings(&connection, goal, &mut plan.preview).await?;
+        super::check_hosts::add_findings(
+            &connection,
+            &plan.spec,
+            goal.agent.agent_image.as_deref(),
+            &mut plan.preview,
+        )
+        .await?;
     }
     let Plan { preview, rerun, .. } = &plan;
     if let Some(format) = global.output {
@@ -55,7 +64,7 @@ pub async fn upgrade(global: &Global, args: &mut Upgrade) -> Result<ExitCode> {
         recover(global, connection, &args.goal.agent, &Leftovers::find(connection).await?).await?;
     }
     let plan = Plan::make(connection, &mut args.goal, None).await?;
-    let Plan { preview, stored, rerun, .. } = &plan;
+    let Plan { preview, spec, stored, rerun, .. } = &plan;
     show::plan(&connection.cluster, preview, &plan.remarks(), global.output.is_some());
     if preview.nodes.is_empty() && rerun.is_none() && !stored.as_ref().is_some_and(is_unfinished) {
         if let Some(format) = global.output {
@@ -65,7 +74,6 @@ pub async fn upgrade(global: &Global, args: &mut Upgrade) -> Result<ExitCode> {
     }
     refuse_if_stopped(preview)?;
 
-    let spec = args.goal.spec();
     let agent = &args.goal.agent;
     let driver =
         Driver::find(connection, Trigger::Upgrade, agent.agent_image.as_deref(), !args.no_wait).await?;
@@ -81,7 +89,7 @@ pub async fn upgrade(global: &Global, args: &mut Upgrade) -> Result<ExitCode> {
         install::prepare(connection).await?;
     }
 
-    let stored = plan.submit(connection, &spec).await?;
+    let stored = plan.submit(connection).await?;
     if args.no_wait {
         return show::stored(global.output, &stored, "stored; `refit status` follows it");
     }
@@ -104,23 +112,39 @@ impl Plan {
         others.retain(|upgrade| upgrade.metadata.deletion_timestamp.is_none());
         let stored = others.extract_if(.., |upgrade| upgrade.name_any() == NAME).next();
 
-        let defaults = goal.defaults();
         let unfinished = stored.as_ref().filter(|it| has_unfinished_run(it));
+        let version = resolve::target(connection, goal, &state, unfinished).await?;
+        let defaults = ClusterUpgradeSpec::to(version.clone());
         let rerun = unfinished.map(|it| carry_over(goal, &it.spec, &defaults)).transpose()?;
         let continued = if rerun.as_ref().is_some_and(|it| it.is_same_run) { unfinished } else { None };
 
-        let spec = &goal.spec();
-        let planned = refit_upgrade::preview(spec, &state, &updates, continued, clock::now());
-        if let Err(refusal) = &planned {
-            // The refusal may be about a setting that was kept.
-            rerun::explain(rerun.as_ref());
-            if let Some(format) = output {
-                show::data(format, &Preview::refused(spec, &state, refusal))?;
+        let preview_of = |spec: &ClusterUpgradeSpec| -> Result<Preview> {
+            let planned = refit_upgrade::preview(spec, &state, &updates, continued, clock::now());
+            if let Err(refusal) = &planned {
+                // The refusal may be about a setting that was kept.
+                rerun::explain(rerun.as_ref());
+                if let Some(format) = output {
+                    show::data(format, &Preview::refused(spec, &state, refusal))?;
+                }
             }
+            Ok(planned?)
+        };
+        let mut spec = goal.spec(&version);
+        let mut preview = preview_of(&spec)?;
+        let image = goal.agent.agent_image.clone();
+        if let Some(image) = image.as_deref().filter(|_| !preview.unresolved.is_empty()) {
+            goal.pass_through(
+                resolve::on_the_way(connection, image, &state, &preview.unresolved, &spec.procedure).await?,
+            );
+            spec = goal.spec(&version);
+            preview = preview_of(&spec)?;
         }
-        let mut preview = planned?;
-        preview.look_up(&spec.procedure, goal.agent.agent_image.as_deref(), &cluster).await;
-        Ok(Self { preview, stored, rerun, others })
+        if continued.is_none() {
+            preview.name_unused(&goal.via);
+        }
+        preview.look_up(&spec, image.as_deref(), &cluster).await;
+        let word = goal.to.exact().is_none().then(|| goal.to.to_string());
+        Ok(Self { preview, spec, word, stored, rerun, others })
     }
 
     /// How this upgrade relates to those that the cluster already has.
@@ -140,7 +164,8 @@ impl Plan {
     }
 
     /// Creates the ClusterUpgrade, or gives it this spec and sets it going again.
-    async fn submit(&self, connection: &Connection, spec: &ClusterUpgradeSpec) -> Result<ClusterUpgrade> {
+    async fn submit(&self, connection: &Connection) -> Result<ClusterUpgrade> {
+        let spec = &self.spec;
         let upgrades = connection.upgrades();
         let failed = |error| connection.failure("store the ClusterUpgrade", &error);
         loop {
@@ -148,13 +173,14 @@ impl Plan {
                 None => {
                     let mut upgrade = ClusterUpgrade::new(NAME, spec.clone());
                     upgrade.annotations_mut().insert(names::RUN.into(), retry_token());
+                    upgrade.annotations_mut().extend(self.resolved_from());
                     upgrades.create(&PostParams::default(), &upgrade).await
                 }
                 Some(now) if now.metadata.deletion_timestamp.is_some() => {
                     bail!("the ClusterUpgrade {NAME} is being deleted; run this again once it is gone")
                 }
                 Some(now) if self.was_made_for(&now) => {
-                    upgrades.replace(NAME, &PostParams::default(), &self.renewed(now, spec)).await
+                    upgrades.replace(NAME, &PostParams::default(), &self.renewed(now)).await
                 }
                 // Another command has just asked for the same.
                 Some(now) if now.spec == *spec => return Ok(now),
@@ -175,8 +201,12 @@ impl Plan {
             .is_some_and(|read| read.spec == now.spec && Replacement::of_run(read, now).is_none())
     }
 
-    fn renewed(&self, mut upgrade: ClusterUpgrade, spec: &ClusterUpgradeSpec) -> ClusterUpgrade {
-        upgrade.spec.clone_from(spec);
+    fn resolved_from(&self) -> Option<(String, String)> {
+        self.word.clone().map(|word| (names::RESOLVED_FROM.into(), word))
+    }
+
+    fn renewed(&self, mut upgrade: ClusterUpgrade) -> ClusterUpgrade {
+        upgrade.spec.clone_from(&self.spec);
         let annotations = upgrade.annotations_mut();
         for stop in [names::PAUSED, names::ABORTED].into_iter().chain(names::ROLLBACK_MARKS) {
             annotations.remove(stop);
@@ -185,14 +215,16 @@ impl Plan {
         if !self.rerun.as_ref().is_some_and(|rerun| rerun.is_same_run) {
             annotations.insert(names::RUN.into(), retry_token());
             annotations.remove(names::PROMOTED);
+            annotations.remove(names::RESOLVED_FROM);
         }
+        annotations.extend(self.resolved_from());
         upgrade
     }
 }
 
 /// Only the nodes need reach the source, so only they can say whether it has the version.
 fn remark_on_hosts(preview: &Preview) -> Option<String> {
-    let (version, nodes) = (&preview.version, preview.nodes.len());
+    let (version, nodes) = (&preview.version, preview.hosts().count());
     match preview.hosts_passed {
         _ if nodes == 0 => None,
         None => Some(format!(

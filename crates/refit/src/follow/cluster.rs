@@ -1,12 +1,13 @@
 //! Follows a ClusterUpgrade.
 
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use k8s_openapi::api::core::v1;
 use kube::ResourceExt;
-use refit_api::{ClusterUpgrade, NodePhase, NodeUpdate, RolloutPhase};
+use refit_api::{ClusterUpgrade, HostState, NodePhase, NodeUpdate, RolloutPhase};
 use refit_runtime::{Full, Index, Key, Scope, Table, Unknown};
 use refit_upgrade::observe::Node;
 use tokio::sync::Notify;
@@ -89,6 +90,8 @@ impl Follower<'_> {
         let key = Key::new(namespace, self.request.stored.name_any());
         let mut told = None;
         let mut ended_at = None;
+        // A node's next stage replaces its NodeUpdate, whose warnings and snapshot are still worth telling.
+        let mut passed = BTreeMap::new();
         let look = |upgrades: &Table<Full<ClusterUpgrade>>, mut own: Vec<&NodeUpdate>| {
             if let Some(reason) = upgrades.unreadable().get(&key) {
                 bail!("the ClusterUpgrade {key} can no longer be read: {reason}");
@@ -100,6 +103,11 @@ impl Follower<'_> {
                 return Ok(Some(End::Deleted));
             };
             own.retain(|update| upgrade.owns(update));
+            let has_passed = |it: &&&NodeUpdate| it.host() == HostState::AtGoal && !it.halts_others();
+            for update in own.iter().filter(|it| !it.spec.route.later.is_empty()).filter(has_passed) {
+                let place = (update.metadata.creation_timestamp.clone(), update.uid());
+                passed.entry(place).or_insert_with(|| (*update).clone());
+            }
 
             // An abort is soon over, and its end is worth showing.
             let replacement = self.request.replacement(upgrade).filter(|it| *it != Replacement::Abort);
@@ -118,8 +126,13 @@ impl Follower<'_> {
             let is_idle =
                 self.driver.only_follows() || upgrade.status.as_ref().is_some_and(|status| status.idle);
             let is_over = can_leave || ended_at.is_some_and(|at| is_idle || at.elapsed() >= CLEAN_UP);
-            Ok(is_over
-                .then(|| End::Seen(Box::new(upgrade.view.0.clone()), own.into_iter().cloned().collect())))
+            if !is_over {
+                return Ok(None);
+            }
+            let replaced =
+                passed.values().filter(|old: &&NodeUpdate| own.iter().all(|it| it.uid() != old.uid()));
+            let updates = replaced.chain(own.iter().copied()).cloned().collect();
+            Ok(Some(End::Seen(Box::new(upgrade.view.0.clone()), updates)))
         };
         let outage = |why: &Unknown, lasted| {
             if matches!(why, Unknown::Absent(_)) {

@@ -1,13 +1,13 @@
 //! A command's last words.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use console::style;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use refit_api::conditions::Health;
 use refit_api::{ClusterUpgrade, Finding, NodeUpdate, RolloutPhase};
-use refit_protocol::{Version, printable};
+use refit_protocol::{Scope, Version, printable};
 use refit_runtime::Key;
 use refit_upgrade::words::{count, first_of, some_of};
 use serde_json::json;
@@ -133,10 +133,10 @@ pub fn deployment_interruption(handover: &Handover, key: &Key, underway: &[Strin
 /// The hosts' warnings, each once, and where the etcd snapshots are.
 fn aftermath(updates: &[NodeUpdate]) -> Vec<String> {
     const LISTED_WARNINGS: usize = 20;
-    let mut warned = BTreeMap::<&str, Vec<&str>>::new();
+    let mut warned = BTreeMap::<&str, BTreeSet<&str>>::new();
     for update in updates {
         for warning in update.status.iter().flat_map(|status| &status.warnings) {
-            warned.entry(warning).or_default().push(&update.spec.node_name);
+            warned.entry(warning).or_default().insert(&update.spec.node_name);
         }
     }
     let listed = warned.iter().take(LISTED_WARNINGS);
@@ -150,10 +150,11 @@ fn aftermath(updates: &[NodeUpdate]) -> Vec<String> {
 pub fn snapshots(updates: &[NodeUpdate]) -> impl Iterator<Item = String> {
     updates.iter().filter_map(|update| {
         let (path, spec) = (update.status.as_ref()?.etcd_snapshot.as_ref()?, &update.spec);
-        Some(printable(&format!(
-            "The etcd snapshot from before {} is {path} on {}.",
-            spec.version, spec.node_name
-        )))
+        let change = match &spec.route.etcd_floor {
+            Some(floor) if spec.route.scope == Scope::Etcd => format!("etcd {floor}"),
+            _ => spec.version.to_string(),
+        };
+        Some(printable(&format!("The etcd snapshot from before {change} is {path} on {}.", spec.node_name)))
     })
 }
 

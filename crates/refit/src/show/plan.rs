@@ -6,7 +6,7 @@ use console::{StyledObject, style};
 use refit_api::NodeNote;
 use refit_protocol::{Version, printable};
 
-use refit_upgrade::plan::preview::{PlannedNode, Preview};
+use refit_upgrade::plan::preview::{PlannedNode, PlannedStage, Preview, StageKind};
 use refit_upgrade::plan::rollback::{CONTROL_PLANES_STAY, RollbackPreview};
 use refit_upgrade::words::{count, length, some_of};
 
@@ -34,15 +34,19 @@ pub fn plan(cluster: &str, preview: &Preview, remarks: &[String], beside_data: b
             String::new()
         };
         parts.push(format!(
-            "{}\nCluster:  {}, API server {server_version}\nSource:   {}\nBudget:   {} down at a time\nEffort:   {}{done}",
-            style(format!("Upgrade {} to {version}", count(nodes.len(), "node"))).bold(),
+            "{}\nCluster:  {}, API server {server_version}\nSource:   {}\nBudget:   {} down at a time\nEffort:   {}{}{done}",
+            style(format!("Upgrade {} to {version}", count(preview.hosts().count(), "node"))).bold(),
             printable(cluster),
             printable(&source.to_string()),
             count(*max_unavailable, "worker"),
             effort(preview),
+            outage(preview),
         ));
-        let rows = table(["WAVE", "NODE", "ROLE", "FROM", "DRAIN"], nodes.iter().take(LISTED_NODES).map(row));
-        parts.push(rows + &rest(nodes.len(), LISTED_NODES));
+        parts.extend(stages(preview));
+        let rows = nodes.iter().take(LISTED_NODES).map(|node| row(node, &preview.stages));
+        parts.push(
+            table(["WAVE", "NODE", "ROLE", "FROM", "TO", "DRAIN"], rows) + &rest(nodes.len(), LISTED_NODES),
+        );
     }
     let add_ons: Vec<_> =
         preview.add_ons.iter().map(|it| format!("  {}", printable(&it.to_string()))).collect();
@@ -96,7 +100,75 @@ fn effort(preview: &Preview) -> String {
     format!("{}, {}, roughly {time}", count(waves, "wave"), count(evictions, "eviction"))
 }
 
-fn row(node: &PlannedNode) -> [String; 5] {
+/// A line of its own, if a control plane restarts.
+fn outage(preview: &Preview) -> String {
+    let restarts = preview.stages.iter().filter(|stage| stage.kind != StageKind::Workers).count();
+    match preview.api_away_seconds {
+        _ if restarts == 0 => String::new(),
+        0 => "\nAPI:      stays up behind a load balancer, since one control plane restarts at a time".into(),
+        away => format!(
+            "\nAPI:      away for roughly {} in all, in {}",
+            seconds(away),
+            count(restarts, "restart")
+        ),
+    }
+}
+
+/// The table of stages, and what it needs said. Workers alone need none.
+fn stages(preview: &Preview) -> Option<String> {
+    let has_restarts = preview.stages.iter().any(|stage| stage.kind != StageKind::Workers);
+    let rows = preview.stages.iter().zip(1..).map(|(stage, number): (_, usize)| {
+        let nodes = match stage.kind {
+            StageKind::ControlPlanes => count(stage.nodes, "control plane"),
+            StageKind::Etcd => count(stage.nodes, "etcd member"),
+            StageKind::Workers => count(stage.nodes, "worker"),
+        };
+        let or_dash = |text: &Option<String>| text.clone().unwrap_or_else(|| "-".into());
+        [
+            number.to_string(),
+            nodes,
+            stage.kubernetes.clone(),
+            or_dash(&stage.etcd),
+            or_dash(&stage.coredns),
+            stage.evictions.to_string(),
+            seconds(stage.estimated_seconds),
+            or_dash(&(stage.api_away_seconds > 0).then(|| seconds(stage.api_away_seconds))),
+        ]
+    });
+    let mut lines = vec![table(
+        ["STAGE", "NODES", "KUBERNETES", "ETCD", "COREDNS", "EVICTIONS", "TIME", "API AWAY"],
+        rows,
+    )];
+    if !has_restarts {
+        lines.clear();
+    }
+    if !preview.unresolved.is_empty() {
+        lines.push(format!(
+            "A node will ask the source for the newest release of {}. --agent-image asks now, and --via names them.",
+            some_of(preview.unresolved.iter().map(ToString::to_string))
+        ));
+    }
+    if preview.stages.iter().flat_map(|it| [&it.etcd, &it.coredns]).flatten().any(|it| it.starts_with('~')) {
+        lines.push(
+            "A ~ marks the version that another patch release has; `refit plan --check-hosts` asks kubeadm."
+                .into(),
+        );
+    }
+    for alike in preview.stages.chunk_by(|one, next| one.slow_way == next.slow_way) {
+        let Some(reason) = &alike[0].slow_way else { continue };
+        let versions = some_of(alike.iter().map(|stage| &stage.kubernetes));
+        lines.push(printable(&format!(
+            "For {versions}, kubeadm restarts the static pods one by one: {reason}."
+        )));
+    }
+    (!lines.is_empty()).then(|| lines.join("\n"))
+}
+
+fn seconds(seconds: u64) -> String {
+    length(Duration::from_secs(seconds))
+}
+
+fn row(node: &PlannedNode, stages: &[PlannedStage]) -> [String; 6] {
     let role = if node.control_plane {
         "control plane"
     } else if node.canary {
@@ -106,9 +178,16 @@ fn row(node: &PlannedNode) -> [String; 5] {
     };
     let from = match &node.components_from {
         Some(components) => format!("{components} (kubelet {})", node.from),
-        None => node.from.to_string(),
+        None => node.from.clone(),
     };
-    [node.wave.to_string(), node.name.clone(), role.into(), from, drain(node.evictions)]
+    let to = match stages.get(node.stage.saturating_sub(1)) {
+        Some(PlannedStage { kind: StageKind::Etcd, etcd, .. }) => {
+            format!("etcd {}", etcd.as_deref().unwrap_or(""))
+        }
+        Some(stage) if !node.replaces_kubelet => format!("{} (kubelet stays)", stage.kubernetes),
+        stage => stage.map(|it| it.kubernetes.clone()).unwrap_or_default(),
+    };
+    [node.wave.to_string(), node.name.clone(), role.into(), from, to, drain(node.evictions)]
 }
 
 fn drain(evictions: Option<usize>) -> String {

@@ -96,7 +96,9 @@ impl Progress {
         for update in updates {
             let (phase, message) = (update.phase(), update.message());
             let news = nodes.get(&update.metadata.uid).is_none_or(|said| {
-                said.phase != phase || (said.message != message && said.at.elapsed() >= REMINDER)
+                // A control plane's host tells of each part of its step.
+                let is_due = phase == NodePhase::ControlPlane || said.at.elapsed() >= REMINDER;
+                said.phase != phase || (said.message != message && is_due)
             });
             if !news {
                 continue;
@@ -109,6 +111,7 @@ impl Progress {
             let worth_a_line = match phase {
                 NodePhase::Cancelled | NodePhase::Pending => false,
                 _ if phase.is_final() => !first_look,
+                NodePhase::ControlPlane => true,
                 NodePhase::Staged => self.live.is_none() && !update.spec.hold,
                 _ => self.live.is_none() && (staying || phase != NodePhase::Verifying),
             };

@@ -26,6 +26,10 @@ const PAGE_SIZE: u32 = 100;
 const OUTAGE_RETRY: Duration = Duration::from_secs(3);
 const REFUSAL_RETRY: Duration = Duration::from_secs(30);
 
+/// A control plane's upgrade takes the API server away for seconds, and waits for Refit afterwards.
+const RESTART: Duration = Duration::from_secs(30);
+const RESTART_RETRY: Duration = Duration::from_millis(400);
+
 /// Longer than any restart of an API server. From then on an outage is treated like a refusal.
 const LONG_OUTAGE: Duration = Duration::from_mins(3);
 
@@ -148,11 +152,12 @@ impl<T: View> Index<T> {
             }
             let has_expired = self.snapshot().is_ok() && watch_status(&error) == Some(GONE);
             let is_warming_up = watch_status(&error) == Some(TOO_MANY_REQUESTS)
-                && failing_since.elapsed() < WARM_UP
+                && failing_since.elapsed() < RESTART
                 && self.snapshot().is_ok();
             if has_expired || is_warming_up {
+                let longest = if is_warming_up { RESTART_RETRY } else { OUTAGE_RETRY };
                 self.go_stale(Unknown::NotYet);
-                tokio::time::sleep(delays.next().unwrap_or(OUTAGE_RETRY).min(OUTAGE_RETRY)).await;
+                tokio::time::sleep(delays.next().unwrap_or(longest).min(longest)).await;
                 continue;
             }
             let (mut reason, mut longest) = explain(&error, &self.resource().plural);
@@ -170,7 +175,11 @@ impl<T: View> Index<T> {
                 true => tracing::warn!("{reason}"),
                 false => {}
             }
-            let longest = if failing_since.elapsed() < LONG_OUTAGE { longest } else { REFUSAL_RETRY };
+            let longest = match failing_since.elapsed() {
+                lasted if lasted < RESTART && longest == OUTAGE_RETRY => RESTART_RETRY,
+                lasted if lasted < LONG_OUTAGE => longest,
+                _ => REFUSAL_RETRY,
+            };
             tokio::time::sleep(delays.next().unwrap_or(longest).min(longest)).await;
         }
     }

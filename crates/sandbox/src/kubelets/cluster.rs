@@ -8,6 +8,7 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use kube::api::{DeleteParams, PartialObjectMeta, Patch, PatchParams, Preconditions};
 use kube::{Api, Client, ResourceExt};
+use refit_protocol::Version;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
@@ -22,6 +23,10 @@ impl Cluster {
     pub async fn node_metadata(&self, name: &str) -> Option<PartialObjectMeta<Node>> {
         let nodes = Api::<Node>::all(self.0.clone());
         persist(|| nodes.get_metadata(name)).await
+    }
+
+    pub async fn version(&self) -> Option<Version> {
+        persist(|| self.0.apiserver_version()).await?.git_version.parse().ok()
     }
 
     /// Conditions merge by type.

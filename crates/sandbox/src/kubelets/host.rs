@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
-use refit_protocol::{Outcome, Report, Request, Step};
+use refit_protocol::{Channel, Outcome, Report, Request, Step, Version};
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, watch};
 use tokio::time::sleep;
@@ -66,7 +66,7 @@ impl Host {
                 Some(Report::new(Outcome::Untouched, format!("Cannot read the request: {error}."))),
             ),
             Some((container, Ok(request))) => {
-                let applies = request.step == Step::Apply;
+                let applies = request.installs_kubelet();
                 let mut work = journal.begin_or_join(self, request).await;
                 if applies {
                     self.cluster.set_pod_status(pod, status::running(pod)).await;
@@ -92,13 +92,12 @@ impl Host {
             Step::ControlPlane if self.faults().await.contains(&Fault::Broken) => {
                 broken("kubeadm upgrade failed")
             }
-            Step::ControlPlane => {
+            Step::ControlPlane if !request.installs_kubelet() => {
                 Report::new(Outcome::Done, format!("The control plane runs {target} (simulated)."))
             }
-            Step::Apply => self.apply(request).await,
-            Step::Resolve | Step::Check | Step::Clean => {
-                Report::new(Outcome::Done, "The host is in order (simulated).")
-            }
+            Step::ControlPlane | Step::Apply => self.apply(request).await,
+            Step::Resolve => self.resolve(&request.channels).await,
+            Step::Check | Step::Clean => Report::new(Outcome::Done, "The host is in order (simulated)."),
             Step::Restore => {
                 sleep(self.update_time).await;
                 self.set_node_info(json!({"kubeletVersion": request.from})).await;
@@ -124,6 +123,25 @@ impl Host {
             self.set_node_info(json!({"kubeletVersion": request.target})).await;
         }
         Report::new(Outcome::Done, format!("The kubelet runs {} (simulated).", request.target))
+    }
+
+    /// The source ends with the API server's release, and each earlier minor version with the same patch.
+    async fn resolve(&self, channels: &[Channel]) -> Report {
+        let Some(latest) = self.cluster.version().await else {
+            return Report::new(Outcome::Untouched, "The API server names no version (simulated).");
+        };
+        let newest = |channel: &Channel| match *channel {
+            Channel::Latest => Some(latest.clone()),
+            Channel::Minor(major, minor) => {
+                (minor <= latest.minor()).then(|| Version::new(major, minor, latest.patch()))
+            }
+        };
+        match channels.iter().map(newest).collect() {
+            Some(resolved) => {
+                Report { resolved, ..Report::new(Outcome::Done, "The source has answered (simulated).") }
+            }
+            None => Report::new(Outcome::Untouched, "The source has no such release (simulated)."),
+        }
     }
 
     async fn set_node_info(&self, info: Value) {

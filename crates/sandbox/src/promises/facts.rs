@@ -90,6 +90,9 @@ pub struct AgentTask {
     pub step: Step,
     pub from: Version,
     pub target: Version,
+    pub installs_kubelet: bool,
+    /// How many releases' kubeadm runs before the target's.
+    pub passes: u64,
 }
 
 impl AgentTask {
@@ -113,7 +116,13 @@ impl From<&Pod> for Facts {
     fn from(pod: &Pod) -> Self {
         let kind = if is_agent(pod) {
             let request = request_of(pod).and_then(|(_, request)| request.ok());
-            PodKind::Agent(request.map(|it| AgentTask { step: it.step, from: it.from, target: it.target }))
+            PodKind::Agent(request.map(|it| AgentTask {
+                installs_kubelet: it.installs_kubelet(),
+                passes: it.via.len() as u64,
+                step: it.step,
+                from: it.from,
+                target: it.target,
+            }))
         } else if pod.annotations().contains_key("kubernetes.io/config.mirror")
             || pod.owner_references().iter().any(|owner| owner.kind == "DaemonSet")
         {

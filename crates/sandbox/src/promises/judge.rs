@@ -24,6 +24,8 @@ struct TrackedNode {
     lawful_versions: Vec<Version>,
     /// The version that Refit has asked a worker to go back to, which is the one lawful downgrade.
     restoring: Option<Version>,
+    /// How many minor versions its last step may skip, since their kubeadm runs too.
+    passes: u64,
 }
 
 /// Replays changes in the order in which etcd stored them.
@@ -68,9 +70,11 @@ impl<'a> Judge<'a> {
             pods_at_cordon: None,
             touched: false,
             restoring: None,
+            passes: 0,
             lawful_versions: node.version.iter().cloned().collect(),
         });
         let before = std::mem::replace(&mut tracked.facts, node.clone());
+        let passes = tracked.passes;
         let restored =
             tracked.restoring.take_if(|old| node.version.as_ref() == Some(old) && !node.is_control_plane());
         let mut broken = Vec::new();
@@ -94,7 +98,7 @@ impl<'a> Judge<'a> {
             && old != new
             && restored.is_none()
         {
-            broken.extend(self.skew(node, old, new));
+            broken.extend(self.skew(node, old, new, passes));
         }
         broken
     }
@@ -108,6 +112,7 @@ impl<'a> Judge<'a> {
             return Vec::new();
         };
         host.touched = true;
+        host.passes = task.passes;
         host.lawful_versions.push(task.target.clone());
         host.restoring = (task.step == Step::Restore).then(|| task.from.clone());
         let (node, pods_at_cordon) = (host.facts.clone(), host.pods_at_cordon.clone());
@@ -163,13 +168,13 @@ impl<'a> Judge<'a> {
         })
     }
 
-    fn skew(&self, node: &NodeFacts, old: &Version, new: &Version) -> Option<String> {
+    fn skew(&self, node: &NodeFacts, old: &Version, new: &Version, passes: u64) -> Option<String> {
         let is_behind =
             |other: &&NodeFacts| other.version.as_ref().is_some_and(|it| it.minors_behind(new) > 0);
         let behind = self.all_nodes().filter(|other| other.is_control_plane()).find(is_behind);
         let fault = if new.is_older_than(old) {
             "a downgrade".to_owned()
-        } else if old.minors_behind(new) > 1 {
+        } else if old.minors_behind(new) > 1 + passes {
             "which skips a minor version".to_owned()
         } else if self.api_server.minors_behind(new) > 0 {
             "ahead of the API server".to_owned()
@@ -185,7 +190,7 @@ impl<'a> Judge<'a> {
         task: &AgentTask,
         at_cordon: Option<&HashSet<String>>,
     ) -> Option<String> {
-        let new_minor = task.step == Step::Apply && task.from.minors_behind(&task.target) > 0;
+        let new_minor = task.installs_kubelet && task.from.minors_behind(&task.target) > 0;
         if !self.terms.drains || !(new_minor || task.step == Step::Restore) {
             return None;
         }

@@ -51,7 +51,13 @@ fn pod(name: &str, node: &str, kind: PodKind, ended: bool) -> Facts {
 }
 
 fn agent(node: &str, step: Step, target: u64, ended: bool) -> Facts {
-    let task = AgentTask { step, from: minor(33), target: minor(target) };
+    let task = AgentTask {
+        step,
+        from: minor(33),
+        target: minor(target),
+        installs_kubelet: step == Step::Apply,
+        passes: 0,
+    };
     pod(&format!("{node}-{step}"), node, PodKind::Agent(Some(task)), ended)
 }
 

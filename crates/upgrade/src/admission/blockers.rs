@@ -1,12 +1,14 @@
 //! Stops a run before its first change, if it could only end blocked.
 
+use std::collections::HashSet;
+
 use refit_api::{Blocker, NodeNote};
-use refit_runtime::{Key, Unknown, Wait};
+use refit_runtime::{Cached, Key, Unknown, Wait};
 
 use super::budgets::NodeBudgets;
 use super::{Hold, Round, Run};
 use crate::plan::drain::{Coverage, Drain, Terms};
-use crate::plan::route::NodeGroup;
+use crate::plan::route::{NodeGroup, Stage};
 
 impl<'a> Round<'a> {
     /// A worker that is not Ready is no certain blocker, since it may come back by itself.
@@ -16,14 +18,17 @@ impl<'a> Round<'a> {
             return Ok(());
         }
         let skips = run.pacing.skip_blocked_nodes;
-        let is_worker = |note: &NodeNote| {
+        // A control plane cannot go on without the workers that have to catch up first.
+        let catching_up: HashSet<_> = awaited(run).iter().flat_map(Stage::nodes).map(Cached::name).collect();
+        let is_skippable = |note: &NodeNote| {
             self.cluster.nodes.get(&Key::unscoped(&note.node)).is_none_or(|node| !node.is_control_plane())
+                && !catching_up.contains(&*note.node)
         };
         let mut notes = [run.excluded, &self.drain_blockers(run)?].concat();
-        notes.retain(|note| !(skips && is_worker(note)));
+        notes.retain(|note| !(skips && is_skippable(note)));
         if !notes.is_empty() {
-            notes.sort_by_key(is_worker);
-            return Err(Hold::Blockers { can_be_skipped: notes.iter().all(is_worker), notes });
+            notes.sort_by_key(is_skippable);
+            return Err(Hold::Blockers { can_be_skipped: notes.iter().all(is_skippable), notes });
         }
         if skips { Ok(()) } else { Ok(self.check_room_for_workers(run)?) }
     }
@@ -32,12 +37,14 @@ impl<'a> Round<'a> {
         let mut coverage = Coverage::default();
         let mut notes = Vec::new();
         let mut in_doubt = false;
-        let stages = run.stages.iter();
-        for stage in
-            stages.filter(|it| it.group == NodeGroup::ControlPlanes || !run.pacing.skip_blocked_nodes)
-        {
-            for node in &stage.nodes {
-                let Some(terms) = Terms::forward(run.procedure, node, stage.goal) else { continue };
+        let mut seen = HashSet::new();
+        for stage in if run.pacing.skip_blocked_nodes { awaited(run) } else { run.stages } {
+            for next in &stage.moves {
+                let node = next.node;
+                let Some(terms) = Terms::forward(run.procedure, node, next.goal()) else { continue };
+                if !seen.insert(node.name()) {
+                    continue;
+                }
                 let terms = terms.in_workload_cluster(self.target.cluster.is_some());
                 let blockers = Drain::new(node, self.cluster, terms, None, &mut coverage)?
                     .blockers_beside(&run.pacing.long_jobs, self.now);
@@ -65,7 +72,8 @@ impl<'a> Round<'a> {
         let is_busy = |name: &str| self.busy.contains_key(name);
         let budgets =
             NodeBudgets::new(run.pacing, run.max_unavailable, &run.workers, 0, |node| is_busy(node.name()));
-        let mut workers = later.iter().flat_map(|stage| &stage.nodes);
+        let mut workers =
+            later.iter().filter(|stage| stage.group == NodeGroup::Workers).flat_map(Stage::nodes);
         let Some(wait) =
             workers.find_map(|node| budgets.wait(budgets.lack(&budgets.need_of(node))?, self.now))
         else {
@@ -73,4 +81,10 @@ impl<'a> Round<'a> {
         };
         self.check_other_tools(run.workers.iter().copied()).and(Err(wait))
     }
+}
+
+/// The stages up to the control planes' last.
+fn awaited<'r, 'a>(run: &Run<'r, 'a>) -> &'r [Stage<'a>] {
+    let last = run.stages.iter().rposition(|stage| stage.group == NodeGroup::ControlPlanes);
+    last.map_or(&[], |last| &run.stages[..=last])
 }

@@ -39,6 +39,13 @@ impl<'a> Canaries<'a> {
         }
     }
 
+    /// For a stage that has no worker left to start, so that `updates` are all its canaries.
+    pub fn finished(updates: &[&'a CachedUpdate], canary: Option<&Canary>, promoted: bool) -> Self {
+        let nodes = u32::try_from(updates.len()).unwrap_or(u32::MAX);
+        let canary = canary.filter(|_| nodes > 0).map(|canary| Canary { nodes, ..canary.clone() });
+        Self::among(updates.iter().copied(), canary.as_ref(), promoted)
+    }
+
     /// How many canaries may start now, or `None` once workers need be none.
     pub fn wanted(self) -> Result<Option<usize>, Hold<'a>> {
         match self {

@@ -1,10 +1,10 @@
 //! Plays admission through without a write, for `refit plan`.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use refit_api::{Canary, ClusterUpgrade, ClusterUpgradeSpec, NodeUpdate, names};
+use refit_api::{Canary, ClusterUpgrade, ClusterUpgradeSpec, NodeNote, NodeUpdate, names};
 use refit_runtime::{Cached, Full, Key, Table};
 
 use super::picker::{Candidate, NodePicker, Pick};
@@ -12,9 +12,8 @@ use super::{Round, Run, control_planes, risks};
 use crate::CachedUpdate;
 use crate::observe::{ClusterState, Node, TargetCluster};
 use crate::plan::drain::{Drain, Terms};
-use crate::plan::goal::Goal;
-use crate::plan::preview::{PlannedNode, Preview, estimate, general, note};
-use crate::plan::route::{NodeGroup, Refusal, Route};
+use crate::plan::preview::{PlannedNode, PlannedStage, Preview, Start, estimate, general, note};
+use crate::plan::route::{Begun, Move, NodeGroup, Refusal, Route, Stage};
 use crate::plan::{pacing, rollback};
 
 /// For `refit upgrade`. `stored` is its ClusterUpgrade, if this carries that one's run on.
@@ -30,7 +29,8 @@ pub fn preview(
         target.holds(update) && update.owner_references().iter().any(|it| it.name == names::COMMANDS_UPGRADE)
     };
     let stored = stored.filter(|it| it.has_begun() && it.spec.version == spec.version);
-    let mut route = Route::take(spec, cluster, stored.is_some())?;
+    let run = stored.map(ClusterUpgrade::requested_run);
+    let mut route = Route::take(spec, cluster, run.as_ref().map(|run| Begun { via: &run.via }))?;
     route.leave_out(|node| {
         let update = updates.get(&target.update_key(node.name()))?;
         if is_commands(update) { None } else { rollback::protects(update) }
@@ -66,11 +66,21 @@ struct Planner<'a> {
     preview: Preview,
     wave: usize,
     has_machines: bool,
+    /// For each node that has had a stage: its kubelet's version since, and its static pods'.
+    reached: HashMap<&'a str, (String, String)>,
 }
 
 impl<'a> Planner<'a> {
     fn new(spec: &'a ClusterUpgradeSpec, cluster: &'a ClusterState, now: Timestamp) -> Self {
-        Self { spec, cluster, now, preview: Preview::empty(spec, cluster), wave: 0, has_machines: false }
+        Self {
+            spec,
+            cluster,
+            now,
+            preview: Preview::empty(spec, cluster),
+            wave: 0,
+            has_machines: false,
+            reached: HashMap::new(),
+        }
     }
 
     /// `is_retried` knows the updates whose failures the command itself clears away.
@@ -88,6 +98,16 @@ impl<'a> Planner<'a> {
         if route.stages.is_empty() {
             self.preview.blockers.extend(route.old_server(self.cluster, version).as_ref().map(general));
             return self.preview;
+        }
+        self.preview.unresolved = route.releases.unresolved();
+        self.preview.facts.releases = route.releases.resolved().cloned().collect();
+        // A stage may bring nodes up to the version that the control planes have now.
+        for stage in route.stages.iter().filter(|it| it.version != *version && !it.moves_only_etcd()) {
+            if route.releases.is_resolved(&stage.version)
+                && !self.preview.facts.releases.contains(&stage.version)
+            {
+                self.preview.facts.releases.push(stage.version.clone());
+            }
         }
         self.preview.judge_release(self.spec, &route.behind().collect::<Vec<_>>());
         let closed = pacing::closed_window(&pacing.maintenance_windows, self.now);
@@ -107,53 +127,51 @@ impl<'a> Planner<'a> {
             let run = Run { updates: own, ..Run::of(route, pacing, procedure) };
             self.preview.stopped_by = round.check_blockers(&run).err().map(|hold| hold.to_string());
         }
-        self.preview.estimated_seconds = estimate::of_all(&self.preview.nodes, pacing);
+        self.preview.total_stages(self.spec);
         self.preview
     }
 
     fn add_stages(&mut self, route: &Route<'a>) {
         for stage in &route.stages {
+            self.preview.stages.push(PlannedStage::of(stage, &route.releases));
+            let moves: Moves<'_, 'a> = stage.moves.iter().map(|it| (it.node.name(), it)).collect();
             match stage.group {
                 NodeGroup::ControlPlanes => {
-                    let first = stage.nodes[0];
+                    let first = stage.moves[0].node;
                     let peers = control_planes::check_peers(self.cluster, first, Timestamp::MIN, self.now);
                     self.preview
                         .blockers
                         .extend(peers.err().map(|wait| note(first, &format!("cannot start: {wait}"))));
-                    for &node in &stage.nodes {
-                        self.add_singly(self.picker(1, &[], &[node]));
+                    for next in stage.moves.chunks(1) {
+                        self.add_singly(self.picker(1, &[], next), &moves);
                     }
                 }
-                NodeGroup::Workers => {
-                    let picker = self.picker(
-                        route.max_unavailable,
-                        &route.workers().collect::<Vec<_>>(),
-                        &stage.nodes,
-                    );
-                    self.add_waves(picker, self.spec.pacing.canary.as_ref());
-                    self.preview.warnings.extend(
-                        risks::going_back(&stage.nodes, self.spec, self.cluster).as_ref().map(general),
-                    );
-                }
+                NodeGroup::Workers => self.add_workers(route, stage, &moves),
             }
+        }
+        if self.preview.nodes.len() > route.behind().count() {
+            drop_repeats(&mut self.preview.blockers);
+            drop_repeats(&mut self.preview.warnings);
         }
     }
 
-    fn picker(
-        &self,
-        budget: usize,
-        workers: &[&'a Cached<Node>],
-        line: &[&'a Cached<Node>],
-    ) -> NodePicker<'a> {
-        let ClusterUpgradeSpec { version, procedure, pacing, .. } = self.spec;
-        let candidates = line.iter().map(|&node| {
-            let terms = Terms::forward(procedure, node, Goal::kubernetes(version));
-            Candidate { node, terms: terms.map(|it| it.in_workload_cluster(self.has_machines)) }
+    fn add_workers(&mut self, route: &Route<'a>, stage: &Stage<'a>, moves: &Moves<'_, 'a>) {
+        let picker = self.picker(route.max_unavailable, &route.workers().collect::<Vec<_>>(), &stage.moves);
+        self.add_waves(picker, self.spec.pacing.canary.as_ref(), moves);
+        let stuck = risks::going_back(stage, &self.spec.procedure, self.cluster);
+        self.preview.warnings.extend(stuck.as_ref().map(general));
+    }
+
+    fn picker(&self, budget: usize, workers: &[&'a Cached<Node>], line: &[Move<'a>]) -> NodePicker<'a> {
+        let ClusterUpgradeSpec { procedure, pacing, .. } = self.spec;
+        let candidates = line.iter().map(|next| {
+            let terms = Terms::forward(procedure, next.node, next.goal());
+            Candidate { node: next.node, terms: terms.map(|it| it.in_workload_cluster(self.has_machines)) }
         });
         NodePicker::at_rest(pacing, self.cluster, (budget, workers), candidates, self.now)
     }
 
-    fn add_waves(&mut self, mut picker: NodePicker<'a>, canary: Option<&Canary>) {
+    fn add_waves(&mut self, mut picker: NodePicker<'a>, canary: Option<&Canary>, moves: &Moves<'_, 'a>) {
         let mut canaries = canary.map_or(0, |canary| canary.nodes as usize);
         loop {
             let wave = picker.wave(Some(canaries).filter(|&wanted| wanted > 0));
@@ -162,7 +180,7 @@ impl<'a> Planner<'a> {
             }
             self.wave += 1;
             for pick in &wave {
-                self.add(pick, canaries > 0);
+                self.add(pick, canaries > 0, moves);
             }
             canaries = canaries.saturating_sub(wave.len());
             picker.next_wave();
@@ -170,33 +188,66 @@ impl<'a> Planner<'a> {
         if let Some((node, wait)) = picker.stuck() {
             self.preview.blockers.push(note(node, &format!("cannot start: {wait}")));
         }
-        self.add_singly(picker);
+        self.add_singly(picker, moves);
     }
 
-    fn add_singly(&mut self, mut picker: NodePicker<'a>) {
+    fn add_singly(&mut self, mut picker: NodePicker<'a>, moves: &Moves<'_, 'a>) {
         while let Some(pick) = picker.pick_regardless() {
             self.wave += 1;
-            self.add(&pick, false);
+            self.add(&pick, false, moves);
         }
     }
 
-    fn add(&mut self, pick: &Pick<'a>, canary: bool) {
-        let (node, Ok(from)) = (pick.node, &pick.node.version) else { return };
+    fn add(&mut self, pick: &Pick<'a>, canary: bool, moves: &Moves<'_, 'a>) {
+        let node = pick.node;
+        let (Ok(kubelet), Some(next), Some(stage)) =
+            (&node.version, moves.get(node.name()), self.preview.stages.last())
+        else {
+            return;
+        };
         let blockers =
             pick.drain.iter().flat_map(|drain| drain.blockers_beside(&self.spec.pacing.long_jobs, self.now));
         self.preview.blockers.extend(blockers.map(|blocker| note(node, &blocker)));
-        let warnings = risks::of(pick, self.spec, self.cluster, self.now);
+        let warnings = risks::of(pick, next.goal(), self.spec, self.cluster, self.now);
         self.preview.warnings.extend(warnings.iter().map(|warning| note(node, warning)));
+
+        let before = self.reached.remove(node.name());
+        let start = before.is_none().then(|| Start {
+            kubelet: kubelet.clone(),
+            version: next.version.clone(),
+            leg: next.leg.clone(),
+        });
+        let (from, components) = before.unwrap_or_else(|| {
+            let level = node.level().filter(|it| !it.is_same_release(kubelet));
+            (kubelet.to_string(), level.unwrap_or(kubelet).to_string())
+        });
+        let replaces_kubelet = next.goal().replaces_kubelet(node);
+        if !next.leg.later.is_empty() {
+            let kubelet = if replaces_kubelet { &stage.kubernetes } else { &from };
+            self.reached.insert(node.name(), (kubelet.clone(), stage.kubernetes.clone()));
+        }
         self.preview.nodes.push(PlannedNode {
+            stage: self.preview.stages.len(),
             wave: self.wave,
             name: node.name().to_owned(),
             control_plane: node.is_control_plane(),
             canary,
-            from: from.clone(),
-            components_from: node.lagging_components.clone(),
+            components_from: (components != from).then_some(components),
+            from,
+            replaces_kubelet,
             architecture: node.architecture.clone(),
             evictions: pick.drain.as_ref().filter(|drain| drain.evicts()).map(Drain::pods_left),
-            estimated_seconds: estimate::of_node(node, pick.rounds, &self.spec.procedure),
+            estimated_seconds: estimate::of_node(next, pick.rounds, &self.spec.procedure),
+            start: start.map(Box::new),
         });
     }
+}
+
+/// A stage's, by node.
+type Moves<'r, 'a> = HashMap<&'a str, &'r Move<'a>>;
+
+/// What holds of a node in one stage mostly holds in its next.
+fn drop_repeats(notes: &mut Vec<NodeNote>) {
+    let mut seen = HashSet::new();
+    notes.retain(|note| seen.insert(note.to_string()));
 }

@@ -1,23 +1,32 @@
 //! A plan's warnings about nodes: what may delay one, or surprise.
 
 use jiff::Timestamp;
-use refit_api::ClusterUpgradeSpec;
+use refit_api::{ClusterUpgradeSpec, Procedure};
+use refit_protocol::Scope;
 use refit_runtime::Cached;
 
 use super::picker::Pick;
 use crate::observe::{ClusterState, Node, NodeRules, Pod};
 use crate::plan::drain::{self, Drain, Terms};
 use crate::plan::goal::Goal;
+use crate::plan::route::Stage;
 use crate::words;
 
-pub fn of(pick: &Pick<'_>, spec: &ClusterUpgradeSpec, cluster: &ClusterState, now: Timestamp) -> Vec<String> {
+pub fn of(
+    pick: &Pick<'_>,
+    goal: Goal<'_>,
+    spec: &ClusterUpgradeSpec,
+    cluster: &ClusterState,
+    now: Timestamp,
+) -> Vec<String> {
     let (node, procedure) = (pick.node, &spec.procedure);
     let drain = pick.drain.as_ref().filter(|drain| drain.evicts());
     let mut risks = drain.map(Drain::risks).unwrap_or_default();
-    if drain.is_none() && node.version.as_ref().is_ok_and(|from| from.minors_behind(&spec.version) > 0) {
+    let is_undrained = drain.is_none() && goal.replaces_kubelet(node);
+    if is_undrained && node.version.as_ref().is_ok_and(|from| from.minors_behind(goal.kubernetes) > 0) {
         risks.push("gets a new minor version undrained, which may restart its containers".into());
     }
-    if drain.is_none() && procedure.reboot {
+    if is_undrained && procedure.reboot {
         risks.push("is rebooted undrained, which stops its pods".into());
     }
     if let Some(pod) = pick.unschedulable.filter(|pod| drain.is_some_and(|drain| !drain.is_pinned(pod))) {
@@ -37,7 +46,11 @@ pub fn of(pick: &Pick<'_>, spec: &ClusterUpgradeSpec, cluster: &ClusterState, no
     }
     let takes_pods = |other: &Cached<Node>| !other.is_down() && NodeRules::default().allow(other);
     let hooks = [
-        procedure.hooks.before_drain.as_ref().filter(|_| !node.is_control_plane()),
+        procedure
+            .hooks
+            .before_drain
+            .as_ref()
+            .filter(|_| !node.is_control_plane() || goal.scope == Scope::WithKubelet),
         procedure.hooks.before_uncordon.as_ref(),
     ];
     let needs_room = drain.is_some() && hooks.into_iter().flatten().any(|hook| !hook.on_node);
@@ -64,14 +77,9 @@ fn refusal_by_kubelet(node: &Cached<Node>, cluster: &ClusterState) -> Option<Str
 }
 
 /// A worker that goes up without a drain still needs one to go back.
-pub fn going_back(
-    workers: &[&Cached<Node>],
-    spec: &ClusterUpgradeSpec,
-    cluster: &ClusterState,
-) -> Option<String> {
-    let ClusterUpgradeSpec { version, procedure, .. } = spec;
+pub fn going_back(stage: &Stage<'_>, procedure: &Procedure, cluster: &ClusterState) -> Option<String> {
     let undrained =
-        workers.iter().filter(|node| !drain::is_needed(procedure, node, Goal::kubernetes(version)));
+        stage.moves.iter().filter(|it| !drain::is_needed(procedure, it.node, it.goal())).map(|it| it.node);
     let mut stuck = undrained.filter_map(|node| {
         let drain = Drain::of(node, cluster, Terms::back(&procedure.drain, node)?).ok()?;
         Some((node.name(), drain.blockers().pop()?))

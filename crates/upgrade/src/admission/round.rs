@@ -9,9 +9,10 @@ use refit_runtime::{Cached, Full, Key, Table, Wait};
 use super::canary::Canaries;
 use super::{Halt, Hold, control_planes, wait_for_nodes};
 use crate::observe::{ClusterState, Node, TargetCluster, Write};
+use crate::plan::goal::Goal;
 use crate::plan::pacing;
 use crate::plan::route::{NodeGroup, Route, Stage};
-use crate::plan::skew::Skew;
+use crate::plan::skew::{Skew, Violation};
 use crate::{CachedUpdate, words};
 
 /// What a trigger asks of admission: one attempt at a goal on a set of nodes.
@@ -31,6 +32,9 @@ pub struct Run<'r, 'a> {
     pub queue: Vec<&'a CachedUpdate>,
     /// The updates whose failures count against it.
     pub answers_for: Vec<&'a CachedUpdate>,
+    /// The canaries of the workers' last stage on the way, which the control planes wait for.
+    pub earlier_canaries: Vec<&'a CachedUpdate>,
+    /// Of the canaries that the first stage depends on.
     pub is_promoted: bool,
     /// False where something else hands over the nodes one by one, so that blockers cannot be known ahead.
     pub knows_all_nodes: bool,
@@ -59,6 +63,7 @@ impl<'r, 'a> Run<'r, 'a> {
             updates: Vec::new(),
             queue: Vec::new(),
             answers_for: Vec::new(),
+            earlier_canaries: Vec::new(),
             is_promoted: false,
             knows_all_nodes: true,
         }
@@ -197,8 +202,10 @@ impl<'a> Round<'a> {
         let start_by = pacing::window_end(windows, self.now).map(conditions::time);
         match stage.group {
             NodeGroup::ControlPlanes => {
+                Canaries::finished(&run.earlier_canaries, run.pacing.canary.as_ref(), run.is_promoted)
+                    .wanted()?;
                 closed?;
-                let next = stage.nodes[0];
+                let next = stage.moves[0].node;
                 let Some(&update) = queue.first().filter(|it| it.spec.node_name == next.name()) else {
                     return Ok(());
                 };
@@ -216,8 +223,9 @@ impl<'a> Round<'a> {
                     return Err(Hold::Behind(self.busy_nodes()));
                 }
                 let is_canary = |update: &CachedUpdate| {
-                    update.spec.soak.is_some()
-                        || self.pending.get(&*update.id.uid).is_some_and(|it| it.soak.is_some())
+                    let soaks = update.spec.soak.is_some()
+                        || self.pending.get(&*update.id.uid).is_some_and(|it| it.soak.is_some());
+                    soaks && update.spec.version == stage.version
                 };
                 let canaries = run.updates.iter().copied().filter(|update| is_canary(update));
                 let wanted =
@@ -304,12 +312,18 @@ impl<'a> Round<'a> {
             if node.is_control_plane() != (stage.group == NodeGroup::ControlPlanes) {
                 continue;
             }
-            match node.version.as_ref().map(|from| skew.allows(node, from, stage.goal.kubernetes)) {
+            match node.version.as_ref().map(|from| skew.allows(node, from, Goal::of(update))) {
                 Ok(Err(violation)) => refusal = refusal.or(Some(violation)),
                 _ => allowed.push(update),
             }
         }
         match refusal {
+            // Its stage would come first if the run could upgrade that kubelet.
+            Some(violation @ Violation::LeavesKubeletBehind { .. })
+                if allowed.is_empty() && self.busy.is_empty() =>
+            {
+                Err(Wait::blocked(violation.to_string()))
+            }
             Some(violation) if allowed.is_empty() => Err(Wait::transient(format!("waiting: {violation}"))),
             _ => Ok(allowed),
         }

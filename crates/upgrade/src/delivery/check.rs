@@ -1,14 +1,15 @@
-//! Runs the agent's checks on every planned node at once. It needs no CRD and no operator.
+//! Asks hosts what a plan needs of them: their checks, and the newest releases. It needs no CRD and no operator.
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Namespace;
 use kube::api::{DeleteParams, PostParams};
 use kube::{Api, Client};
-use refit_api::{NodeNote, Procedure};
-use refit_protocol::{Outcome, Step, Version};
+use refit_api::{Leg, NodeNote, Procedure};
+use refit_protocol::{Channel, Outcome, Report, Step, Version};
 
-use super::{Answer, Delivery, Host, RunError, Runner, Task, request};
+use super::resolve::{self, Unresolved};
+use super::{Answer, Delivery, Host, RunError, Runner, Task, on_leg, request};
 use crate::observe::namespace;
 
 /// One run of the checks. Its pods stay until [`HostCheck::clean_up`].
@@ -25,8 +26,17 @@ pub struct Verdicts {
     pub warnings: Vec<NodeNote>,
     /// How many hosts are fit.
     pub passed: usize,
-    /// As the control planes' new kubeadm names them.
-    pub images: std::collections::BTreeSet<String>,
+    /// By release, as its kubeadm names them on a control plane.
+    pub images: BTreeMap<String, Vec<String>>,
+    /// Why a control plane will take kubeadm's slow way.
+    pub slow_way: Option<NodeNote>,
+}
+
+/// A host, and what its first NodeUpdate will ask of it.
+pub struct Candidate<'a> {
+    pub host: Host,
+    pub version: &'a Version,
+    pub leg: &'a Leg,
 }
 
 impl HostCheck {
@@ -48,29 +58,42 @@ impl HostCheck {
     /// Each pod is like the one that would stage its node.
     pub async fn run(
         &self,
-        hosts: &[Host],
+        candidates: &[Candidate<'_>],
         target: &Version,
         procedure: &Procedure,
         interrupted: impl Future<Output = ()>,
     ) -> Result<Verdicts, RunError> {
-        if self.is_temporary {
-            self.create_namespace().await.map_err(RunError::Refused)?;
-        }
-        let tasks = hosts.iter().map(|host| Task {
-            request: request(
-                self.runner.id(),
-                Step::Check,
-                &host.name,
-                host.role,
-                &host.version,
-                target,
-                procedure,
-            ),
-            attempt: 0,
-            pull_secrets: procedure.host.image_pull_secrets.clone(),
-            owner: None,
+        self.create_namespace().await.map_err(RunError::Refused)?;
+        let tasks = candidates.iter().map(|Candidate { host, version, leg }| {
+            let own = procedure.for_release(target, version);
+            let own = own.as_ref().unwrap_or(procedure);
+            let request =
+                request(self.runner.id(), Step::Check, &host.name, host.role, &host.version, version, own);
+            let pull_secrets = procedure.host.image_pull_secrets.clone();
+            Task { request: on_leg(request, leg), attempt: 0, pull_secrets, owner: None }
         });
-        self.runner.run(tasks, procedure.timeouts.step.into(), interrupted).await.map(Verdicts::of)
+        let answers = self.runner.run(tasks, procedure.timeouts.step.into(), interrupted).await?;
+        let version_of = |node: &str| candidates.iter().find(|it| it.host.name == node).map(|it| it.version);
+        Ok(Verdicts::of(answers, version_of))
+    }
+
+    /// The newest release of each channel, as `host` finds it.
+    pub async fn resolve(
+        &self,
+        host: &Host,
+        channels: &[Channel],
+        procedure: &Procedure,
+        interrupted: impl Future<Output = ()>,
+    ) -> Result<Result<Vec<Version>, Unresolved>, RunError> {
+        self.create_namespace().await.map_err(RunError::Refused)?;
+        let task = resolve::task(self.runner.id(), host, channels, procedure);
+        let report =
+            match self.runner.run([task], procedure.timeouts.step.into(), interrupted).await?.pop_first() {
+                Some((_, Answer::Reported(report))) => report,
+                Some((_, Answer::Missing(cause))) => Report::new(Outcome::Untouched, cause),
+                None => Report::new(Outcome::Untouched, "it gave no answer"),
+            };
+        Ok(resolve::releases(&host.name, channels, report))
     }
 
     pub async fn clean_up(&self) -> Result<(), kube::Error> {
@@ -92,6 +115,9 @@ impl HostCheck {
     }
 
     async fn create_namespace(&self) -> Result<(), kube::Error> {
+        if !self.is_temporary {
+            return Ok(());
+        }
         Api::all(self.client.clone())
             .create(&PostParams::default(), &namespace::privileged(self.namespace()))
             .await?;
@@ -107,11 +133,19 @@ impl HostCheck {
 
 impl Verdicts {
     /// A host that gave no answer has not passed.
-    fn of(answers: BTreeMap<String, Answer>) -> Self {
+    fn of<'a>(answers: BTreeMap<String, Answer>, version_of: impl Fn(&str) -> Option<&'a Version>) -> Self {
         let mut verdicts = Self::default();
         for (node, answer) in answers {
             if let Answer::Reported(report) = &answer {
-                verdicts.images.extend(report.images.iter().cloned());
+                let own = (!report.images.is_empty())
+                    .then(|| version_of(&node))
+                    .flatten()
+                    .map(|it| (it, &report.images));
+                for (version, images) in report.later.iter().map(|it| (&it.version, &it.images)).chain(own) {
+                    verdicts.images.entry(version.to_string()).or_default().extend(images.iter().cloned());
+                }
+                let reason = report.slow_way.clone().map(|message| NodeNote { node: node.clone(), message });
+                verdicts.slow_way = verdicts.slow_way.or(reason);
             }
             let (notes, messages) = match answer {
                 Answer::Reported(report) if report.outcome == Outcome::Done => {
@@ -134,7 +168,7 @@ impl Verdicts {
 
 #[cfg(test)]
 mod tests {
-    use refit_protocol::{Finding, Report};
+    use refit_protocol::Finding;
 
     use super::*;
 
@@ -152,7 +186,7 @@ mod tests {
             ("full", Answer::Reported(Report { findings, ..Report::new(Outcome::Untouched, "fix it") })),
             ("lost", Answer::Missing("OutOfpods".into())),
         ];
-        let verdicts = Verdicts::of(states.map(|(node, state)| (node.to_owned(), state)).into());
+        let verdicts = Verdicts::of(states.map(|(node, state)| (node.to_owned(), state)).into(), |_| None);
         let lines = |notes: &[NodeNote]| notes.iter().map(ToString::to_string).collect::<Vec<_>>();
         assert_eq!(lines(&verdicts.warnings), ["fit: by table"]);
         assert_eq!(

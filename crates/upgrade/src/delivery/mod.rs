@@ -5,11 +5,12 @@
 
 pub mod check;
 pub mod clean;
+pub mod resolve;
 
 mod pod;
 mod progress;
 mod runner;
 
-pub use pod::{Delivery, Task, pod_name, request, short_name};
+pub use pod::{Delivery, Task, on_leg, pod_name, request, short_name};
 pub use progress::{Progress, RESTARTS, progress};
 pub use runner::{Answer, Host, RunError, Runner};

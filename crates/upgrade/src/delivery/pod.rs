@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::{
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::core::ObjectMeta;
-use refit_api::{NodeRole, Procedure, names};
+use refit_api::{Leg, NodeRole, Procedure, names};
 use refit_protocol::{
     AGENT_PATH, IMAGE_SOURCE_PATH, Kubeadm, PROXY_VARIABLES, REPORT_PATH, REQUEST_VARIABLE, Request, Role,
     Source, Step, Version,
@@ -91,6 +91,12 @@ pub fn request(
     }
 }
 
+/// The request for a node that is at that place on its route.
+pub fn on_leg(request: Request, leg: &Leg) -> Request {
+    let Leg { via, later, scope, etcd_floor } = leg.clone();
+    Request { via, later, scope, etcd_floor, ..request }
+}
+
 impl Delivery {
     /// It has no priority class: to admit a critical pod, a kubelet kills others whatever their budgets say.
     pub fn pod(&self, task: &Task) -> Pod {
@@ -168,7 +174,12 @@ fn variables(request: &Request) -> Vec<EnvVar> {
         let source = EnvVarSource { secret_key_ref: Some(selector), ..EnvVarSource::default() };
         EnvVar { name: variable.into(), value: None, value_from: Some(source) }
     };
-    let secret = request.host.network.proxy_secret.iter().filter(|_| fetches(request.step));
+    let secret = request
+        .host
+        .network
+        .proxy_secret
+        .iter()
+        .filter(|_| fetches(request.step) || request.step == Step::Resolve);
     let login = secret.flat_map(|secret| PROXY_VARIABLES.map(|variable| from_secret(secret, variable)));
     let encoded = EnvVar { name: REQUEST_VARIABLE.into(), value: Some(request.encode()), value_from: None };
     [encoded].into_iter().chain(login).collect()

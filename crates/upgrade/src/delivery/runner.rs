@@ -155,6 +155,7 @@ impl Runner {
             created: None,
             terminating: false,
             is_admitted: false,
+            progress: None,
             state,
         }
     }

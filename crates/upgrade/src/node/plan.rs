@@ -197,6 +197,8 @@ fn without_cluster(
     }
     let message = match why {
         _ if stored.phase().is_final() => return None,
+        // The step restarts the API server, whose watches then come back one by one.
+        _ if stored.phase() == NodePhase::ControlPlane && stored.cluster().is_none() => return None,
         // A new Cluster may be seen after its first NodeUpdate.
         _ if is_gone && stored.phase() == NodePhase::Pending => {
             "waiting: its Cluster does not exist".to_owned()

@@ -2,7 +2,7 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{ContainerStatus, PodStatus};
 use kube::core::ObjectMeta;
 use refit_api::names;
-use refit_protocol::{Report, printable, shortened};
+use refit_protocol::{PROGRESS_ANNOTATION, Report, printable, shortened};
 use refit_runtime::View;
 use serde::Deserialize;
 
@@ -19,6 +19,8 @@ pub struct AgentPod {
     pub terminating: bool,
     /// Whether the kubelet has said anything of its containers, which it does once it has admitted the pod.
     pub is_admitted: bool,
+    /// The part of its step that a control plane's host is at.
+    pub progress: Option<String>,
     pub state: AgentState,
 }
 
@@ -58,6 +60,7 @@ struct Spec {
 impl From<Wire> for AgentPod {
     fn from(Wire { metadata, spec, status }: Wire) -> Self {
         let mut labels = metadata.labels.unwrap_or_default();
+        let progress = metadata.annotations.and_then(|mut all| all.remove(PROGRESS_ANNOTATION));
         Self {
             update: labels.remove(names::AGENT_FOR),
             step: labels.remove(names::AGENT_STEP),
@@ -65,6 +68,7 @@ impl From<Wire> for AgentPod {
             created: metadata.creation_timestamp.map(|time| time.0),
             terminating: metadata.deletion_timestamp.is_some(),
             is_admitted: is_admitted(&status),
+            progress: progress.map(|text| printable(&shortened(&text, 200))).filter(|text| !text.is_empty()),
             state: state_of(&status),
         }
     }

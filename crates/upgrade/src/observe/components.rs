@@ -12,8 +12,9 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::Node;
+use super::node::Components;
 
-/// The pod of an API server, a controller manager or a scheduler.
+/// The pod of an API server, a controller manager, a scheduler or an etcd member.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(from = "Wire")]
 pub struct Component {
@@ -22,6 +23,7 @@ pub struct Component {
     /// `None` if its image's tag is no version.
     version: Option<Version>,
     is_api_server: bool,
+    is_etcd: bool,
 }
 
 impl View for Component {}
@@ -29,27 +31,35 @@ impl View for Component {}
 impl Component {
     pub(super) fn scope() -> Scope {
         Scope::namespace("kube-system")
-            .labelled("component in (kube-apiserver,kube-controller-manager,kube-scheduler)")
+            .labelled("component in (etcd,kube-apiserver,kube-controller-manager,kube-scheduler)")
     }
 }
 
 /// The Nodes, with what their components add. It is the same table unless they add something.
 pub fn join(nodes: &Arc<Table<Node>>, components: &Table<Component>) -> Arc<Table<Node>> {
     let mut joined = Arc::clone(nodes);
-    // In order of name, so a node's API server comes before the rest.
-    for component in components.iter() {
+    // A node's API server comes first, since it may be all that makes the node a control plane.
+    let (servers, others): (Vec<_>, Vec<_>) = components.iter().partition(|it| it.is_api_server);
+    for component in servers.into_iter().chain(others) {
         let node = component.node.as_ref().and_then(|name| joined.get(&Key::unscoped(name)));
         let Some(node) = node.filter(|node| component.is_api_server || node.is_control_plane()) else {
             continue;
         };
-        let lags = |own: &&Version| node.oldest_version().is_some_and(|oldest| own.is_older_than(oldest));
-        let lagging = component.version.as_ref().filter(lags);
-        if lagging.is_some() || !node.is_control_plane() {
-            let mut node = node.clone();
-            node.view.runs_api_server = true;
-            node.view.lagging_components = lagging.cloned().or(node.view.lagging_components);
-            Arc::make_mut(&mut joined).insert(node);
+        if component.version.is_none() && node.is_control_plane() {
+            continue;
         }
+        let mut node = node.clone();
+        node.view.runs_api_server = true;
+        match (component.version.clone(), &mut node.view.components) {
+            (Some(version), _) if component.is_etcd => node.view.etcd = Some(version.into()),
+            (Some(version), Some(known)) if version.is_older_than(&known.oldest) => known.oldest = version,
+            (Some(version), Some(known)) if known.newest.is_older_than(&version) => known.newest = version,
+            (Some(_), Some(_)) | (None, _) => {}
+            (Some(version), unknown) => {
+                *unknown = Some(Components { oldest: version.clone(), newest: version }.into());
+            }
+        }
+        Arc::make_mut(&mut joined).insert(node);
     }
     joined
 }
@@ -122,11 +132,15 @@ impl From<Wire> for Component {
     fn from(Wire { metadata, spec }: Wire) -> Self {
         // A sidecar has versions of its own.
         let is_component = |container: &&Container| {
-            matches!(&*container.name, "kube-apiserver" | "kube-controller-manager" | "kube-scheduler")
+            matches!(
+                &*container.name,
+                "etcd" | "kube-apiserver" | "kube-controller-manager" | "kube-scheduler"
+            )
         };
         let container = spec.containers.iter().find(is_component);
         Self {
             is_api_server: container.is_some_and(|it| it.name == "kube-apiserver"),
+            is_etcd: container.is_some_and(|it| it.name == "etcd"),
             node: metadata.annotations.mirror.and(spec.node_name),
             version: container.and_then(|it| Version::of_component(&it.image)),
         }
@@ -153,7 +167,16 @@ mod tests {
         let pods = [("kube-apiserver", "v1.34.0"), ("kube-controller-manager", OLD), ("kube-scheduler", NEW)];
         let joined = join(&nodes(), &table(&pods.map(|(name, version)| component(name, "cp", version))));
         let cp = joined.get(&Key::unscoped("cp")).unwrap();
-        assert_eq!((cp.lagging_components.is_none(), cp.oldest_version()), (false, Some(&v(OLD))));
+        assert_eq!((cp.lagging_components(), cp.level()), (Some(&v(OLD)), Some(&v(OLD))));
+    }
+
+    #[test]
+    fn static_pods_may_be_ahead_of_the_kubelet_and_etcd_counts_apart() {
+        let pods = [("etcd", "3.5.21-0"), ("kube-apiserver", "v1.36.1"), ("kube-scheduler", "v1.35.2")];
+        let joined = join(&nodes(), &table(&pods.map(|(name, version)| component(name, "cp", version))));
+        let cp = joined.get(&Key::unscoped("cp")).unwrap();
+        assert_eq!((cp.level(), cp.newest_version()), (Some(&v("1.35.2")), Some(&v("1.36.1"))));
+        assert_eq!((cp.lagging_components(), cp.etcd.as_deref()), (None, Some(&v("3.5.21-0"))));
     }
 
     #[test]

@@ -1,12 +1,8 @@
-//! The indexes that planners write to, and the mark of an unfinished kubeadm.
+//! The indexes that planners write to.
 
 use std::fmt;
 
-use refit_api::names;
-use refit_runtime::{Cached, Key, Kind as _};
-use serde_json::json;
-
-use super::Node;
+use refit_runtime::Key;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
@@ -59,13 +55,4 @@ impl fmt::Display for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.kind, self.key)
     }
-}
-
-pub fn mark_unfinished(node: &Cached<Node>, is_unfinished: bool) -> Write {
-    let purpose = if is_unfinished { "mark kubeadm as unfinished on" } else { "mark kubeadm as finished on" };
-    Kind::Node.annotate(
-        &node.id,
-        purpose,
-        &json!({names::KUBEADM_UNFINISHED: is_unfinished.then_some("true")}),
-    )
 }

@@ -1,10 +1,51 @@
 //! kubeadm's ClusterConfiguration, as a cluster stores it.
 
+use std::collections::BTreeMap;
+
+use refit_runtime::{Scope, Table, View};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 pub const NAMESPACE: &str = "kube-system";
 pub const NAME: &str = "kubeadm-config";
 pub const KEY: &str = "ClusterConfiguration";
+
+/// What a route reads of the ConfigMap.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(from = "Wire")]
+pub struct KubeadmConfig {
+    pins_etcd: bool,
+}
+
+impl View for KubeadmConfig {}
+
+impl KubeadmConfig {
+    pub fn scope() -> Scope {
+        Scope { fields: Some(format!("metadata.name={NAME}")), ..Scope::namespace(NAMESPACE) }
+    }
+
+    pub fn pins_etcd(found: &Table<Self>) -> bool {
+        found.iter().any(|it| it.pins_etcd)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Wire {
+    data: BTreeMap<String, String>,
+}
+
+impl From<Wire> for KubeadmConfig {
+    fn from(Wire { data }: Wire) -> Self {
+        let configuration = data.get(KEY).and_then(|text| read(text)).unwrap_or_default();
+        Self { pins_etcd: etcd_pin(&configuration).is_some() }
+    }
+}
+
+/// The image tag that the user has chosen for a local etcd.
+pub fn etcd_pin(configuration: &Value) -> Option<&str> {
+    configuration["etcd"]["local"]["imageTag"].as_str().filter(|tag| !tag.is_empty())
+}
 
 /// Takes `yes` and `no` for booleans, as the agent does on the hosts.
 pub fn read(text: &str) -> Option<Value> {

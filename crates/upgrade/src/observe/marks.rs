@@ -2,8 +2,10 @@
 //! NodeUpdate, in the same write, so that it can be told from a user's.
 
 use refit_api::names::{
-    CORDONED_BY, EXCLUDE_FROM_LOAD_BALANCERS, EXCLUDED_BY, SCALE_DOWN_DISABLED, SCALE_DOWN_DISABLED_BY,
+    CORDONED_BY, EXCLUDE_FROM_LOAD_BALANCERS, EXCLUDED_BY, KUBEADM_UNFINISHED, KUBEADM_UNFINISHED_BY,
+    SCALE_DOWN_DISABLED, SCALE_DOWN_DISABLED_BY,
 };
+use refit_protocol::Version;
 use refit_runtime::{Cached, Kind as _};
 use serde_json::{Value, json};
 
@@ -70,7 +72,23 @@ pub fn forget_cordon(node: &Cached<Node>) -> Write {
     Kind::Node.annotate(&node.id, "forget the lifted cordon of", &json!({CORDONED_BY: null}))
 }
 
-/// Undoes every mark. A cordon that someone else has set since stays.
+/// Static pods have their new version before kubeadm has stored the configuration or moved the add-ons. An earlier
+/// update's mark stays that update's, since undoing this one would not finish what that one began.
+pub fn begin_kubeadm(node: &Cached<Node>, update_uid: &str, version: &Version) -> Option<Write> {
+    let mark = match &node.unfinished {
+        None => json!({KUBEADM_UNFINISHED: version, KUBEADM_UNFINISHED_BY: update_uid}),
+        Some(mark) if mark.version.as_ref() != Some(version) => json!({KUBEADM_UNFINISHED: version}),
+        Some(_) => return None,
+    };
+    Some(Kind::Node.annotate(&node.id, "mark kubeadm as unfinished on", &mark))
+}
+
+pub fn end_kubeadm(node: &Cached<Node>) -> Write {
+    let marks = json!({KUBEADM_UNFINISHED: null, KUBEADM_UNFINISHED_BY: null});
+    Kind::Node.annotate(&node.id, "mark kubeadm as finished on", &marks)
+}
+
+/// Undoes every mark that keeps pods or traffic away. A cordon that someone else has set since stays.
 pub fn release(node: &Cached<Node>) -> Write {
     let mut patch = json!({"metadata": {"annotations": {CORDONED_BY: null}}});
     if node.scale_down_disabled.by().is_some() {

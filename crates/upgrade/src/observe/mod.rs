@@ -68,6 +68,7 @@ pub use volume::Volume;
 pub use webhook::Service;
 
 use evictions::Evictions;
+use kubeadm_config::KubeadmConfig;
 
 /// The indexes of one cluster.
 pub struct Cluster {
@@ -75,6 +76,7 @@ pub struct Cluster {
     pub nodes: Index<Node>,
     components: Index<Component>,
     joined: JoinCache,
+    configuration: Index<KubeadmConfig>,
     pub agents: Index<AgentPod>,
     pub pods: Index<Pod>,
     pub budgets: Index<Pdb>,
@@ -92,9 +94,10 @@ pub struct Cluster {
     wants_agents: watch::Sender<bool>,
     wants_workloads: watch::Sender<bool>,
     wants_hooks: watch::Sender<bool>,
+    wants_configuration: watch::Sender<bool>,
     /// Whether NodeUpdates want the workloads, and whether a rollback does.
     workloads_for: Mutex<[bool; 2]>,
-    /// Whether NodeUpdates want the agents' pods, and whether a stray cordon does.
+    /// Whether NodeUpdates want the agents' pods, and whether a rollout does.
     agents_for: Mutex<[bool; 2]>,
 }
 
@@ -114,6 +117,7 @@ impl Cluster {
             nodes: Index::of::<core::v1::Node>(client, Scope::default()),
             components: Index::of::<core::v1::Pod>(client, Component::scope()),
             joined: JoinCache::default(),
+            configuration: Index::of::<core::v1::ConfigMap>(client, KubeadmConfig::scope()),
             agents: Index::of::<core::v1::Pod>(
                 client,
                 Scope::namespace(agent_namespace).labelled(names::AGENT_FOR),
@@ -137,6 +141,7 @@ impl Cluster {
             wants_agents: watch::Sender::new(false),
             wants_workloads: watch::Sender::new(false),
             wants_hooks: watch::Sender::new(false),
+            wants_configuration: watch::Sender::new(false),
             workloads_for: Mutex::default(),
             agents_for: Mutex::default(),
         };
@@ -159,6 +164,7 @@ impl Cluster {
             agent_namespace: self.agent_namespace.as_str().into(),
             id,
             nodes,
+            pins_etcd: self.configuration.snapshot().map(|found| KubeadmConfig::pins_etcd(&found)),
             removed_apis: self.removed_apis.borrow().clone(),
             agents: self.agents.snapshot(),
             server,
@@ -207,14 +213,15 @@ impl Cluster {
 
     /// Reads what a plan needs once, without a watch.
     pub async fn read(&self, server: Version) -> Result<ClusterState, kube::Error> {
-        let (nodes, components, pods, (budgets, replicas), daemon_sets, dependencies) = tokio::try_join!(
+        let (nodes, components, pods, (budgets, replicas), daemon_sets, dependencies, configuration) = tokio::try_join!(
             self.nodes.list(),
             self.components.list(),
             self.pods.list(),
             Box::pin(self.read_budgets()),
             self.daemon_sets.list(),
             // A plan is still of use to someone who may not list these.
-            async { Ok(Box::pin(self.dependencies.list()).await) }
+            async { Ok(Box::pin(self.dependencies.list()).await) },
+            async { Ok(Box::pin(self.configuration.list()).await) }
         )?;
         let workloads = Workloads {
             pods: pods.into(),
@@ -230,6 +237,9 @@ impl Cluster {
             id: Arc::default(),
             server,
             nodes: components::join(&nodes.into(), &components),
+            pins_etcd: configuration
+                .map(|found| KubeadmConfig::pins_etcd(&found))
+                .map_err(|error| Unknown::Failed(describe(&error))),
             removed_apis: Err(Unknown::NotYet),
             agents: Err(Unknown::NotYet),
             workloads: Ok(workloads),
@@ -267,15 +277,22 @@ impl Cluster {
         want_for(&self.workloads_for, &self.wants_workloads, 1, wanted);
     }
 
-    pub(crate) fn want_for_cordons(&self, wanted: bool) {
+    pub(crate) fn want_for_rollout(&self, wanted: bool) {
         want_for(&self.agents_for, &self.wants_agents, 1, wanted);
     }
 
-    /// For a change in the API server's version, in what it was asked for, or in the control plane's pods.
+    pub(crate) fn want_configuration(&self, wanted: bool) {
+        switch(&self.wants_configuration, wanted);
+    }
+
+    /// For a change in the API server's version, in what it was asked for, or in the control plane's pods or
+    /// configuration.
     pub(crate) fn on_server_change(&self, listener: impl Fn() + Send + Sync + 'static) {
         let listener = Arc::new(listener);
         let on_component = Arc::clone(&listener);
         self.components.on_change(move |_| on_component());
+        let on_configuration = Arc::clone(&listener);
+        self.configuration.on_change(move |_| on_configuration());
         self.server_version.on_change(move || listener());
     }
 
@@ -309,6 +326,7 @@ impl Observer for Cluster {
             tokio::select! {
                 never = removed_apis::follow(self.nodes.client(), &self.wants_removed_apis, publish) => never,
                 never = self.components.clone().watch(metrics.clone()) => never,
+                never = self.configuration.clone().watch_while(self.wants_configuration.subscribe(), metrics.clone()) => never,
                 never = self.server_version.follow(self.nodes.client()) => never,
                 never = self.nodes.clone().watch(metrics.clone()) => never,
                 never = self.agents.clone().watch_while(self.wants_agents.subscribe(), metrics.clone()) => never,

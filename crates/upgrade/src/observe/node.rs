@@ -31,10 +31,12 @@ pub struct Node {
     pub version: Result<Version, InvalidVersion>,
     /// Whether it has an API server's static pod, where no label says so.
     pub(super) runs_api_server: bool,
-    /// The version of its oldest control-plane component, if the kubelet is ahead of it.
-    pub lagging_components: Option<Version>,
-    /// Whether kubeadm has begun on it and may not have finished, which no version would show.
-    pub is_unfinished: bool,
+    /// What a control plane's mirror pods show, if they show any version.
+    pub components: Option<Box<Components>>,
+    /// The version of its etcd member.
+    pub etcd: Option<Box<Version>>,
+    /// Set if kubeadm has begun on it and may not have finished, which no version would show.
+    pub unfinished: Option<Box<Unfinished>>,
     /// Such as `containerd://1.7.27`.
     pub runtime: String,
     pub operating_system: String,
@@ -63,6 +65,21 @@ pub struct Node {
     pub architecture: String,
     pub allocatable: Resources,
     pub taints: Vec<Taint>,
+}
+
+/// The versions of an API server, a controller manager and a scheduler.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Components {
+    pub oldest: Version,
+    pub newest: Version,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Unfinished {
+    /// That kubeadm's version, if the mark names one.
+    pub version: Option<Version>,
+    /// The UID of the NodeUpdate that set the mark.
+    pub by: Option<String>,
 }
 
 /// Another program that takes nodes out of service.
@@ -125,9 +142,22 @@ impl Node {
         self.version.as_ref().is_ok_and(|own| own.is_same_release(version))
     }
 
-    /// Of its kubelet and any control plane's static pods.
-    pub fn oldest_version(&self) -> Option<&Version> {
-        self.lagging_components.as_ref().or(self.version.as_ref().ok())
+    /// The version of its oldest control-plane component, if the kubelet is ahead of it.
+    pub fn lagging_components(&self) -> Option<&Version> {
+        let oldest = &self.components.as_ref()?.oldest;
+        self.version.as_ref().is_ok_and(|kubelet| oldest.is_older_than(kubelet)).then_some(oldest)
+    }
+
+    /// What its next kubeadm starts from: a control plane's oldest static pod, or else the kubelet.
+    pub fn level(&self) -> Option<&Version> {
+        self.components.as_ref().map(|it| &it.oldest).or(self.version.as_ref().ok())
+    }
+
+    /// The newest version that any part of it has, or may have.
+    pub fn newest_version(&self) -> Option<&Version> {
+        let begun = self.unfinished.as_ref().and_then(|it| it.version.as_ref());
+        let parts = [self.version.as_ref().ok(), self.components.as_ref().map(|it| &it.newest), begun];
+        parts.into_iter().flatten().max_by(|one, other| one.cmp_release(other))
     }
 }
 
@@ -261,8 +291,12 @@ impl From<Wire> for Node {
             labels: metadata.labels,
             version: status.node_info.kubelet_version.parse(),
             runs_api_server: false,
-            lagging_components: None,
-            is_unfinished: metadata.annotations.contains_key(names::KUBEADM_UNFINISHED),
+            components: None,
+            etcd: None,
+            unfinished: metadata.annotations.get(names::KUBEADM_UNFINISHED).map(|version| {
+                let by = metadata.annotations.get(names::KUBEADM_UNFINISHED_BY).cloned();
+                Box::new(Unfinished { version: version.parse().ok(), by })
+            }),
             runtime: tidy(&status.node_info.container_runtime_version),
             operating_system: tidy(&status.node_info.operating_system),
             ready: ready.is_some_and(Condition::is_true),

@@ -17,6 +17,8 @@ pub struct ClusterState {
     pub server: Version,
     pub nodes: Arc<Table<Node>>,
     pub agent_namespace: Arc<str>,
+    /// Whether kubeadm's configuration pins etcd. It is watched only while a route depends on that.
+    pub pins_etcd: Result<bool, Unknown>,
     /// The rest are watched only while a node is being updated.
     pub agents: Result<Arc<Table<AgentPod>>, Unknown>,
     pub removed_apis: super::removed_apis::Requested,
@@ -32,6 +34,12 @@ impl ClusterState {
         self.nodes
             .get(&Key::unscoped(&update.spec.node_name))
             .filter(|node| node.id.uid == update.spec.node_uid)
+    }
+
+    /// The newest version that any control plane has, or may have.
+    pub fn newest_control_plane(&self) -> &Version {
+        let versions = Node::control_planes(&self.nodes).filter_map(|node| node.newest_version());
+        versions.fold(&self.server, |newest, it| if newest.is_older_than(it) { it } else { newest })
     }
 
     /// The other program that is working on the node.

@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 
 use refit_api::Procedure;
-use refit_protocol::{Addon, Binary, Component, Source, Version};
+use refit_protocol::{Addon, Binary, Channel, Component, Source, Version};
 use serde::Serialize;
 use serde_json::Value;
+
+use crate::observe::kubeadm_config::etcd_pin;
 
 const OFFICIAL_IMAGES: &str = "registry.k8s.io";
 const OFFICIAL_PACKAGES: &str = "https://pkgs.k8s.io/core:/stable:";
@@ -41,7 +43,7 @@ pub enum ControlPlane<'a> {
     /// kubeadm's ClusterConfiguration; null if it cannot be read.
     Configured(&'a Value),
     /// The images as the target's kubeadm named them, in a check of the hosts.
-    Checked(&'a BTreeSet<String>),
+    Checked(&'a [String]),
 }
 
 pub fn list<'a>(
@@ -72,19 +74,53 @@ pub fn list<'a>(
         downloads.add_runtime(procedure, architecture);
     }
     if procedure.host.packages.applies(&procedure.source) {
-        let of_minor = |(major, minor)| {
-            ["deb", "rpm"].map(|kind| format!("{OFFICIAL_PACKAGES}/v{major}.{minor}/{kind}/"))
-        };
-        downloads.package_repositories.extend(minors.into_iter().flat_map(of_minor));
+        minors
+            .into_iter()
+            .for_each(|(major, minor)| downloads.add_repositories(Channel::Minor(major, minor)));
     }
     downloads
 }
 
+fn repository_in(settings: &Value) -> Option<String> {
+    settings["imageRepository"].as_str().filter(|it| !it.is_empty()).map(str::to_owned)
+}
+
 impl Downloads {
+    pub fn join(&mut self, Self { files, images, images_without_tag, package_repositories }: Self) {
+        self.files.extend(files);
+        self.images.extend(images);
+        self.images_without_tag.extend(images_without_tag);
+        self.package_repositories.extend(package_repositories);
+    }
+
+    /// A release of etcd that no kubeadm names.
+    pub fn add_etcd(&mut self, release: &Version, cluster: &Value) {
+        if etcd_pin(cluster).is_none() {
+            let repository = repository_in(&cluster["etcd"]["local"]).or_else(|| repository_in(cluster));
+            let repository = repository.as_deref().unwrap_or(OFFICIAL_IMAGES);
+            self.images
+                .insert(format!("{repository}/etcd:{}-0", release.to_string().trim_start_matches('v')));
+        }
+    }
+
+    /// What a node reads to learn the newest release of each.
+    pub fn add_channels(&mut self, procedure: &Procedure, channels: &[Channel]) {
+        for &channel in channels {
+            if let Source::Mirror(url) = &procedure.source {
+                self.files.insert(format!("{url}/{}", channel.file()));
+            }
+            if procedure.host.packages.applies(&procedure.source) {
+                self.add_repositories(channel);
+            }
+        }
+    }
+
+    fn add_repositories(&mut self, minor: Channel) {
+        self.package_repositories
+            .extend(["deb", "rpm"].map(|kind| format!("{OFFICIAL_PACKAGES}/{minor}/{kind}/")));
+    }
+
     fn add_kubeadms(&mut self, procedure: &Procedure, target: &Version, cluster: &Value) {
-        let repository_in = |settings: &Value| {
-            settings["imageRepository"].as_str().filter(|it| !it.is_empty()).map(str::to_owned)
-        };
         let repository = repository_in(cluster).unwrap_or_else(|| OFFICIAL_IMAGES.to_owned());
         let runs = |addon: Addon, settings: &Value| {
             settings["disabled"] != true && !addon.is_skipped(&procedure.kubeadm.skip_phases)
@@ -113,7 +149,7 @@ impl Downloads {
 
     fn add_binaries(&mut self, procedure: &Procedure, target: &Version, architecture: &str) {
         for binary in Binary::ALL {
-            let mut pins = procedure.digests.iter().filter(|pin| pin.binary == binary);
+            let mut pins = procedure.digests.iter().filter(|pin| pin.binary == binary && pin.is_of(target));
             let is_pinned = pins.any(|pin| pin.holds_on(architecture));
             let checksum = (!is_pinned).then(|| format!("{binary}.sha256"));
             let folder = |mirror: &str| Source::binaries_url(mirror, target, architecture);
@@ -167,11 +203,7 @@ mod tests {
     }
 
     fn listed(procedure: Value, architectures: &[&str]) -> Value {
-        listed_with(
-            procedure,
-            architectures,
-            ControlPlane::Checked(&["r.test/pause:3.10.1".to_owned()].into()),
-        )
+        listed_with(procedure, architectures, ControlPlane::Checked(&["r.test/pause:3.10.1".to_owned()]))
     }
 
     #[test]

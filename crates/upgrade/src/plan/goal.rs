@@ -1,7 +1,7 @@
 //! What should be true of nodes, whichever trigger asks.
 
-use refit_api::{NodeUpdate, Procedure};
-use refit_protocol::Version;
+use refit_api::{Leg, NodeUpdate, Procedure};
+use refit_protocol::{Scope, Version};
 
 use crate::observe::Node;
 
@@ -9,6 +9,11 @@ use crate::observe::Node;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Goal<'a> {
     pub kubernetes: &'a Version,
+    /// The releases that a worker skips on its way there.
+    pub via: &'a [Version],
+    /// Which parts of a control plane it is about.
+    pub scope: Scope,
+    pub etcd_floor: Option<&'a Version>,
 }
 
 /// A goal that no node could ever meet.
@@ -25,11 +30,15 @@ pub enum Impossible {
 
 impl<'a> Goal<'a> {
     pub fn kubernetes(version: &'a Version) -> Self {
-        Self { kubernetes: version }
+        Self { kubernetes: version, via: &[], scope: Scope::default(), etcd_floor: None }
+    }
+
+    pub fn on(version: &'a Version, leg: &'a Leg) -> Self {
+        Self { kubernetes: version, via: &leg.via, scope: leg.scope, etcd_floor: leg.etcd_floor.as_ref() }
     }
 
     pub fn of(update: &'a NodeUpdate) -> Self {
-        Self::kubernetes(&update.spec.version)
+        Self::on(&update.spec.version, &update.spec.route)
     }
 
     /// What the update's node was before it.
@@ -39,22 +48,39 @@ impl<'a> Goal<'a> {
 
     /// The one test of whether a node is done.
     pub fn is_met(self, node: &Node) -> bool {
-        let Self { kubernetes } = self;
-        node.has_kubelet(kubernetes) && node.lagging_components.is_none() && !node.is_unfinished
+        let Self { kubernetes, via: _, scope, etcd_floor } = self;
+        let has = |own: Option<&Version>, wanted| own.is_some_and(|own| !own.is_older_than(wanted));
+        match scope {
+            Scope::Etcd if node.is_control_plane() => {
+                etcd_floor.is_none_or(|floor| has(node.etcd.as_deref(), floor))
+            }
+            Scope::KubeletStays if node.is_control_plane() => {
+                has(node.level(), kubernetes) && node.unfinished.is_none()
+            }
+            _ => node.has_kubelet(kubernetes) && has(node.level(), kubernetes) && node.unfinished.is_none(),
+        }
+    }
+
+    /// Only a control plane can do without a new kubelet.
+    pub fn replaces_kubelet(self, node: &Node) -> bool {
+        self.scope.replaces_kubelet() || !node.is_control_plane()
     }
 
     pub fn check(self) -> Result<(), Impossible> {
-        let Self { kubernetes } = self;
-        kubernetes.without_package_revision().map_or(Ok(()), |release| {
-            Err(Impossible::PackageVersion { given: kubernetes.to_string(), release: release.to_string() })
+        let Self { kubernetes, via, scope: _, etcd_floor: _ } = self;
+        via.iter().chain([kubernetes]).try_for_each(|given| match given.without_package_revision() {
+            Some(release) => {
+                Err(Impossible::PackageVersion { given: given.to_string(), release: release.to_string() })
+            }
+            None => Ok(()),
         })
     }
 
-    /// Only components that are behind their kubelet are known here. A host confirms the others after kubeadm.
+    /// Only components that show their version are known here. A host confirms the others after kubeadm.
     pub fn check_node(self, procedure: &Procedure, node: &Node) -> Result<(), Impossible> {
-        let Self { kubernetes } = self;
+        let Self { kubernetes, via: _, scope: _, etcd_floor: _ } = self;
         let is_skipped = procedure.kubeadm.skip_phases.iter().any(|phase| phase == "control-plane");
-        match &node.lagging_components {
+        match node.components.as_ref().map(|it| &it.oldest) {
             Some(runs) if is_skipped && runs.is_older_than(kubernetes) => {
                 Err(Impossible::ControlPlaneSkipped(runs.to_string()))
             }
@@ -65,7 +91,9 @@ impl<'a> Goal<'a> {
 
 impl std::fmt::Display for Goal<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { kubernetes } = self;
-        kubernetes.fmt(f)
+        match self {
+            Self { scope: Scope::Etcd, etcd_floor: Some(floor), .. } => write!(f, "etcd {floor} or later"),
+            Self { kubernetes, .. } => kubernetes.fmt(f),
+        }
     }
 }

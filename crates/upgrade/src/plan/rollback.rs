@@ -41,13 +41,14 @@ pub fn obstacle(update: &NodeUpdate, cluster: &ClusterState) -> Option<String> {
     else {
         return Some("this update has not changed the node".into());
     };
+    let server = cluster.newest_control_plane();
     let mut steps = update.status.iter().flat_map(|status| &status.steps);
     if node.is_control_plane() || steps.any(|step| !step.name.can_be_undone()) {
         Some(CONTROL_PLANES_STAY.into())
     } else if !Goal::of(update).is_met(node) {
         Some(format!("the node does not run {}", Goal::of(update)))
-    } else if before.kubernetes.minors_behind(&cluster.server) > KUBELET_LAG {
-        Some(format!("a kubelet at {before} is too old for the API server at {}", cluster.server))
+    } else if before.kubernetes.minors_behind(server) > KUBELET_LAG {
+        Some(format!("a kubelet at {before} is too old for the API server at {server}"))
     } else {
         None
     }

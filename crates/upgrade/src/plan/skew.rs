@@ -1,9 +1,10 @@
 //! Kubernetes' rules on which versions may run together.
 
-use refit_protocol::{Version, releases};
+use refit_protocol::{Scope, Version, releases};
 use refit_runtime::{Cached, Table};
 
 use crate::observe::Node;
+use crate::plan::goal::Goal;
 
 /// How many minor versions a kubelet may lag the newest API server.
 pub const KUBELET_LAG: u64 = 3;
@@ -17,6 +18,11 @@ pub enum Violation {
     #[error("{who} runs {runs}, and kubeadm cannot skip a minor version; upgrade to {}", path(runs, target))]
     SkipsMinor { who: String, runs: Version, target: Version },
     #[error(
+        "{who} runs {runs}, more than one minor version behind a control plane at {newest}, and kubeadm cannot \
+         skip one; remove the node and join it again at {newest}"
+    )]
+    TooFarApart { who: String, runs: Version, newest: Version },
+    #[error(
         "{who} runs {runs}, and no kubelet may be newer than that; upgrade every control plane to {target} first"
     )]
     AheadOfControlPlane { who: String, runs: Version, target: Version },
@@ -27,7 +33,7 @@ pub enum Violation {
     LeavesKubeletBehind { who: String, runs: Version, target: Version },
     #[error(
         "{who} runs {runs}, and kubeadm {step} cannot read the configuration that the control plane now stores; {}",
-        if *must_rejoin { "remove the node and join it again at a newer version" } else { "choose the next minor version" }
+        if *must_rejoin { "remove the node and join it again at a newer version" } else { "choose a later minor version" }
     )]
     UnreadableConfiguration { who: String, runs: Version, step: String, must_rejoin: bool },
 }
@@ -81,7 +87,7 @@ impl<'a> Skew<'a> {
             if version.is_older_than(skew.oldest_kubelet.1) {
                 skew.oldest_kubelet = (Some(node.name()), version);
             }
-            let version = node.oldest_version().unwrap_or(version);
+            let version = node.level().unwrap_or(version);
             if node.is_control_plane() && version.is_older_than(skew.oldest_control_plane.1) {
                 skew.oldest_control_plane = (Some(node.name()), version);
             }
@@ -94,59 +100,81 @@ impl<'a> Skew<'a> {
         Self { configured_by: present_server, ..self }
     }
 
-    /// Whether `node`, which runs `from`, may go to `target` now.
-    pub fn allows(&self, node: &Cached<Node>, from: &Version, target: &Version) -> Result<(), Violation> {
-        let parts = |(name, runs): Oldest<'_>| {
-            (
-                name.map_or("the API server".to_owned(), |name| format!("node {name}")),
-                runs.clone(),
-                target.clone(),
-            )
-        };
-        let own = (Some(node.name()), from);
+    /// Whether `node`, whose kubelet runs `from`, may go to `goal` now.
+    pub fn allows(&self, node: &Cached<Node>, from: &Version, goal: Goal<'_>) -> Result<(), Violation> {
+        let (target, control_plane) = (goal.kubernetes, node.is_control_plane());
+        if control_plane && goal.scope == Scope::Etcd {
+            return Ok(());
+        }
+        self.allows_at_all(node, from, target)?;
+        let own = (Some(node.name()), node.level().unwrap_or(from));
+        let is_passed = |minor| goal.via.iter().any(|it| it.minor() == minor && !control_plane);
+        let skips = own.1.major() != target.major() || !(own.1.minor() + 1..target.minor()).all(is_passed);
+        if skips {
+            let (who, runs, target) = parts(own, target);
+            return Err(Violation::SkipsMinor { who, runs, target });
+        }
+        self.others_allow(node, target)
+    }
+
+    /// What no way there would cure.
+    pub fn allows_at_all(
+        &self,
+        node: &Cached<Node>,
+        from: &Version,
+        target: &Version,
+    ) -> Result<(), Violation> {
+        let own = (Some(node.name()), node.newest_version().unwrap_or(from));
+        let server = node.is_control_plane().then_some((None, self.server));
+        if let Some(newer) = [own].into_iter().chain(server).find(|(_, runs)| target.is_older_than(runs)) {
+            let (who, runs, target) = parts(newer, target);
+            return Err(Violation::Downgrade { who, runs, target });
+        }
+        self.unreadable_configuration(node, from, target).map_or(Ok(()), Err)
+    }
+
+    /// Whether the cluster's versions leave room for `node` at `target`, however it gets there.
+    pub fn others_allow(&self, node: &Node, target: &Version) -> Result<(), Violation> {
         let (control_plane, lag) =
             (node.is_control_plane(), |oldest: Oldest<'_>| oldest.1.minors_behind(target));
-
-        if target.is_older_than(from) || (control_plane && target.is_older_than(self.server)) {
-            let (who, runs, target) =
-                parts(if target.is_older_than(from) { own } else { (None, self.server) });
-            Err(Violation::Downgrade { who, runs, target })
-        } else if let Some(violation) = self.unreadable_configuration(node, from, target) {
-            Err(violation)
-        } else if lag(own) > 1 || (control_plane && lag(self.oldest_control_plane) > 1) {
-            let (who, runs, target) = parts(if lag(own) > 1 { own } else { self.oldest_control_plane });
+        if control_plane && lag(self.oldest_control_plane) > 1 {
+            let (who, runs, target) = parts(self.oldest_control_plane, target);
             Err(Violation::SkipsMinor { who, runs, target })
         } else if control_plane && lag(self.oldest_kubelet) > KUBELET_LAG {
-            let (who, runs, target) = parts(self.oldest_kubelet);
+            let (who, runs, target) = parts(self.oldest_kubelet, target);
             Err(Violation::LeavesKubeletBehind { who, runs, target })
         } else if !control_plane && lag(self.oldest_control_plane) > 0 {
-            let (who, runs, target) = parts(self.oldest_control_plane);
+            let (who, runs, target) = parts(self.oldest_control_plane, target);
             Err(Violation::AheadOfControlPlane { who, runs, target })
         } else {
             Ok(())
         }
     }
 
-    /// A worker's next kubeadm must read what a newer one has stored.
+    /// A worker's new kubeadm must read what a newer one has stored.
     fn unreadable_configuration(
         &self,
         node: &Cached<Node>,
         from: &Version,
         target: &Version,
     ) -> Option<Violation> {
-        let next_minor = Version::new(from.major(), from.minor().saturating_add(1), 0);
-        let step = if from.minors_behind(target) > 0 { &next_minor } else { target };
         let fails = |kubeadm: &Version| {
             kubeadm.minors_behind(self.configured_by) > 0
                 && !releases::reads_cluster_configuration(kubeadm, self.configured_by)
         };
-        (!node.is_control_plane() && fails(step)).then(|| Violation::UnreadableConfiguration {
+        let next_minor = Version::new(from.major(), from.minor().saturating_add(1), 0);
+        (!node.is_control_plane() && fails(target)).then(|| Violation::UnreadableConfiguration {
             who: format!("node {}", node.name()),
             runs: from.clone(),
-            step: format!("v{}.{}", step.major(), step.minor()),
-            must_rejoin: fails(&next_minor),
+            step: format!("v{}.{}", target.major(), target.minor()),
+            // A Machine skips no minor version.
+            must_rejoin: node.machine.is_some() && fails(&next_minor),
         })
     }
+}
+
+fn parts((name, runs): Oldest<'_>, target: &Version) -> (String, Version, Version) {
+    (name.map_or("the API server".to_owned(), |name| format!("node {name}")), runs.clone(), target.clone())
 }
 
 #[cfg(test)]
@@ -158,8 +186,8 @@ mod tests {
     /// Judges the first of `nodes`.
     fn verdict(server: &str, nodes: &[Cached<Node>], target: &str) -> String {
         let (server, node) = (v(server), &nodes[0]);
-        let allowed =
-            Skew::among(&server, nodes.iter()).allows(node, node.version.as_ref().unwrap(), &v(target));
+        let (from, target) = (node.version.as_ref().unwrap(), v(target));
+        let allowed = Skew::among(&server, nodes.iter()).allows(node, from, Goal::kubernetes(&target));
         allowed.map_or_else(|violation| violation.to_string(), |()| "allowed".into())
     }
 
@@ -224,16 +252,28 @@ mod tests {
     }
 
     #[test]
-    fn a_worker_whose_next_kubeadm_cannot_read_the_configuration_must_rejoin() {
-        for target in ["1.29.9", "1.30.3", "1.31.4"] {
+    fn a_worker_skips_only_the_minors_whose_kubeadm_it_runs() {
+        let (server, node) = (v("1.34.3"), worker("w", "1.31.4"));
+        let allows = |via: &[Version]| {
+            let goal = Goal { via, ..Goal::kubernetes(&server) };
+            Skew::among(&server, [].into_iter()).allows(&node, &v("1.31.4"), goal).is_ok()
+        };
+        assert!(allows(&[v("1.32.3"), v("1.33.4")]));
+        assert!(!allows(&[v("1.32.3"), v("1.32.4")]) && !allows(&[v("1.33.4")]));
+    }
+
+    #[test]
+    fn a_workers_new_kubeadm_must_read_the_configuration() {
+        let mut machine = worker("w", "1.29.4");
+        machine.view.machine = Some("m".into());
+        for target in ["1.29.9", "1.30.3"] {
             assert!(
-                verdict("1.31.4", &[worker("w", "1.29.4")], target)
-                    .ends_with("join it again at a newer version")
+                verdict("1.31.4", &[worker("w", "1.29.4")], target).ends_with("choose a later minor version")
+            );
+            assert!(
+                verdict("1.31.4", &[machine.clone()], target).ends_with("join it again at a newer version")
             );
         }
-        assert!(
-            verdict("1.31.4", &[worker("w", "1.30.3")], "1.30.9").ends_with("choose the next minor version")
-        );
         assert_eq!(verdict("1.32.3", &[worker("w", "1.30.3")], "1.31.4"), "allowed");
         assert_eq!(verdict("1.30.3", &[worker("w", "1.29.4")], "1.30.3"), "allowed");
     }

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use refit_api::{NodeRole, NodeStep, NodeUpdate, NodeUpdateStatus, StepStatus};
+use refit_protocol::Scope;
 
 use super::drain;
 use super::goal::Goal;
@@ -26,20 +27,24 @@ pub fn choose(steps: &[NodeStep], update: &NodeUpdate, node: &Node, going_back: 
 
 pub fn is_needed(step: NodeStep, update: &NodeUpdate, node: &Node, going_back: bool) -> bool {
     let procedure = &update.spec.procedure;
+    let goal = Goal::of(update);
+    let in_one_restart = node.is_control_plane() && goal.scope == Scope::WithKubelet;
+    let replaces_kubelet = goal.replaces_kubelet(node);
     match step {
-        NodeStep::BeforeDrain => procedure.hooks.before_drain.is_some(),
-        NodeStep::ControlPlane => node.is_control_plane(),
+        NodeStep::BeforeDrain => replaces_kubelet && procedure.hooks.before_drain.is_some(),
+        NodeStep::ControlPlane => node.is_control_plane() && !in_one_restart,
         NodeStep::Drain if going_back => drain::is_needed_going_back(update.drain_back()),
-        NodeStep::Drain => drain::is_needed(procedure, node, Goal::of(update)),
-        NodeStep::Reboot => procedure.reboot,
-        NodeStep::BeforeUncordon => procedure.hooks.before_uncordon.is_some(),
+        NodeStep::Drain => drain::is_needed(procedure, node, goal),
+        NodeStep::ControlPlaneAndKubelet => in_one_restart,
+        NodeStep::Apply => replaces_kubelet && !in_one_restart,
+        NodeStep::Reboot => replaces_kubelet && procedure.reboot,
+        NodeStep::BeforeUncordon => replaces_kubelet && procedure.hooks.before_uncordon.is_some(),
         NodeStep::Soak => update.spec.soak.is_some() && !node.is_control_plane(),
         NodeStep::Stage
         | NodeStep::Start
         | NodeStep::AwaitJobs
         | NodeStep::AwaitVolumes
         | NodeStep::AwaitBudgets
-        | NodeStep::Apply
         | NodeStep::Verify
         | NodeStep::Gate
         | NodeStep::AwaitRollback

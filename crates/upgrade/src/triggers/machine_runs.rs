@@ -17,7 +17,6 @@ use crate::admission::{self, Halt, Hold, Round, Run, wait_for_nodes};
 use crate::observe::management::{ClusterLifecycle, State, machine_of, node_of, version_of};
 use crate::observe::{ClusterState, Kind, Node, Object, TargetCluster, Write};
 use crate::plan::drain;
-use crate::plan::goal::Goal;
 use crate::plan::route::Stage;
 
 /// How long a group waits for a Machine's marks. They take a moment, unless something refuses them.
@@ -160,7 +159,7 @@ impl<'a> Runs<'a> {
             Ok(policy) => policy,
             Err(mistake) => return self.explain(&members, Some(&Wait::blocked(mistake))),
         };
-        let all = Stage::all(Goal::of(first.update), members.iter().map(|it| it.node).collect());
+        let all = Stage::all(&first.update.spec.version, members.iter().map(|it| it.node).collect());
         if let Some(halt) = self.round.halt(&Run { stages: &all, ..self.run_of(first, spec) }) {
             return self.explain(&members, reason_for(&Hold::Halted(halt), first, policy).as_ref());
         }
@@ -178,7 +177,7 @@ impl<'a> Runs<'a> {
         if is_unchecked || !members.iter().all(Member::is_prepared) {
             return self.explain(&members, None);
         }
-        let stages = Stage::all(Goal::of(first.update), members.iter().map(|it| it.node).collect());
+        let stages = Stage::all(&first.update.spec.version, members.iter().map(|it| it.node).collect());
         let run = Run {
             stages: &stages,
             queue: members.iter().map(|it| it.update).collect(),

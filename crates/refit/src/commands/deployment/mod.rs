@@ -55,7 +55,7 @@ pub async fn upgrade(global: &Global, args: &mut Upgrade, name: &str) -> Result<
     let connection = Connection::for_machines(global).await?;
     let deployment = Deployment::read(&connection, name, &mut args.goal).await?;
     let goal = &args.goal;
-    let (key, version) = (&deployment.object.id.key, goal.spec().version);
+    let (key, version) = (&deployment.object.id.key, deployment.policy.version.clone());
     let preview = deployment.preview(&connection, goal, None).await;
     if let Ok(preview) = &preview {
         let preview = preview.as_ref().map_err(|refusal| anyhow!("{refusal}"))?;
@@ -176,7 +176,7 @@ impl Deployment {
         let cluster = Cluster::new(&client, &connection.namespace);
         let state = cluster.read(server).await.map_err(|error| unreachable(describe(&error)))?;
 
-        let mut spec = goal.spec();
+        let mut spec = goal.spec(&self.policy.version);
         let images = Api::<ConfigMap>::namespaced(connection.client.clone(), &key.namespace)
             .get_opt(chain::IMAGES)
             .await;
@@ -212,7 +212,7 @@ impl Deployment {
             show::data(format, &Preview::refused(&spec, &state, refusal))?;
         }
         if let Ok(preview) = &mut preview {
-            preview.look_up(&spec.procedure, goal.agent.agent_image.as_deref(), &cluster).await;
+            preview.look_up(&spec, goal.agent.agent_image.as_deref(), &cluster).await;
         }
         Ok(preview)
     }

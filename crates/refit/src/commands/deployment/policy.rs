@@ -1,6 +1,6 @@
 //! The command's flags reach the controllers as an UpgradePolicy, for that one version.
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use refit_api::{ClusterUpgradeSpec, UpgradePolicy, UpgradePolicySpec, names};
@@ -20,7 +20,7 @@ pub struct Policy {
     /// The policy that applies without flags.
     pub base: Option<String>,
     pub spec: UpgradePolicySpec,
-    version: Version,
+    pub version: Version,
     has_flags: bool,
     /// Left by an earlier run.
     pub exists: bool,
@@ -34,7 +34,11 @@ impl Policy {
         deployment: &Cached<MachineDeployment>,
         goal: &mut Goal,
     ) -> Result<Self> {
-        let version = goal.spec().version;
+        let version = goal
+            .to
+            .exact()
+            .cloned()
+            .context("--machine-deployment needs all three numbers in --to, as in v1.34.3")?;
         let key = deployment.id.key.beside(format!("{}-flags", deployment.name()));
         let mut policies = table_of::<UpgradePolicy>(connection, Scope::namespace(&key.namespace)).await?;
         let earlier = policies.remove(&key);
@@ -56,7 +60,7 @@ impl Policy {
         {
             rerun = Some(carry_over(goal, &settings(&earlier.spec, &its_version), &standing)?);
         }
-        let asked = goal.spec();
+        let asked = goal.spec(&version);
         let has_flags = asked != standing;
         let spec = UpgradePolicySpec {
             cluster_name: Some(deployment.cluster.clone()),

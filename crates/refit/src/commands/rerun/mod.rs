@@ -17,7 +17,8 @@ pub struct Rerun {
     pub remark: String,
 }
 
-/// Starts `goal` from the settings of an `unfinished` run. `standing` is what holds with no flags.
+/// Starts `goal` from the settings of an `unfinished` run. `standing` is what holds with no flags, and
+/// has the version that is asked for.
 pub fn carry_over(
     goal: &mut Goal,
     unfinished: &ClusterUpgradeSpec,
@@ -28,12 +29,12 @@ pub fn carry_over(
         goal.start_from(standing.clone());
         let headline =
             format!("This begins a new run, and forgets the settings of the unfinished one to {earlier}.");
-        let remark = headline + &difference::between(unfinished, &goal.spec(), standing);
+        let remark = headline + &difference::between(unfinished, &goal.spec(&standing.version), standing);
         return Ok(Rerun { is_same_run: false, remark });
     }
 
     goal.start_from(unfinished.clone());
-    let asked = goal.spec();
+    let asked = goal.spec(&standing.version);
     let is_same_run = asked.version == *earlier && asked.node_selector == unfinished.node_selector;
     if is_same_run {
         let headline = format!(
@@ -57,7 +58,7 @@ pub fn carry_over(
         limits.procedure.digests.clone_from(&standing.procedure.digests);
     }
     goal.start_from(limits);
-    let asked = goal.spec();
+    let asked = goal.spec(&standing.version);
     let mut remark = format!(
         "This begins a new run in place of the unfinished one to {earlier}, and keeps its limits; --reset starts afresh.{}",
         difference::between(unfinished, &asked, standing)

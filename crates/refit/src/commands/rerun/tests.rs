@@ -6,6 +6,12 @@ use crate::args::{Cli, Command};
 const LIMITS: &str = "-l pool=a --canary 2 --window 22:00-04:00";
 const CONSENTS: &str = "--force --delete-emptydir-data --skip-blocked-nodes";
 
+impl Goal {
+    fn asked(&self) -> ClusterUpgradeSpec {
+        self.spec(self.to.exact().unwrap())
+    }
+}
+
 fn goal(flags: &str) -> Goal {
     let words = ["refit", "plan"].into_iter().chain(flags.split(' '));
     let Command::Plan { goal, .. } = Cli::parse_from(words).command else { unreachable!() };
@@ -14,9 +20,9 @@ fn goal(flags: &str) -> Goal {
 
 fn rerun(first: &str, second: &str) -> Result<(ClusterUpgradeSpec, Rerun)> {
     let mut second = goal(second);
-    let standing = second.defaults();
-    let rerun = carry_over(&mut second, &goal(first).spec(), &standing)?;
-    Ok((second.spec(), rerun))
+    let standing = ClusterUpgradeSpec::to(second.to.exact().unwrap().clone());
+    let rerun = carry_over(&mut second, &goal(first).asked(), &standing)?;
+    Ok((second.asked(), rerun))
 }
 
 fn pin(digit: &str) -> String {
@@ -28,7 +34,7 @@ fn a_rerun_changes_only_the_flags_given() {
     let first = format!("--to 1.34.3 {LIMITS} {CONSENTS} {}", pin("a"));
     for selector in ["", " -l pool=a"] {
         let (spec, rerun) = rerun(&first, &format!("--to 1.34.3 --kubelet-timeout 5m{selector}")).unwrap();
-        assert_eq!(spec, goal(&format!("{first} --kubelet-timeout 5m")).spec());
+        assert_eq!(spec, goal(&format!("{first} --kubelet-timeout 5m")).asked());
         assert!(rerun.is_same_run);
     }
 }
@@ -42,7 +48,7 @@ fn another_version_or_selector_keeps_the_limits_and_not_the_consents() {
         ("--to 1.34.3 -l pool=b", format!("--to 1.34.3 {}", LIMITS.replace("=a", "=b"))),
     ] {
         let (spec, rerun) = rerun(&first, second).unwrap();
-        assert_eq!(spec, goal(&expected).spec(), "{second}");
+        assert_eq!(spec, goal(&expected).asked(), "{second}");
         assert!(!rerun.is_same_run);
     }
 }
@@ -53,14 +59,14 @@ fn digests_stay_with_their_version() {
     let refusal = rerun(&first, "--to 1.34.4").err().unwrap().to_string();
     assert!(refusal.contains("give --digest for the new version"), "{refusal}");
     let second = format!("--to 1.34.4 {}", pin("b"));
-    assert_eq!(rerun(&first, &second).unwrap().0, goal(&second).spec());
-    assert_eq!(rerun(&first, "--to 1.34.3 -l a=b").unwrap().0, goal(&format!("{first} -l a=b")).spec());
+    assert_eq!(rerun(&first, &second).unwrap().0, goal(&second).asked());
+    assert_eq!(rerun(&first, "--to 1.34.3 -l a=b").unwrap().0, goal(&format!("{first} -l a=b")).asked());
 }
 
 #[test]
 fn a_reset_keeps_nothing_and_says_what_goes() {
     let (spec, rerun) = rerun(&format!("--to 1.34.3 {LIMITS} {}", pin("a")), "--to 1.34.3 --reset").unwrap();
-    assert_eq!(spec, goal("--to 1.34.3").spec());
+    assert_eq!(spec, goal("--to 1.34.3").asked());
     assert!(!rerun.is_same_run && rerun.remark.contains("Changed  nodeSelector: pool=a → none"));
 }
 

@@ -56,7 +56,9 @@ impl<'a> Runner<'a> {
                 Some(report) => Continue(report),
                 None => self.replace_refused(cached, format!("the agent has not started: {why}")),
             },
-            Progress::Running(None) => stop_until(deadline, doing),
+            Progress::Running(None) => {
+                stop_until(deadline, pod.and_then(|it| it.progress.as_deref()).unwrap_or(doing))
+            }
             Progress::Running(Some(complaint)) => {
                 stop_until(deadline, format!("the agent has not started: {complaint}"))
             }
@@ -103,7 +105,9 @@ impl<'a> Runner<'a> {
             Step::ControlPlane => self.cluster.workloads.as_ref().is_ok_and(|workloads| {
                 let mut components =
                     workloads.pods.group(node.name()).filter(|it| it.is_control_plane_component());
-                components.all(|pod| pod.created.is_none_or(|created| created < self.step_started()))
+                let began = self.status.kubelet_started().unwrap_or_else(|| self.step_started());
+                components.all(|pod| pod.created.is_none_or(|created| created < began))
+                    && self.status.from_version.as_ref().is_some_and(|it| node.has_kubelet(it))
             }),
             Step::Apply => self.status.from_version.as_ref().is_some_and(|it| node.has_kubelet(it)),
             Step::Restore => self.goal.is_met(node),
@@ -127,8 +131,10 @@ impl<'a> Runner<'a> {
         let from = self.origin()?;
         let update = self.update;
         let (id, node) = (&update.id.uid, &update.spec.node_name);
-        let mut request =
+        let request =
             delivery::request(id, step, node, self.status.role, &from, self.goal.kubernetes, self.procedure);
+        let mut request = delivery::on_leg(request, &update.spec.route);
+        let key = Key::new(&*self.cluster.agent_namespace, self.pod_name(step));
         let mut effects = Vec::new();
         if let Some(node) =
             self.cluster.node_of(update).filter(|_| self.status.step().is_some_and(NodeStep::stops_pods))
@@ -138,6 +144,8 @@ impl<'a> Runner<'a> {
         match step {
             Step::ControlPlane => {
                 let changes = update.spec.control_plane.clone().unwrap_or_default();
+                request.pod = Some(key.to_string());
+                request.drained = self.status.started(NodeStep::Drain).is_some();
                 request.kube_vip_manifest = changes.kube_vip_manifest;
                 effects.extend(changes.etcd_image_tag.map(Effect::SetEtcdTag));
             }
@@ -152,11 +160,7 @@ impl<'a> Runner<'a> {
             // Another cluster would collect a pod whose owner it cannot find.
             owner: if update.cluster().is_none() { update.controller_owner_ref(&()) } else { None },
         });
-        effects.push(
-            Kind::AgentPod
-                .create(&Key::new(&*self.cluster.agent_namespace, self.pod_name(step)), json!(pod), None)
-                .into(),
-        );
+        effects.push(Kind::AgentPod.create(&key, json!(pod), None).into());
         act(effects, doing)
     }
 
@@ -164,7 +168,7 @@ impl<'a> Runner<'a> {
         let timeouts = &self.procedure.timeouts;
         let kubelet = Duration::from(timeouts.kubelet);
         match step {
-            Step::ControlPlane => timeouts.step_allowing(KUBEADM_TIMEOUT),
+            Step::ControlPlane => timeouts.step_allowing(KUBEADM_TIMEOUT.max(kubelet.saturating_mul(2))),
             // The new kubelet has that long, and then the old one.
             Step::Apply => timeouts.step_allowing(kubelet.saturating_mul(2)),
             Step::Restore => timeouts.step_allowing(kubelet),

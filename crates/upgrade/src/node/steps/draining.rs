@@ -159,7 +159,8 @@ impl<'a> Runner<'a> {
     }
 
     pub(super) fn will_reboot(&self) -> bool {
-        self.procedure.reboot && !self.status.going_back
+        let has_new_kubelet = self.goal.scope.replaces_kubelet() || !self.update.is_control_plane();
+        self.procedure.reboot && has_new_kubelet && !self.status.going_back
     }
 
     pub(super) fn with_own_drain<T>(
@@ -216,7 +217,7 @@ impl<'a> Runner<'a> {
             self.known(&self.cluster.replicas)?;
         }
         // An agent's pod may have begun unseen, and its host needs time to show that.
-        let is_in_doubt = self.status.host == HostState::Changing && !self.update.is_control_plane();
+        let is_in_doubt = self.is_on_detour();
         let deadline = self.drain_deadline();
         match blockers.first() {
             Some(first) if is_in_doubt && !self.is_overdue(deadline) => {
@@ -243,11 +244,16 @@ impl<'a> Runner<'a> {
         self.give_up(message)
     }
 
+    /// Whether the host counts as changing only because the drain is a detour from the step that was to change it.
+    fn is_on_detour(&self) -> bool {
+        self.status.host == HostState::Changing && self.status.started(NodeStep::ControlPlane).is_none()
+    }
+
     pub(super) fn give_up<T>(&mut self, message: String) -> Flow<T> {
         let going_back = self.status.going_back;
-        // A worker's host counts as changing only on a detour from the step that was to change it.
-        if self.status.host == HostState::Changing && !self.update.is_control_plane() {
-            if !self.shows_no_change(if going_back { Step::Restore } else { Step::Apply }) {
+        if self.is_on_detour() {
+            let forward = if self.update.is_control_plane() { Step::ControlPlane } else { Step::Apply };
+            if !self.shows_no_change(if going_back { Step::Restore } else { forward }) {
                 return self.fail(&Report::new(Outcome::Broken, message));
             }
             self.status.host = if going_back { HostState::AtGoal } else { HostState::Untouched };

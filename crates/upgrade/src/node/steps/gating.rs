@@ -20,6 +20,8 @@ const QUERY_EVERY: SignedDuration = SignedDuration::from_secs(10);
 
 impl Runner<'_> {
     pub(super) fn verify(&mut self, node: &Cached<Node>) -> Flow {
+        // A cache may have shown the mark too late for the step that set it.
+        self.note_kubeadm_finished(node)?;
         self.await_ready(node, self.goal)?;
         if node.is_control_plane() {
             self.workloads()?;
@@ -107,8 +109,10 @@ impl Runner<'_> {
     /// Wide enough to hold by the API server's clock too, which dates the pods. The agent's pod shows that
     /// clock at the drain's end.
     fn time_of_drain(&self) -> Option<Range<Timestamp>> {
-        let (began, ended) = (self.status.started(NodeStep::Drain)?, self.status.started(NodeStep::Apply)?);
-        let name = delivery::pod_name(&self.update.id.uid, &self.update.spec.node_name, Step::Apply, 0);
+        let (began, ended) = (self.status.started(NodeStep::Drain)?, self.status.kubelet_started()?);
+        let step =
+            if self.status.started(NodeStep::Apply).is_some() { Step::Apply } else { Step::ControlPlane };
+        let name = delivery::pod_name(&self.update.id.uid, &self.update.spec.node_name, step, 0);
         let there =
             agents_of(self.update, self.cluster).find(|pod| pod.name() == name).and_then(|pod| pod.created);
         let there = there.unwrap_or(ended);

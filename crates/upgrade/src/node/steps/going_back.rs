@@ -85,7 +85,10 @@ impl Runner<'_> {
 
     pub(super) fn verify_rollback(&mut self, node: &Cached<Node>) -> Flow {
         let from = self.origin()?;
-        self.await_ready(node, Goal::kubernetes(&from))?;
+        // A control plane's host has seen its static pods serve, whichever version they had.
+        if !(node.is_control_plane() && node.ready && node.has_kubelet(&from)) {
+            self.await_ready(node, Goal::kubernetes(&from))?;
+        }
         self.status.going_back = true;
         self.status.host = HostState::Restored;
         self.advance(node)

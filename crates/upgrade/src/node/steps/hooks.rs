@@ -28,8 +28,8 @@ impl Runner<'_> {
     }
 
     pub(super) fn before_drain(&mut self, node: &Cached<Node>) -> Flow {
-        // No long job may land meanwhile. A control plane stays open for kubeadm's own test Job.
-        if !node.is_control_plane()
+        // No long job may land meanwhile. A control plane whose kubeadm comes first stays open for its test Job.
+        if !steps::is_needed(NodeStep::ControlPlane, self.update, node, false)
             && steps::is_needed(NodeStep::Drain, self.update, node, self.status.going_back)
         {
             self.cordon(node, "starting the before-drain hook")?;

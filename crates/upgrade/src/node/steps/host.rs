@@ -7,8 +7,8 @@ use refit_api::{Finding, HostState, NodePhase, NodeRole, NodeStep};
 use refit_protocol::{Outcome, Report, Step};
 use refit_runtime::Cached;
 
-use super::{Flow, Runner, act, stop_until};
-use crate::observe::{Node, kind};
+use super::{Flow, Runner, stop_until};
+use crate::observe::Node;
 use crate::plan::goal::Goal;
 use crate::words;
 
@@ -16,22 +16,6 @@ use crate::words;
 const DEREGISTRATION: SignedDuration = SignedDuration::from_secs(30);
 
 impl Runner<'_> {
-    /// Before the drain, because kubeadm runs a test Job that a drained cluster may have no room for.
-    pub(super) fn upgrade_control_plane(&mut self, node: &Cached<Node>) -> Flow {
-        let report = self.run_agent(Step::ControlPlane, "kubeadm is upgrading the control plane")?;
-        match report.outcome {
-            Outcome::Done if node.is_unfinished => {
-                act(vec![kind::mark_unfinished(node, false).into()], self.update.message())
-            }
-            Outcome::Done => self.advance(node),
-            Outcome::Untouched | Outcome::Restored => {
-                self.status.host = HostState::Untouched;
-                self.fail(&report)
-            }
-            Outcome::Broken => self.fail(&report),
-        }
-    }
-
     pub(super) fn apply(&mut self, node: &Cached<Node>) -> Flow {
         let is_worker = self.status.role == NodeRole::Worker;
         let doing = if is_worker {
@@ -44,23 +28,29 @@ impl Runner<'_> {
         }
         let report = self.run_agent(Step::Apply, doing)?;
         match report.outcome {
-            Outcome::Done => {
-                self.status.host = HostState::AtGoal;
-                self.status.boot_id = self.procedure.reboot.then(|| node.boot_id.clone());
-                self.advance(node)
-            }
-            Outcome::Restored => {
-                self.status.host_log = report.log;
-                self.status.failure = Some(report.message);
-                self.status.going_back = true;
-                self.take_way(&[NodeStep::VerifyRollback, NodeStep::BeforeUncordon], node)
-            }
+            Outcome::Done => self.arrive(node),
+            Outcome::Restored => self.follow_restored_host(report, node),
             Outcome::Untouched if is_worker => {
                 self.status.host = HostState::Untouched;
                 self.fail(&report)
             }
             Outcome::Untouched | Outcome::Broken => self.fail(&report),
         }
+    }
+
+    /// After the last step that changes the host.
+    pub(super) fn arrive(&mut self, node: &Node) -> Flow {
+        self.status.host = HostState::AtGoal;
+        self.status.boot_id = self.will_reboot().then(|| node.boot_id.clone());
+        self.advance(node)
+    }
+
+    /// The host has put back what it ran before, by itself.
+    pub(super) fn follow_restored_host(&mut self, report: Report, node: &Node) -> Flow {
+        self.status.host_log = report.log;
+        self.status.failure = Some(report.message);
+        self.status.going_back = true;
+        self.take_way(&[NodeStep::VerifyRollback, NodeStep::BeforeUncordon], node)
     }
 
     /// Only the Node's boot ID proves a reboot; the agent's pod may well die before it reports.
@@ -73,7 +63,7 @@ impl Runner<'_> {
             Some(_) => {}
         }
         let labelled =
-            self.status.started(NodeStep::Apply).filter(|_| node.excluded_from_load_balancers.by().is_some());
+            self.status.kubelet_started().filter(|_| node.excluded_from_load_balancers.by().is_some());
         let settled = labelled.and_then(|since| since.checked_add(DEREGISTRATION).ok());
         if let Some(settled) = settled.filter(|&time| node.has_provider_id && self.now < time)
             && self.workloads()?.dependencies.has_load_balancers()

@@ -1,19 +1,20 @@
 //! Runs a node's steps. `plan::steps` chooses them, and each either stops the runner or moves its cursor.
 //!
 //! ```text
-//! Stage → Start → [BeforeDrain] → [ControlPlane] → [Drain] → Apply → [Reboot] → Verify → [BeforeUncordon]
-//!     → Gate → [Soak]
+//! Stage → Start → [BeforeDrain] → [ControlPlane] → [Drain] → [ControlPlaneAndKubelet or Apply] → [Reboot]
+//!     → Verify → [BeforeUncordon] → Gate → [Soak]
 //!
 //! After a failed gate or on request, a worker goes back:
 //!     [AwaitRollback] → [BeforeDrain] → [Drain] → RollBack → VerifyRollback → [BeforeUncordon]
 //! ```
 //!
-//! Just before Apply, Reboot and `RollBack` the node is checked again, and takes whichever detour it needs:
+//! Just before each step that may stop its pods, the node is checked again, and takes whichever detour it needs:
 //! another Drain, `AwaitVolumes` or `AwaitBudgets`. A Drain that finds a long job makes way for `AwaitJobs`.
 //!
-//! A host that restores itself goes from Apply to `VerifyRollback`. Any step may end the update.
+//! A host that restores itself goes straight to `VerifyRollback`. Any step may end the update.
 
 mod agent;
+mod control_plane;
 mod detours;
 mod draining;
 mod gating;
@@ -139,7 +140,7 @@ impl<'a> Runner<'a> {
             NodeStep::Stage => self.stage(node),
             NodeStep::Start => self.start(node),
             NodeStep::BeforeDrain => self.before_drain(node),
-            NodeStep::ControlPlane => self.upgrade_control_plane(node),
+            NodeStep::ControlPlane | NodeStep::ControlPlaneAndKubelet => self.upgrade_control_plane(node),
             NodeStep::AwaitJobs => self.await_jobs(node),
             NodeStep::Drain => self.drain(node),
             NodeStep::AwaitVolumes => self.await_volumes(node),
@@ -192,6 +193,7 @@ impl<'a> Runner<'a> {
         if self.status.is_stranded_by(phase) {
             self.keep_pods_away()?;
         }
+        self.take_back_kubeadms_mark()?;
         self.status.end(phase, self.now);
         stop(message)
     }

@@ -9,11 +9,11 @@ use refit_protocol::removed_apis::{REMOVED_APIS_CHECK, RemovedApi};
 use refit_protocol::{Outcome, Step, printable};
 use refit_runtime::{Cached, Unknown, Wait};
 
-use super::{Flow, Runner, act, stop};
+use super::{Flow, Runner, stop};
 use crate::node::gates;
 use crate::node::plan::marked_node;
 use crate::observe::management::ClusterLifecycle;
-use crate::observe::{Node, kind, marks};
+use crate::observe::{Node, marks};
 use crate::plan::skew::{Skew, Violation};
 use crate::plan::steps;
 use crate::words;
@@ -99,15 +99,9 @@ impl Runner<'_> {
             if self.procedure.gates.has(Gate::DaemonSets) { Some(self.workloads()?) } else { None };
         let managed = self.foresee_drain(node)?;
         self.status.baseline = Some(gates::baseline(node, workloads, managed));
-        if node.is_control_plane() {
-            // Its static pods will have the target before kubeadm has stored the configuration or moved the add-ons.
-            if node.has_kubelet(self.goal.kubernetes) && !node.is_unfinished {
-                return act(vec![kind::mark_unfinished(node, true).into()], "marking its Node");
-            }
-            // `upgrade apply` can be repeated, so it is the safe choice until some control plane has finished.
-            if self.is_first_control_plane() {
-                self.status.role = NodeRole::FirstControlPlane;
-            }
+        // `upgrade apply` can be repeated, so it is the safe choice until some control plane has finished.
+        if node.is_control_plane() && self.is_first_control_plane() {
+            self.status.role = NodeRole::FirstControlPlane;
         }
         Continue(())
     }
@@ -116,10 +110,11 @@ impl Runner<'_> {
         !Node::control_planes(&self.cluster.nodes).any(|other| self.goal.is_met(other))
     }
 
-    /// Once an API server has the new minor version, what that removes is gone for good.
+    /// Once an API server has the new minor version, what that removes is gone for good. Later stages count
+    /// now, since a restarted server forgets what it was asked.
     fn require_no_removed_apis(&mut self) -> Flow {
         const MOST_FINDINGS: usize = 20;
-        let target = self.goal.kubernetes;
+        let target = self.update.last_version();
         let is_due = self.cluster.server.minors_behind(target) > 0 && self.is_first_control_plane();
         // Findings stay: a server that has restarted, or another one, would have forgotten.
         if self.status.findings.is_empty() && is_due && !self.procedure.ignores(REMOVED_APIS_CHECK) {
@@ -163,11 +158,7 @@ impl Runner<'_> {
         if let Err(why) = self.goal.check().and_then(|()| self.goal.check_node(self.procedure, node)) {
             return self.end(NodePhase::Failed, why.to_string());
         }
-        match Skew::around(node, &self.cluster.server, &self.cluster.nodes).allows(
-            node,
-            from,
-            self.goal.kubernetes,
-        ) {
+        match Skew::around(node, &self.cluster.server, &self.cluster.nodes).allows(node, from, self.goal) {
             Ok(()) => Continue(None),
             Err(violation @ Violation::AheadOfControlPlane { .. }) => Continue(Some(violation)),
             Err(violation) => self.end(NodePhase::Failed, violation.to_string()),

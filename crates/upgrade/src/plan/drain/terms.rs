@@ -20,7 +20,8 @@ pub struct Terms<'a> {
 impl<'a> Terms<'a> {
     /// `None` if the pods keep running.
     pub fn forward(procedure: &'a Procedure, node: &Node, goal: Goal<'_>) -> Option<Self> {
-        let (evicts, reboots) = (is_needed(procedure, node, goal), procedure.reboot);
+        let (evicts, reboots) =
+            (is_needed(procedure, node, goal), procedure.reboot && goal.replaces_kubelet(node));
         (evicts || reboots).then(|| Self { evicts, reboots, ..Self::drained(&procedure.drain, node) })
     }
 
@@ -49,7 +50,10 @@ impl<'a> Terms<'a> {
 
 /// A restarted kubelet has killed pods that hold devices, so such a node is drained even for a patch.
 /// So is one that gets another containerd, under which running pods would keep the old one's shims.
-pub fn is_needed(procedure: &Procedure, node: &Node, Goal { kubernetes: target }: Goal<'_>) -> bool {
+pub fn is_needed(procedure: &Procedure, node: &Node, goal: Goal<'_>) -> bool {
+    if !goal.replaces_kubelet(node) {
+        return false;
+    }
     let mode = procedure.drain.mode;
     let runs = node.runtime.strip_prefix("containerd://").and_then(|text| text.parse::<Version>().ok());
     let is_new = |wanted: &Version| runs.as_ref().is_none_or(|runs| !runs.is_same_release(wanted));
@@ -57,7 +61,7 @@ pub fn is_needed(procedure: &Procedure, node: &Node, Goal { kubernetes: target }
         || procedure.host.runtime.containerd.as_ref().is_some_and(|release| is_new(&release.version));
     let disturbs = procedure.reboot || changes_runtime || node.allocatable.extended().next().is_some();
     let for_version =
-        node.version.as_ref().map_or(mode != DrainMode::Never, |from| mode.drains(from, target));
+        node.version.as_ref().map_or(mode != DrainMode::Never, |from| mode.drains(from, goal.kubernetes));
     for_version || (mode == DrainMode::Auto && disturbs)
 }
 

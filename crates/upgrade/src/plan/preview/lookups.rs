@@ -1,17 +1,20 @@
 //! The parts of a plan that no index holds.
 
-use refit_api::Procedure;
+use std::collections::BTreeMap;
+
+use refit_api::ClusterUpgradeSpec;
 use refit_protocol::removed_apis::REMOVED_APIS_CHECK;
 use refit_runtime::describe;
 
-use super::{Preview, general};
+use super::{Preview, StageKind, general};
 use crate::observe::{Cluster, removed_apis};
 use crate::plan::addons;
-use crate::plan::downloads::{self, ControlPlane, Host};
+use crate::plan::downloads::{self, ControlPlane, Downloads, Host};
 
 impl Preview {
     /// Adds what only a request can tell. One that fails becomes a warning.
-    pub async fn look_up(&mut self, procedure: &Procedure, agent_image: Option<&str>, cluster: &Cluster) {
+    pub async fn look_up(&mut self, spec: &ClusterUpgradeSpec, agent_image: Option<&str>, cluster: &Cluster) {
+        let procedure = &spec.procedure;
         if self.nodes.is_empty() {
             return;
         }
@@ -21,13 +24,15 @@ impl Preview {
             self.blockers.extend(found.and_then(Result::err).map(|missing| general(&missing)));
         }
         if !self.nodes.iter().any(|node| node.control_plane) {
-            return self.list_downloads(procedure, agent_image, ControlPlane::Untouched);
+            return self.list_downloads(spec, agent_image);
         }
         let client = cluster.nodes.client();
-        let configuration =
+        self.facts.configuration =
             self.known("kubeadm's configuration", addons::configuration(client).await).unwrap_or_default();
-        self.list_downloads(procedure, agent_image, ControlPlane::Configured(&configuration));
-        let add_ons = addons::read(client, &configuration, &procedure.kubeadm.skip_phases).await;
+        self.name_etcd_pin(procedure);
+        self.total_stages(spec);
+        self.list_downloads(spec, agent_image);
+        let add_ons = addons::read(client, &self.facts.configuration, &procedure.kubeadm.skip_phases).await;
         self.add_ons = self.known("who owns kube-proxy and CoreDNS", add_ons).unwrap_or_default();
 
         if self.server_version.minors_behind(&self.version) > 0 && !procedure.ignores(REMOVED_APIS_CHECK) {
@@ -38,15 +43,45 @@ impl Preview {
         }
     }
 
-    pub fn list_downloads(
+    /// Adds what the control planes' hosts have said: the images of each release, and why one takes the slow way.
+    pub fn learn_from_hosts(
         &mut self,
-        procedure: &Procedure,
-        agent_image: Option<&str>,
-        control_plane: ControlPlane<'_>,
+        spec: &ClusterUpgradeSpec,
+        agent_image: &str,
+        images: BTreeMap<String, Vec<String>>,
+        slow_way: Option<&str>,
     ) {
-        let hosts =
-            self.nodes.iter().map(|node| Host { architecture: &node.architecture, version: &node.from });
-        self.downloads = downloads::list(procedure, &self.version, hosts, agent_image, control_plane);
+        self.facts.images = images;
+        if let Some(reason) = slow_way {
+            self.take_slow_way(reason);
+        }
+        self.total_stages(spec);
+        self.list_downloads(spec, Some(agent_image));
+    }
+
+    fn list_downloads(&mut self, spec: &ClusterUpgradeSpec, agent_image: Option<&str>) {
+        let mut all = Downloads::default();
+        for release in self.facts.releases.iter().chain([&self.version]) {
+            let Some(procedure) = spec.procedure.for_release(&self.version, release) else { continue };
+            let hosts = self
+                .hosts()
+                .map(|(node, start)| Host { architecture: &node.architecture, version: &start.kubelet });
+            let is_hop =
+                self.stages.iter().any(|it| it.kind == StageKind::ControlPlanes && it.version == *release);
+            let control_plane = match self.facts.images.get(&release.to_string()) {
+                _ if !is_hop => ControlPlane::Untouched,
+                Some(images) => ControlPlane::Checked(images),
+                None => ControlPlane::Configured(&self.facts.configuration),
+            };
+            all.join(downloads::list(&procedure, release, hosts, agent_image, control_plane));
+        }
+        for floor in self.stages.iter().filter_map(|stage| stage.etcd_floor.as_ref()) {
+            if self.facts.etcd.as_ref().is_some_and(|running| running.is_older_than(floor)) {
+                all.add_etcd(floor, &self.facts.configuration);
+            }
+        }
+        all.add_channels(&spec.procedure, &self.unresolved);
+        self.downloads = all;
     }
 
     fn known<T>(&mut self, what: &str, answer: Result<T, kube::Error>) -> Option<T> {

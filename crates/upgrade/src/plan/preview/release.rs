@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use refit_api::{ClusterUpgradeSpec, NodeNote};
-use refit_protocol::Source;
 use refit_protocol::releases::{self, Support};
+use refit_protocol::{Source, Version};
 use refit_runtime::Cached;
 
 use super::{Preview, general};
@@ -15,15 +15,28 @@ use crate::words;
 const RUNTIME_CHECK: &str = "ContainerRuntime";
 
 impl Preview {
+    /// Warns of those in `via` that no node passes through.
+    pub fn name_unused(&mut self, via: &[Version]) {
+        let unused = via.iter().filter(|release| !self.facts.releases.contains(release));
+        self.warnings
+            .extend(unused.map(|it| general(&format!("--via names {it}, which no node passes through"))));
+    }
+
     pub(crate) fn judge_release(&mut self, spec: &ClusterUpgradeSpec, nodes: &[&Cached<Node>]) {
         let ClusterUpgradeSpec { version, procedure, .. } = spec;
         self.warnings.extend(releases::caveats(version).iter().map(general));
 
-        // A vendor may go on after the end of life.
-        let last = releases::last_patch(version).filter(|_| procedure.source == Source::default());
-        if let Some(last) = last.filter(|last| last.is_older_than(version)) {
-            self.blockers
-                .push(general(&format!("{version} was never released; its minor version ended with {last}")));
+        let faulty = self.facts.releases.iter().filter(|it| releases::fails_on_empty_kubelet_flags(it));
+        self.warnings.extend(faulty.filter_map(|it| releases::caveats(it).last().map(general)));
+
+        for release in self.facts.releases.iter().chain([version]) {
+            // A vendor may go on after the end of life.
+            let last = releases::last_patch(release).filter(|_| procedure.source == Source::default());
+            if let Some(last) = last.filter(|last| last.is_older_than(release)) {
+                self.blockers.push(general(&format!(
+                    "{release} was never released; its minor version ended with {last}"
+                )));
+            }
         }
 
         let mut by_runtime = BTreeMap::<&str, Vec<&str>>::new();

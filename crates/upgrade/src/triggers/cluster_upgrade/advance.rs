@@ -4,9 +4,10 @@ use refit_api::{NodePhase, RolloutPhase};
 use refit_runtime::{Cached, Wait};
 
 use super::progress::{Decision, LISTED_PROBLEMS, Rollout, TO_CONTINUE, is_stalled};
+use super::updates::is_for;
 use crate::admission::{Hold, Round, Run, wait_for_nodes};
 use crate::observe::Node;
-use crate::plan::route::Route;
+use crate::plan::route::{Move, Route, Stage};
 use crate::{CachedUpdate, words};
 
 impl<'a> Rollout<'a> {
@@ -32,6 +33,9 @@ impl<'a> Rollout<'a> {
         }
         decision.status.in_progress = self.in_progress(round);
         decision.status.awaits_promotion = matches!(hold, Some(Hold::Promotion(_)));
+        if let Some(run) = decision.status.run.as_mut().filter(|_| decision.status.awaits_promotion) {
+            run.canary_version = self.canary_version(route);
+        }
 
         let lacking =
             self.own.iter().find_map(|update| Some((&update.spec.node_name, update.why_not_begun()?)));
@@ -71,13 +75,15 @@ impl<'a> Rollout<'a> {
         decision.with(phase, format!("{tally}; {doing}"))
     }
 
-    pub(super) fn staged_update_of(&self, node: &Cached<Node>) -> Option<&'a CachedUpdate> {
-        self.held_update_of(node).filter(|update| node.ready && update.phase() == NodePhase::Staged)
+    pub(super) fn staged_update_for(&self, next: &Move<'_>) -> Option<&'a CachedUpdate> {
+        let update = self.held_update_of(next.node).filter(|update| is_for(update, next))?;
+        (next.node.ready && update.phase() == NodePhase::Staged).then_some(update)
     }
 
     /// Why nodes remain although admission holds none.
     fn remainder(&self, route: &Route<'a>, decision: &Decision, round: &Round<'a>) -> Wait {
-        let (ready, unready): (Vec<_>, Vec<_>) = route.behind().partition(|node| node.ready);
+        let (ready, unready): (Vec<_>, Vec<_>) =
+            route.stages.iter().take(1).flat_map(Stage::nodes).partition(|node| node.ready);
         let unexplained =
             ready.into_iter().filter(|node| self.update_of(node).is_none_or(|update| !is_stalled(update)));
         let (unreadable, taken): (Vec<_>, Vec<_>) =

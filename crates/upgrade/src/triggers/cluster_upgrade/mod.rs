@@ -3,6 +3,7 @@
 mod advance;
 mod plan;
 mod progress;
+mod resolve;
 mod rollback;
 mod updates;
 
@@ -19,6 +20,7 @@ use refit_runtime::{Change, Controller, Error, Event, Index, Plan, Reconcile, Vi
 
 pub use plan::{Planned, Snapshot, plan};
 
+use crate::delivery::Delivery;
 use crate::observe::management::TargetClusters;
 use crate::observe::{Cluster, Write};
 use crate::{CachedUpdate, CachedUpgrade};
@@ -32,6 +34,7 @@ const BATCH_FOR: SignedDuration = SignedDuration::from_millis(150);
 pub struct Rollouts {
     clusters: TargetClusters,
     cluster: Arc<Cluster>,
+    delivery: Option<Delivery>,
     pace: Mutex<Pace>,
 }
 
@@ -68,8 +71,8 @@ impl Pace {
 }
 
 impl Rollouts {
-    pub fn new(clusters: TargetClusters, cluster: Arc<Cluster>) -> Self {
-        Self { clusters, cluster, pace: Mutex::default() }
+    pub fn new(clusters: TargetClusters, cluster: Arc<Cluster>, delivery: Option<Delivery>) -> Self {
+        Self { clusters, cluster, delivery, pace: Mutex::default() }
     }
 
     pub fn wake_on_changes(&self, waker: &Waker<&'static str>) {
@@ -177,9 +180,13 @@ impl Controller for Rollouts {
             updates: &updates,
             admissions: admissions.as_deref(),
             cluster: cluster.as_ref(),
+            delivery: self.delivery.as_ref(),
         };
         let planned = plan(&snapshot, reconcile);
-        self.cluster.want_for_cordons(planned.needs_agents);
+        self.cluster.want_for_rollout(planned.needs_agents);
+        if cluster.is_ok() {
+            self.cluster.want_configuration(planned.needs_configuration);
+        }
         self.pace.lock().apply(planned, reconcile.now)
     }
 

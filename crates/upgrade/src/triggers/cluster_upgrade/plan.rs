@@ -9,6 +9,7 @@ use serde_json::json;
 use super::progress::{Decision, Rollout};
 use crate::CachedUpgrade;
 use crate::admission::Round;
+use crate::delivery::Delivery;
 use crate::observe::{ClusterState, Kind, TargetCluster, Write};
 
 pub struct Snapshot<'a> {
@@ -18,6 +19,7 @@ pub struct Snapshot<'a> {
     pub updates: &'a Table<Full<NodeUpdate>>,
     pub admissions: Result<&'a Table<Full<Admission>>, &'a Unknown>,
     pub cluster: Result<&'a ClusterState, &'a Unknown>,
+    pub delivery: Option<&'a Delivery>,
 }
 
 /// A plan, with what its controller may put off to save writes.
@@ -28,6 +30,7 @@ pub struct Planned {
     pub counts: Vec<Write>,
     pub could_batch: bool,
     pub needs_agents: bool,
+    pub needs_configuration: bool,
 }
 
 pub fn plan(snapshot: &Snapshot<'_>, reconcile: Reconcile<'_>) -> Planned {
@@ -84,6 +87,7 @@ fn roll_out<'a>(
     // The Admission's precondition would not catch a pause that the cache has yet to show.
     let request = round.has_granted().then(|| Kind::ClusterUpgrade.confirm(&rollouts[0].upgrade.id));
     let admitted = round.finish(last_error.is_some());
+    let routes = || rollouts.iter().flat_map(|rollout| &rollout.route);
     let mut planned = Planned {
         plan: Plan {
             effects: request.into_iter().chain(admitted.first).collect(),
@@ -91,7 +95,8 @@ fn roll_out<'a>(
         },
         counts: Vec::new(),
         could_batch: admitted.could_batch,
-        needs_agents: admitted.needs_agents,
+        needs_agents: admitted.needs_agents || routes().any(|route| !route.releases.unresolved().is_empty()),
+        needs_configuration: routes().any(|route| route.reads_etcd_pin),
     };
     for (rollout, decision) in rollouts.iter().zip(decisions) {
         let Decision { mut status, mut message, writes, wake_at, is_not_read } = decision;

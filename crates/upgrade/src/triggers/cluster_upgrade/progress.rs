@@ -1,17 +1,18 @@
 //! The next move of one ClusterUpgrade.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use jiff::Timestamp;
 use refit_api::{ClusterUpgradeStatus, NodeNote, Pacing, Procedure, RolloutPhase, conditions};
-use refit_runtime::{Cached, Kind as _, Wait};
+use refit_protocol::Version;
+use refit_runtime::{Kind as _, Wait};
 
 use super::Snapshot;
 use crate::admission::{Halt, Round, Run};
 use crate::observe::{ClusterState, Kind, TargetCluster, Write};
 use crate::plan::goal::Goal;
 use crate::plan::rollback;
-use crate::plan::route::{Refusal, Route};
+use crate::plan::route::{Begun, Move, NodeGroup, Refusal, Route};
 use crate::{CachedUpdate, CachedUpgrade, words};
 
 pub const LISTED_PROBLEMS: usize = 20;
@@ -70,7 +71,9 @@ impl<'a> Rollout<'a> {
         now: Timestamp,
     ) -> Self {
         let target = TargetCluster::local(snapshot.namespace);
-        let mut route = Route::take(&upgrade.spec, cluster, upgrade.has_begun());
+        let run = upgrade.requested_run();
+        let mut route =
+            Route::take(&upgrade.spec, cluster, upgrade.has_begun().then_some(Begun { via: &run.via }));
         if let Ok(route) = &mut route {
             route.leave_out(|node| {
                 let update = snapshot.updates.get(&target.update_key(node.name()))?;
@@ -85,7 +88,7 @@ impl<'a> Rollout<'a> {
             cluster,
             now,
             route,
-            run: upgrade.requested_run(),
+            run,
             procedure: upgrade.procedure(),
             own: snapshot
                 .updates
@@ -177,7 +180,11 @@ impl<'a> Rollout<'a> {
             decision.with(RolloutPhase::Halted, format!("{halt}{finishing}{restoring}"))
         } else {
             self.begin(&mut decision.status, false);
-            self.advance(route, &run, decision, &tally, round)
+            if route.is_certain(self.cluster) {
+                self.advance(route, &run, decision, &tally, round)
+            } else {
+                self.learn_route(route, decision, &tally)
+            }
         }
     }
 
@@ -185,7 +192,11 @@ impl<'a> Rollout<'a> {
     fn tidy(&self, round: &Round<'a>) -> Decision {
         let mut status = self.upgrade.status.clone().unwrap_or_default();
         let route = self.route.as_ref().ok();
-        let behind: HashSet<&str> = route.iter().flat_map(|route| route.behind()).map(Cached::name).collect();
+        let next: HashMap<&str, &Move<'_>> = route
+            .iter()
+            .flat_map(|route| route.next_moves())
+            .map(|(_, next)| (next.node.name(), next))
+            .collect();
         let stalled = self.own.iter().filter(|update| is_stalled(update));
         let stalled = stalled
             .map(|update| NodeNote { node: update.spec.node_name.clone(), message: update.message().into() });
@@ -206,8 +217,11 @@ impl<'a> Rollout<'a> {
         status.run = if self.upgrade.has_begun() { Some(self.run.clone()) } else { self.upgrade.run() };
         let live = self.own.iter().filter(|update| update.metadata.deletion_timestamp.is_none());
         let unwanted =
-            live.filter(|update| self.is_unwanted(update, behind.contains(&*update.spec.node_name), round));
-        let writes = unwanted.map(|update| Kind::NodeUpdate.delete(&update.id)).collect();
+            live.filter(|update| self.is_unwanted(update, next.get(&*update.spec.node_name).copied(), round));
+        let writes = unwanted
+            .map(|update| Kind::NodeUpdate.delete(&update.id))
+            .chain(self.spent_questions())
+            .collect();
         Decision { status, message: String::new(), writes, wake_at: None, is_not_read: false }
     }
 
@@ -217,14 +231,37 @@ impl<'a> Rollout<'a> {
     }
 
     fn as_run<'r>(&'r self, route: &'r Route<'a>) -> Run<'r, 'a> {
-        let staged = |node: &Cached<_>| self.staged_update_of(node);
+        let updates: Vec<_> = self.own.iter().copied().filter(|update| self.is_current(update)).collect();
+        let first = route.stages.first();
+        let on_the_way = self.canary_version(route);
+        let is_earlier_canary = |update: &&CachedUpdate| {
+            update.spec.soak.is_some() && Some(&update.spec.version) == on_the_way.as_ref()
+        };
         Run {
-            updates: self.own.iter().copied().filter(|update| self.is_current(update)).collect(),
-            queue: route.behind().filter_map(staged).collect(),
+            earlier_canaries: updates.iter().copied().filter(is_earlier_canary).collect(),
+            updates,
+            queue: first
+                .iter()
+                .flat_map(|stage| &stage.moves)
+                .filter_map(|it| self.staged_update_for(it))
+                .collect(),
             answers_for: self.answered_for().collect(),
-            is_promoted: self.upgrade.is_promoted(),
+            is_promoted: self.upgrade.is_promoted_at(on_the_way.as_ref()),
             ..Run::of(route, self.pacing(), &self.procedure)
         }
+    }
+
+    /// The version of the canaries that the first stage depends on, unless it is the run's last.
+    pub(super) fn canary_version(&self, route: &Route<'a>) -> Option<Version> {
+        let stage = route.stages.first()?;
+        let canaries = self.own.iter().filter(|update| update.spec.soak.is_some() && self.is_current(update));
+        let version = match stage.group {
+            NodeGroup::Workers => &stage.version,
+            NodeGroup::ControlPlanes => {
+                canaries.map(|it| &it.spec.version).max_by(|one, other| one.cmp_release(other))?
+            }
+        };
+        (*version != self.upgrade.spec.version).then(|| version.clone())
     }
 
     /// An earlier run's failure counts only until its node is back in service.
@@ -236,7 +273,7 @@ impl<'a> Rollout<'a> {
     }
 
     pub(super) fn is_current(&self, update: &CachedUpdate) -> bool {
-        update.is_of_run(&self.run.id) && update.spec.version == self.upgrade.spec.version
+        update.is_of_run(&self.run.id) && *update.last_version() == self.upgrade.spec.version
     }
 
     pub(super) fn is_releasing(&self) -> bool {
@@ -256,8 +293,10 @@ impl<'a> Rollout<'a> {
             status.started_version = Some(self.upgrade.spec.version.clone());
             status.started_at = Some(conditions::time(self.now));
         }
-        status.run =
-            Some(refit_api::Run { succeeded: self.run.succeeded || has_succeeded, ..self.run.clone() });
+        let mut run = refit_api::Run { succeeded: self.run.succeeded || has_succeeded, ..self.run.clone() };
+        // The cluster forgets a version once its control planes have moved on.
+        self.remember(&mut run, self.route.iter().flat_map(|route| route.releases.resolved()));
+        status.run = Some(run);
     }
 }
 

@@ -27,7 +27,7 @@ impl<'a> Rollout<'a> {
         update.phase() == NodePhase::Failed
             && update.status.as_ref().is_some_and(|status| status.failure.is_some())
             && (&wanted.version, &wanted.procedure.gates, &wanted.procedure.hooks)
-                == (&had.version, &had.procedure.gates, &had.procedure.hooks)
+                == (update.last_version(), &had.procedure.gates, &had.procedure.hooks)
             && rollback::obstacle(update, self.cluster).is_none()
     }
 
@@ -143,7 +143,7 @@ impl<'a> Rollout<'a> {
     }
 
     fn what_stays(&self) -> String {
-        let upgraded = self.changed().filter(|update| update.is_control_plane());
+        let upgraded = self.changed().filter(|it| it.is_control_plane() && it.host() != HostState::Restored);
         match words::some_of(upgraded.map(|update| &update.spec.node_name)) {
             names if names.is_empty() => String::new(),
             names => format!("; not {names}, since {}", rollback::CONTROL_PLANES_STAY),

@@ -1,9 +1,11 @@
 //! Which NodeUpdates a ClusterUpgrade makes, and which it removes.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 
 use kube::Resource;
-use refit_api::{NodePhase, NodeUpdate, NodeUpdateSpec, Trigger, names};
+use refit_api::{NodePhase, NodeUpdate, NodeUpdateSpec, Procedure, Trigger, names};
+use refit_protocol::Version;
 use refit_runtime::{Cached, Key, Kind as _};
 use serde_json::json;
 
@@ -14,26 +16,33 @@ use crate::node;
 use crate::observe::{Kind, Node, Write};
 use crate::plan::drain;
 use crate::plan::goal::Goal;
-use crate::plan::route::Route;
+use crate::plan::route::{Move, Route};
 
 /// A reconcile hears nothing, not even an abort, until its writes are done.
 const PREPARED_AT_ONCE: usize = 200;
 
 impl<'a> Rollout<'a> {
-    /// Gives every node a held NodeUpdate, which checks it, first clearing away what an earlier upgrade left.
+    /// Gives every node a held NodeUpdate, which checks it, first clearing away what an earlier upgrade or stage left.
     pub(super) fn prepare(&self, route: &Route<'a>, planned: &[Write]) -> Vec<Write> {
         let leaving: HashSet<&Key> = planned.iter().map(|write| &write.key).collect();
-        let next = route.behind().filter(|node| node.ready).filter_map(|node| match self.update_of(node) {
-            None if self.snapshot.updates.unreadable().contains_key(&self.target.update_key(node.name())) => {
-                None
-            }
-            None => Some(self.create_update(node)),
+        let is_unreadable =
+            |node: &str| self.snapshot.updates.unreadable().contains_key(&self.target.update_key(node));
+        let ready = route.next_moves().filter(|(_, next)| next.node.ready);
+        let next = ready.filter_map(|(stage, next)| match self.update_of(next.node) {
+            None if is_unreadable(next.node.name()) => None,
+            None => Some(self.create_update(next)),
             Some(old) if old.metadata.deletion_timestamp.is_some() || leaving.contains(&old.id.key) => None,
             Some(old) if is_stalled(old) && self.upgrade.owns(old) => None,
             Some(old) if self.awaits_repair(old) => None,
+            // Until its node's turn comes again, it is the record of a canary and of the way back.
+            Some(old) if stage > 0 && old.phase() == NodePhase::Succeeded && self.is_own_stage(old) => None,
             Some(old) => old.is_released().then(|| Kind::NodeUpdate.delete(&old.id)),
         });
         next.take(PREPARED_AT_ONCE).collect()
+    }
+
+    fn is_own_stage(&self, update: &CachedUpdate) -> bool {
+        self.upgrade.owns(update) && self.is_current(update) && !update.spec.route.later.is_empty()
     }
 
     /// Deleting such an update would uncordon a host that may be half changed.
@@ -62,9 +71,18 @@ impl<'a> Rollout<'a> {
     }
 
     /// A retry is a new NodeUpdate, so a failed one is unwanted once there is cause to try again.
-    pub(super) fn is_unwanted(&self, update: &CachedUpdate, behind: bool, round: &Round<'a>) -> bool {
+    pub(super) fn is_unwanted(
+        &self,
+        update: &CachedUpdate,
+        next: Option<&Move<'_>>,
+        round: &Round<'a>,
+    ) -> bool {
         let is_earlier = !self.is_current(update);
-        let outdated = is_earlier || update.spec.procedure != self.procedure;
+        let behind = next.is_some();
+        let is_certain = self.route.as_ref().is_ok_and(|route| route.is_certain(self.cluster));
+        let outdated = is_earlier
+            || *self.procedure_for(&update.spec.version) != update.spec.procedure
+            || (is_certain && next.is_some_and(|next| !is_for(update, next)));
         let node = self.cluster.node_of(update);
         let rolls_back = self.upgrade.is_rolled_back();
         let stops = rolls_back || self.upgrade.is_aborted();
@@ -117,12 +135,22 @@ impl<'a> Rollout<'a> {
         Some(!node.ready || !self.cluster.unready_components(node.name()).ok()?.is_empty())
     }
 
-    fn create_update(&self, node: &Cached<Node>) -> Write {
+    fn procedure_for(&self, release: &Version) -> Cow<'_, Procedure> {
+        let target = &self.upgrade.spec.version;
+        if release == target {
+            return Cow::Borrowed(&self.procedure);
+        }
+        // etcd moves beside the release that its node has, which needs no source.
+        self.procedure.for_release(target, release).map_or(Cow::Borrowed(&self.procedure), Cow::Owned)
+    }
+
+    fn create_update(&self, Move { node, version, leg }: &Move<'_>) -> Write {
         let spec = NodeUpdateSpec {
             hold: true,
             run: Some(self.run.id.clone()),
-            procedure: self.procedure.clone(),
-            ..NodeUpdateSpec::new(node.name(), &node.id.uid, self.upgrade.spec.version.clone())
+            procedure: self.procedure_for(version).into_owned(),
+            route: leg.clone(),
+            ..NodeUpdateSpec::new(node.name(), &node.id.uid, version.clone())
         };
         let mut update = NodeUpdate::new(&self.target.update_key(node.name()).name, spec);
         update.metadata.labels = Some([(names::TRIGGER.to_owned(), Trigger::Upgrade.to_string())].into());
@@ -132,11 +160,15 @@ impl<'a> Rollout<'a> {
         Kind::NodeUpdate.create(&self.target.update_key(node.name()), json!(update), None).ordering(format!(
             "create a NodeUpdate for {} to {}",
             node.name(),
-            update.spec.version
+            Goal::of(&update)
         ))
     }
 
     pub(super) fn update_of(&self, node: &Cached<Node>) -> Option<&'a CachedUpdate> {
         self.snapshot.updates.get(&self.target.update_key(node.name()))
     }
+}
+
+pub(super) fn is_for(update: &NodeUpdate, next: &Move<'_>) -> bool {
+    update.spec.version == next.version && update.spec.route.is_like(&next.leg)
 }

@@ -114,6 +114,7 @@ fn steps_passed(update: &CachedUpdate) -> usize {
         | NodeStep::Drain
         | NodeStep::AwaitVolumes
         | NodeStep::AwaitBudgets
+        | NodeStep::ControlPlaneAndKubelet
         | NodeStep::Apply
         | NodeStep::Reboot => 4 + usize::from(update.is_control_plane()),
         NodeStep::AwaitRollback | NodeStep::RollBack | NodeStep::VerifyRollback => 5,

@@ -72,7 +72,7 @@ impl<'a> Target<'a> {
     pub fn check(&self, machines: &[&Cached<Machine>], eks: &EksAnywhereState) -> Result<(), Wait> {
         let skew = Skew::of(&self.cluster.server, &self.cluster.nodes);
         for node in machines.iter().filter_map(|machine| node_of(&self.cluster, machine)) {
-            match node.version.as_ref().map(|from| skew.allows(node, from, &self.version)) {
+            match node.version.as_ref().map(|from| skew.allows(node, from, Goal::kubernetes(&self.version))) {
                 // Admission waits for the control plane.
                 Ok(Err(Violation::AheadOfControlPlane { .. }) | Ok(())) | Err(_) => {}
                 Ok(Err(_)) if Goal::kubernetes(&self.version).is_met(node) => {}

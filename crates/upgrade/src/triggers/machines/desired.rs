@@ -1,7 +1,7 @@
 //! The NodeUpdate that a Machine needs.
 
 use kube::ResourceExt;
-use refit_api::{ClusterRef, NodePhase, NodeUpdate, NodeUpdateSpec, Trigger, UpgradePolicySpec, names};
+use refit_api::{ClusterRef, Leg, NodePhase, NodeUpdate, NodeUpdateSpec, Trigger, UpgradePolicySpec, names};
 use refit_cluster_api::{Machine, names as capi};
 use refit_protocol::Version;
 use refit_runtime::{Cached, Identity, Key};
@@ -14,6 +14,7 @@ use crate::observe::{ClusterState, Node};
 use crate::observe::{Kind, Write};
 use crate::plan::drain_rules;
 use crate::plan::goal::Goal;
+use crate::plan::route::scope_with_kubelet;
 use refit_runtime::Kind as _;
 use refit_runtime::Wait;
 
@@ -55,6 +56,7 @@ impl<'a> DesiredUpdate<'a> {
                 machine: Some(machine.name().into()),
             }),
             hold: true,
+            route: Leg { scope: scope_with_kubelet(node, version, cluster), ..Leg::default() },
             procedure,
             ..NodeUpdateSpec::new(node.name(), &node.id.uid, version.clone())
         };
@@ -76,6 +78,8 @@ impl<'a> DesiredUpdate<'a> {
             soak: None,
             long_jobs: None,
             rollback: None,
+            // Either order comes to the same.
+            route: self.spec.route.clone(),
             ..present.spec.clone()
         };
         // A MachineDrainRule is no cure for a host that failed.

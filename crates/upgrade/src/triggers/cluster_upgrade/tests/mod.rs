@@ -1,5 +1,6 @@
 mod control_planes;
 mod rollback;
+mod routes;
 mod runs;
 mod slots;
 
