@@ -122,16 +122,16 @@ spec:
                 type: object
               digests:
                 description: |-
-                  Digests that the binaries must have, each as `[ARCHITECTURE/]BINARY=SHA256`. A mirror's own
-                  checksum proves only that a download is whole.
+                  Digests that the binaries must have, each as `[VERSION/][ARCHITECTURE/]BINARY=SHA256`; without a version,
+                  the target's. A mirror's own checksum proves only that a download is whole.
                 items:
-                  maxLength: 100
+                  maxLength: 160
                   type: string
                   x-kubernetes-validations:
-                  - message: must be [ARCHITECTURE/]BINARY=SHA256, for kubeadm, kubelet
-                      or kubectl
-                    rule: self.matches(r'^([a-z0-9]+/)?(kubeadm|kubelet|kubectl)=[0-9a-fA-F]{64}$')
-                maxItems: 32
+                  - message: must be [VERSION/][ARCHITECTURE/]BINARY=SHA256, for kubeadm,
+                      kubelet or kubectl
+                    rule: self.matches(r'^(v?(0|[1-9][0-9]{0,5})\.(0|[1-9][0-9]{0,5})\.(0|[1-9][0-9]{0,5})(-(alpha|beta|rc)\.(0|[1-9][0-9]{0,5})|(-[a-z][a-z0-9-]{0,31})?)/)?([a-z0-9]+/)?(kubeadm|kubelet|kubectl)=[0-9a-fA-F]{64}$')
+                maxItems: 128
                 type: array
               downloads:
                 description: How nodes reach mirrors and package repositories.
@@ -898,14 +898,27 @@ spec:
                         > duration('0s') && duration(self) <= duration('720h')
                 type: object
               version:
-                description: 'The Kubernetes version to reach, such as v1.34.3: the
-                  next minor version at most, and never an older one.'
+                description: The Kubernetes version to reach, such as v1.34.3. It
+                  may be several minor versions ahead, but never older.
                 maxLength: 64
                 type: string
                 x-kubernetes-validations:
                 - message: must be a Kubernetes version with all three numbers, such
                     as v1.34.3
                   rule: self.matches(r'^\s*[vV]?(0|[1-9][0-9]{0,5})\.(0|[1-9][0-9]{0,5})\.(0|[1-9][0-9]{0,5})(-(0|[1-9][0-9]*|[0-9]*[A-Za-z-][0-9A-Za-z-]*)(\.(0|[1-9][0-9]*|[0-9]*[A-Za-z-][0-9A-Za-z-]*))*)?(\+[0-9A-Za-z-]+(\.[0-9A-Za-z-]+)*)?\s*$')
+              via:
+                description: |-
+                  The releases to pass through, at most one of each minor version. For any other minor version on the
+                  way, a node asks the source for its newest release.
+                items:
+                  maxLength: 64
+                  type: string
+                  x-kubernetes-validations:
+                  - message: must be a Kubernetes version with all three numbers,
+                      such as v1.34.3
+                    rule: self.matches(r'^\s*[vV]?(0|[1-9][0-9]{0,5})\.(0|[1-9][0-9]{0,5})\.(0|[1-9][0-9]{0,5})(-(0|[1-9][0-9]*|[0-9]*[A-Za-z-][0-9A-Za-z-]*)(\.(0|[1-9][0-9]*|[0-9]*[A-Za-z-][0-9A-Za-z-]*))*)?(\+[0-9A-Za-z-]+(\.[0-9A-Za-z-]+)*)?\s*$')
+                maxItems: 20
+                type: array
             required:
             - version
             type: object
@@ -1035,6 +1048,12 @@ spec:
                 description: The last run that began.
                 nullable: true
                 properties:
+                  canaryVersion:
+                    description: |-
+                      The version of the canaries that await promotion, if it is one on the way. `refit.dev/promoted` then
+                      takes ID/VERSION.
+                    nullable: true
+                    type: string
                   earlierPromotion:
                     description: The annotation `refit.dev/promoted` that was given
                       for the run before, and so does not count.
@@ -1106,6 +1125,18 @@ spec:
                       True once it has succeeded. From then on a command's drain.force and drain.deleteEmptyDirData do
                       not reach nodes that join.
                     type: boolean
+                  via:
+                    description: The releases on its way that spec.via does not name,
+                      as the source or the cluster gave them.
+                    items:
+                      maxLength: 64
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a Kubernetes version with all three numbers,
+                          such as v1.34.3
+                        rule: self.matches(r'^\s*[vV]?(0|[1-9][0-9]{0,5})\.(0|[1-9][0-9]{0,5})\.(0|[1-9][0-9]{0,5})(-(0|[1-9][0-9]*|[0-9]*[A-Za-z-][0-9A-Za-z-]*)(\.(0|[1-9][0-9]*|[0-9]*[A-Za-z-][0-9A-Za-z-]*))*)?(\+[0-9A-Za-z-]+(\.[0-9A-Za-z-]+)*)?\s*$')
+                    maxItems: 20
+                    type: array
                 type: object
               startedAt:
                 description: When it began.
@@ -1333,16 +1364,16 @@ spec:
                 properties:
                   digests:
                     description: |-
-                      Digests that the binaries must have, each as `[ARCHITECTURE/]BINARY=SHA256`. A mirror's own
-                      checksum proves only that a download is whole.
+                      Digests that the binaries must have, each as `[VERSION/][ARCHITECTURE/]BINARY=SHA256`; without a version,
+                      the target's. A mirror's own checksum proves only that a download is whole.
                     items:
-                      maxLength: 100
+                      maxLength: 160
                       type: string
                       x-kubernetes-validations:
-                      - message: must be [ARCHITECTURE/]BINARY=SHA256, for kubeadm,
-                          kubelet or kubectl
-                        rule: self.matches(r'^([a-z0-9]+/)?(kubeadm|kubelet|kubectl)=[0-9a-fA-F]{64}$')
-                    maxItems: 32
+                      - message: must be [VERSION/][ARCHITECTURE/]BINARY=SHA256, for
+                          kubeadm, kubelet or kubectl
+                        rule: self.matches(r'^(v?(0|[1-9][0-9]{0,5})\.(0|[1-9][0-9]{0,5})\.(0|[1-9][0-9]{0,5})(-(alpha|beta|rc)\.(0|[1-9][0-9]{0,5})|(-[a-z][a-z0-9-]{0,31})?)/)?([a-z0-9]+/)?(kubeadm|kubelet|kubectl)=[0-9a-fA-F]{64}$')
+                    maxItems: 128
                     type: array
                   downloads:
                     description: How nodes reach mirrors and package repositories.
@@ -2123,6 +2154,54 @@ spec:
                       rule: self.matches('^([0-9]{1,5}[hm]|[0-9]{1,7}s)+$') && duration(self)
                         > duration('0s') && duration(self) <= duration('720h')
                 type: object
+              route:
+                description: Where this update lies on the node's route, and what
+                  it replaces on a control plane.
+                properties:
+                  etcdFloor:
+                    description: A control plane's etcd goes at least to this release,
+                      unless kubeadm's configuration pins it.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a Kubernetes version with all three numbers,
+                        such as v1.34.3
+                      rule: self.matches(r'^\s*[vV]?(0|[1-9][0-9]{0,5})\.(0|[1-9][0-9]{0,5})\.(0|[1-9][0-9]{0,5})(-(0|[1-9][0-9]*|[0-9]*[A-Za-z-][0-9A-Za-z-]*)(\.(0|[1-9][0-9]*|[0-9]*[A-Za-z-][0-9A-Za-z-]*))*)?(\+[0-9A-Za-z-]+(\.[0-9A-Za-z-]+)*)?\s*$')
+                  later:
+                    description: The versions that the node goes to after this one,
+                      oldest first. Its host is checked for them too.
+                    items:
+                      maxLength: 64
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a Kubernetes version with all three numbers,
+                          such as v1.34.3
+                        rule: self.matches(r'^\s*[vV]?(0|[1-9][0-9]{0,5})\.(0|[1-9][0-9]{0,5})\.(0|[1-9][0-9]{0,5})(-(0|[1-9][0-9]*|[0-9]*[A-Za-z-][0-9A-Za-z-]*)(\.(0|[1-9][0-9]*|[0-9]*[A-Za-z-][0-9A-Za-z-]*))*)?(\+[0-9A-Za-z-]+(\.[0-9A-Za-z-]+)*)?\s*$')
+                    maxItems: 20
+                    type: array
+                  scope:
+                    description: |-
+                      What a control plane replaces: with-kubelet (all in one restart, after the drain), before-kubelet (the
+                      static pods, then the drain and the kubelet; the default), kubelet-stays, or etcd alone.
+                    enum:
+                    - before-kubelet
+                    - with-kubelet
+                    - kubelet-stays
+                    - etcd
+                    type: string
+                  via:
+                    description: 'For a worker that skips minor versions: one release
+                      of each, oldest first, whose kubeadm runs too.'
+                    items:
+                      maxLength: 64
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a Kubernetes version with all three numbers,
+                          such as v1.34.3
+                        rule: self.matches(r'^\s*[vV]?(0|[1-9][0-9]{0,5})\.(0|[1-9][0-9]{0,5})\.(0|[1-9][0-9]{0,5})(-(0|[1-9][0-9]*|[0-9]*[A-Za-z-][0-9A-Za-z-]*)(\.(0|[1-9][0-9]*|[0-9]*[A-Za-z-][0-9A-Za-z-]*))*)?(\+[0-9A-Za-z-]+(\.[0-9A-Za-z-]+)*)?\s*$')
+                    maxItems: 20
+                    type: array
+                type: object
               run:
                 description: 'The run that it belongs to: status.run.id of its ClusterUpgrade.
                   By default, its version.'
@@ -2169,6 +2248,10 @@ spec:
                 another
               rule: 'has(self.controlPlane) ? has(oldSelf.controlPlane) && self.controlPlane
                 == oldSelf.controlPlane : !has(oldSelf.controlPlane)'
+            - message: the route cannot change; delete this NodeUpdate and create
+                another
+              rule: 'has(self.route) ? has(oldSelf.route) && self.route == oldSelf.route
+                : !has(oldSelf.route)'
             - message: a started update cannot be held again; delete it to stop it
                 at the next safe point
               rule: oldSelf.hold || !self.hold
@@ -2517,9 +2600,9 @@ spec:
                   properties:
                     name:
                       description: |-
-                        Stage, Start, BeforeDrain, ControlPlane, Drain, Apply, Reboot, Verify, BeforeUncordon, Gate or Soak;
-                        on the way back AwaitRollback, RollBack or VerifyRollback. AwaitJobs, AwaitVolumes, AwaitBudgets and
-                        another Drain are put in when the node turns out to need them.
+                        Stage, Start, BeforeDrain, ControlPlane, Drain, ControlPlaneAndKubelet, Apply, Reboot, Verify,
+                        BeforeUncordon, Gate or Soak; on the way back AwaitRollback, RollBack or VerifyRollback. AwaitJobs,
+                        AwaitVolumes, AwaitBudgets and another Drain are put in when the node turns out to need them.
                       enum:
                       - Stage
                       - Start
@@ -2529,6 +2612,7 @@ spec:
                       - Drain
                       - AwaitVolumes
                       - AwaitBudgets
+                      - ControlPlaneAndKubelet
                       - Apply
                       - Reboot
                       - Verify
@@ -2666,16 +2750,16 @@ spec:
                   rule: self.matches(r'^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$')
               digests:
                 description: |-
-                  Digests that the binaries must have, each as `[ARCHITECTURE/]BINARY=SHA256`. A mirror's own
-                  checksum proves only that a download is whole.
+                  Digests that the binaries must have, each as `[VERSION/][ARCHITECTURE/]BINARY=SHA256`; without a version,
+                  the target's. A mirror's own checksum proves only that a download is whole.
                 items:
-                  maxLength: 100
+                  maxLength: 160
                   type: string
                   x-kubernetes-validations:
-                  - message: must be [ARCHITECTURE/]BINARY=SHA256, for kubeadm, kubelet
-                      or kubectl
-                    rule: self.matches(r'^([a-z0-9]+/)?(kubeadm|kubelet|kubectl)=[0-9a-fA-F]{64}$')
-                maxItems: 32
+                  - message: must be [VERSION/][ARCHITECTURE/]BINARY=SHA256, for kubeadm,
+                      kubelet or kubectl
+                    rule: self.matches(r'^(v?(0|[1-9][0-9]{0,5})\.(0|[1-9][0-9]{0,5})\.(0|[1-9][0-9]{0,5})(-(alpha|beta|rc)\.(0|[1-9][0-9]{0,5})|(-[a-z][a-z0-9-]{0,31})?)/)?([a-z0-9]+/)?(kubeadm|kubelet|kubectl)=[0-9a-fA-F]{64}$')
+                maxItems: 128
                 type: array
               downloads:
                 description: How nodes reach mirrors and package repositories.
@@ -3578,6 +3662,15 @@ rules:
     - ""
     resources:
     - pods
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resourceNames:
+    - kubeadm-config
+    resources:
+    - configmaps
     verbs:
     - list
     - watch

@@ -542,6 +542,15 @@ upgrade:
     verbs:
     - list
     - watch
+  - apiGroups:
+    - ""
+    resourceNames:
+    - kubeadm-config
+    resources:
+    - configmaps
+    verbs:
+    - list
+    - watch
   - nonResourceURLs:
     - /metrics
     verbs:
