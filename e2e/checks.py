@@ -14,6 +14,7 @@ from cluster import (
     get,
     kubectl,
     programs,
+    stored,
     workload_pods,
 )
 from processes import output, wait_for
@@ -37,13 +38,22 @@ def assert_same(found: object, expected: object) -> None:
     assert found == expected, f"\n   found {found}\nexpected {expected}"
 
 
-def assert_upgraded(node: Node, folder: str = "/usr/bin") -> None:
-    """Ready and schedulable on the new binaries, with the old ones saved and no work left open."""
+def assert_upgraded(node: Node, folder: str = "/usr/bin", *, saved: bool = True) -> None:
+    """Ready and schedulable on the new binaries, with no work left open, and the first ones `saved`."""
     assert_same(node.state(), NodeState(NEW))
     assert not node.unit_is_enabled()
     for name in BINARIES:
         node.run("cmp", f"{folder}/{name}", f"/opt/kubernetes/new/{name}")
-        node.run("cmp", f"/var/lib/refit/backup/{name}", f"/opt/kubernetes/old/{name}")
+        if saved:
+            node.run("cmp", f"/var/lib/refit/backup/{name}", f"/opt/kubernetes/old/{name}")
+
+
+def assert_nothing_is_left_open(node: Node) -> None:
+    assert node.host_phase() is None
+    assert not node.unit_is_enabled()
+    folders = ["/usr/bin", "/opt", "/var/lib/kubelet", "/var/lib/refit"]
+    left = node.run("find", *folders, "-maxdepth", "2", "-name", "*.refit-new", "-o", "-name", "staged")
+    assert_same(left, "")
 
 
 def images_of(release: str) -> dict[str, str]:
@@ -61,6 +71,15 @@ def assert_static_pod_runs(node: Node, name: str, image: str) -> None:
     )
 
 
+def assert_etcd_runs(image: str, series: tuple[int, int], nodes: Sequence[Node]) -> None:
+    """By what each member says of itself, whatever its image's tag, and with no pin left behind."""
+    for node in nodes:
+        assert_static_pod_runs(node, "etcd", image)
+        metrics = node.run("curl", "--fail", "--silent", "http://127.0.0.1:2381/metrics")
+        assert_says(metrics, f'etcd_server_version{{server_version="{series[0]}.{series[1]}.')
+    assert "imageTag" not in stored("kubeadm-config", "ClusterConfiguration")
+
+
 def assert_control_plane_runs(release: str, nodes: Sequence[Node]) -> None:
     assert_same(json.loads(kubectl("get", "--raw", "/version"))["gitVersion"], release)
     images = images_of(release)
@@ -75,10 +94,12 @@ def assert_add_on_runs(release: str, add_on: str) -> None:
     wait_for(f"the pods of {add_on}", lambda: is_rolled_out(add_on))
 
 
-def assert_cluster_upgraded(nodes: Sequence[Node] = NODES, folder: str = "/usr/bin") -> None:
+def assert_cluster_upgraded(
+    nodes: Sequence[Node] = NODES, folder: str = "/usr/bin", *, saved: bool = True
+) -> None:
     """The hosts, the components and the add-ons are new, and DNS works. etcd is the caller's to check."""
     for node in nodes:
-        assert_upgraded(node, folder)
+        assert_upgraded(node, folder, saved=saved)
     assert_control_plane_runs(NEW, nodes)
     for add_on in ADD_ONS:
         assert_add_on_runs(NEW, add_on)

@@ -1,10 +1,10 @@
-"""apt and dnf on the first worker, as its administrator would use them."""
+"""apt and dnf as a node's administrator would use them, by default on the first worker."""
 
 from typing import Protocol
 
 import repositories
 from checks import assert_says
-from cluster import BINARIES, W1
+from cluster import BINARIES, W1, Node
 from processes import output
 from repositories import DNF_TOOLS, Package
 
@@ -35,6 +35,9 @@ class Apt:
     repository_file = "/etc/apt/sources.list.d/kubernetes.list"
     hook_file, hook_mark = "/etc/apt/apt.conf.d/hook", "/root/lists-refreshed"
 
+    def __init__(self, node: Node = W1) -> None:
+        self.node = node
+
     def publish(self, package: Package) -> None:
         repositories.publish_deb(package)
 
@@ -42,33 +45,35 @@ class Apt:
         return f"deb [trusted=yes] {repositories.url(release, 'deb')} /\n"
 
     def set_up(self) -> None:
-        W1.run("rm", "-f", "/etc/apt/sources.list")
-        W1.run("tee", self.hook_file, stdin=f'APT::Update::Post-Invoke {{"touch {self.hook_mark}";}};')
+        self.node.run("rm", "-f", "/etc/apt/sources.list")
+        self.node.run("tee", self.hook_file, stdin=f'APT::Update::Post-Invoke {{"touch {self.hook_mark}";}};')
 
     def install(self, *names: str) -> None:
-        W1.run("apt-get", "update")
-        W1.run("rm", self.hook_mark)
-        W1.run("apt-get", "install", "--yes", "-o", "DPkg::Options::=--force-confold", *names)
+        self.node.run("apt-get", "update")
+        self.node.run("rm", self.hook_mark)
+        self.node.run("apt-get", "install", "--yes", "-o", "DPkg::Options::=--force-confold", *names)
 
     def hold(self) -> None:
-        W1.run("apt-mark", "hold", *HELD)
+        self.node.run("apt-mark", "hold", *HELD)
 
     def versions(self) -> dict[str, str]:
-        return ours(W1.run("dpkg-query", "--show", "--showformat=${Package} ${Version}\n"))
+        return ours(self.node.run("dpkg-query", "--show", "--showformat=${Package} ${Version}\n"))
 
     def held(self) -> list[str]:
-        return W1.run("apt-mark", "showhold").split()
+        return self.node.run("apt-mark", "showhold").split()
 
     def assert_upgrade_is_idle(self) -> None:
-        W1.run("test", "!", "-e", self.hook_mark)
-        W1.run("apt-get", "update", "--error-on=any")
-        W1.run("rm", self.hook_mark)
-        assert_says(W1.run("apt-get", "upgrade", "--yes"), "0 upgraded, 0 newly installed", " 0 not upgraded")
-        assert "/usr/bin" not in W1.run("dpkg", "--verify", *BINARIES)
+        self.node.run("test", "!", "-e", self.hook_mark)
+        self.node.run("apt-get", "update", "--error-on=any")
+        self.node.run("rm", self.hook_mark)
+        assert_says(
+            self.node.run("apt-get", "upgrade", "--yes"), "0 upgraded, 0 newly installed", " 0 not upgraded"
+        )
+        assert "/usr/bin" not in self.node.run("dpkg", "--verify", *BINARIES)
 
     def uninstall(self) -> None:
-        W1.run("dpkg", "--purge", "--force-hold", *self.versions())
-        W1.run("rm", self.hook_file)
+        self.node.run("dpkg", "--purge", "--force-hold", *self.versions())
+        self.node.run("rm", self.hook_file)
 
 
 class Dnf:

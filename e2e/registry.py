@@ -84,7 +84,9 @@ def sharing_clusters(chosen: list[Scenario]) -> list[list[Scenario]]:
 
     def minutes(group: list[Scenario]) -> int:
         return sum(
-            each.start.minutes * (len(each.releases) - 1) + 10 * ("vm" in each.extras) for each in group
+            each.start.minutes * (sum(part.startswith("v1.") for part in each.parts) - 1)
+            + 10 * ("vm" in each.extras)
+            for each in group
         )
 
     return sorted(groups.values(), key=minutes, reverse=True)

@@ -44,7 +44,12 @@ start_switch() {
 
 # Scenarios change the site, so each lane has its own.
 start_mirror() {
+  local folder release
   cp --archive --symbolic-link "$BUILT/site" "$STATE/site"
+  while read -r folder; do
+    release=${folder##*/v}
+    echo "v$release" | tee "$STATE/site/release/stable.txt" >"$STATE/site/release/stable-${release%.*}.txt"
+  done < <(printf '%s\n' "$BUILT"/site/release/v* | sort --version-sort)
   serve mirror python3 "$HERE/mirror.py" "$NET.1" "$STATE/site" "$BUILT/tls"
   await_server "$NET.1"
 }

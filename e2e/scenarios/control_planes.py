@@ -9,7 +9,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from checks import assert_cluster_upgraded, assert_same, assert_says, assert_static_pod_runs, images_of
+from checks import (
+    assert_cluster_upgraded,
+    assert_etcd_runs,
+    assert_same,
+    assert_says,
+    assert_static_pod_runs,
+    images_of,
+)
 from cluster import (
     BALANCED_NODES,
     BALANCER,
@@ -31,18 +38,19 @@ from cluster import (
     kubectl,
 )
 from harness import Harness
-from processes import Running, background, wait_for
+from processes import background, wait_for
 from registry import scenario
 from starts import Start, install_backup, put_back, stop_sharing
 from workload import no_request_lost
 
-LONGEST_WAIT = 15
+LONGEST_WAIT = 5
 RELEASES = ("v1.30.3", "v1.31.4")
 """Between these, kubeadm changes the format of its ConfigMap and stops mounting /etc/pki."""
 
 
 @contextmanager
-def api_client(harness: Harness) -> Iterator[Running]:
+def api_stays_up(harness: Harness) -> Iterator[None]:
+    """A client that writes through the load balancer loses no write, and never waits long."""
     config = json.loads(kubectl("config", "view", "--raw", "--output=json"))
     cluster, user = config["clusters"][0]["cluster"], config["users"][0]["user"]
     assert_same(cluster["server"], f"https://{BALANCER}:6443")
@@ -55,10 +63,13 @@ def api_client(harness: Harness) -> Iterator[Running]:
     command: list[str | Path] = [BED, "run", sys.executable, FIXTURES / "api_client.py", BALANCER, folder]
     with background(command, harness.logs / "api-client.log") as client:
         client.wait_for("the client's first request", client.printed)
-        yield client
+        yield
         # A request that still waits has no line yet.
         seen = len(client.printed())
         client.wait_for("one more request", lambda: len(client.printed()) > seen)
+    waits = [float(line.split()[1]) for line in client.printed().splitlines()]
+    print(f"{len(waits)} requests to the API, of which the slowest took {max(waits):.1f} s")
+    assert max(waits) <= LONGEST_WAIT
 
 
 @contextmanager
@@ -93,13 +104,10 @@ def etcd_member_down(harness: Harness) -> None:
 
 @scenario(Start.THREE_CONTROL_PLANES, long=True, releases=RELEASES)
 def control_planes(harness: Harness) -> None:
-    """All four upgrade, etcd included, and a client that reads and writes never waits more than 15 s."""
+    """All four upgrade, etcd included, and a client that reads and writes never waits more than 5 s."""
     assert_says(CP.run("cat", f"{MANIFESTS}/kube-apiserver.yaml"), "etc-pki")
-    with api_client(harness) as client, no_request_lost(harness):
+    with api_stays_up(harness), no_request_lost(harness):
         harness.upgrade()
-    waits = [float(line.split()[1]) for line in client.printed().splitlines()]
-    print(f"{len(waits)} requests, of which the slowest took {max(waits):.1f} s")
-    assert max(waits) <= LONGEST_WAIT
 
     assert_cluster_upgraded(BALANCED_NODES)
     for node in CONTROL_PLANES:
@@ -111,6 +119,17 @@ def control_planes(harness: Harness) -> None:
     ]
     expected = [*(node.address() for node in CONTROL_PLANES[:2]), BALANCER]
     assert_same(servers, [f"https://{address}:6443" for address in expected])
+
+
+@scenario(
+    Start.THREE_CONTROL_PLANES, long=True, releases=("v1.32.3", "v1.34.3"), extras=("v1.33.4", "etcd-3.6")
+)
+def control_planes_climb(harness: Harness) -> None:
+    """Two minor versions and etcd 3.5 to 3.6 lose no write of a client, which never waits more than 5 s."""
+    with api_stays_up(harness), no_request_lost(harness):
+        harness.upgrade()
+    assert_cluster_upgraded(BALANCED_NODES, saved=False)
+    assert_etcd_runs(images_of(NEW)["etcd"], (3, 6), CONTROL_PLANES)
 
 
 @scenario(Start.THREE_NEW_CONTROL_PLANES, long=True, releases=RELEASES)

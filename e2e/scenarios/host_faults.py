@@ -1,31 +1,16 @@
 """The agent is killed, or its disk fills up, in the middle of its work."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from contextlib import ExitStack, contextmanager
 
-from checks import assert_same, assert_says, assert_upgraded
-from cluster import BINARIES, CP, KUBELET_FILES, MANIFESTS, NEW, OLD, W1, Node, NodeState, kubectl
-from harness import ONLY_CONTROL_PLANES, ONLY_W1, Harness
+from checks import assert_nothing_is_left_open, assert_same, assert_says, assert_upgraded
+from cluster import BINARIES, KUBELET_FILES, OLD, W1, NodeState
+from harness import ONLY_W1, Harness
 from interruptions import Moment, frozen, kill_at_each, writing
 from registry import scenario
 from starts import Start
 
 AGENTS_FOLDER, PROGRAMS = "/var/lib/refit", "/opt/bin"
-
-
-def text_if_present(path: Path) -> str:
-    with suppress(FileNotFoundError):
-        return path.read_text()
-    return ""
-
-
-def assert_nothing_is_left_open(node: Node) -> None:
-    assert node.host_phase() is None
-    assert not node.unit_is_enabled()
-    folders = ["/usr/bin", "/opt", "/var/lib/kubelet", AGENTS_FOLDER]
-    left = node.run("find", *folders, "-maxdepth", "2", "-name", "*.refit-new", "-o", "-name", "staged")
-    assert_same(left, "")
 
 
 @scenario(Start.OLD_WORKERS, long=True)
@@ -53,22 +38,6 @@ def agent_killed(harness: Harness) -> None:
         refit.ends_with(0)
     assert_same((W1.state(), W1.files()), (NodeState(OLD), before))
     assert_nothing_is_left_open(W1)
-
-
-@scenario(Start.OLD_CLUSTER, long=True)
-def control_plane_agent_killed(harness: Harness) -> None:
-    """A control plane's agent is killed in every phase, once with kubeadm half done; it ends upgraded."""
-    manifest = f"{MANIFESTS}/kube-apiserver.yaml".lstrip("/")
-    mid_kubeadm = Moment("kubeadm", lambda root: NEW in text_if_present(root / manifest))
-    with harness.start_upgrade(ONLY_CONTROL_PLANES) as refit:
-        kill_at_each(refit, CP, Moment("back-up"), Moment("snapshot"), mid_kubeadm)
-        kill_at_each(refit, CP, Moment("swap"), Moment("restart"), Moment("static-pods"))
-        refit.ends_with(0)
-    assert_upgraded(CP)
-    assert_nothing_is_left_open(CP)
-    assert_same(CP.run("grep", "--files-with-matches", "-r", f":{NEW}", MANIFESTS).count("\n"), 3)
-    assert_says(kubectl("get", "--raw", "/version"), f'"gitVersion": "{NEW}"')
-    assert_same(set(CP.snapshot_modes()), {"600"})
 
 
 @contextmanager

@@ -1,12 +1,12 @@
-"""From each release to the next. `whole-cluster` goes from v1.32 to v1.33."""
+"""What is particular to some releases. `routes.py` passes through them all."""
 
 import json
-import re
 
 from checks import (
     assert_add_on_runs,
     assert_cluster_upgraded,
     assert_control_plane_runs,
+    assert_etcd_runs,
     assert_same,
     assert_says,
     assert_static_pod_runs,
@@ -29,7 +29,6 @@ from cluster import (
     get,
     kubectl,
     rollout_phase,
-    store,
     stored,
     workload_pods,
 )
@@ -45,26 +44,12 @@ PINNED = {"etcd": {"local": {"imageTag": ETCD_PIN}}}
 PINNED_ETCD = f"registry.k8s.io/etcd:{ETCD_PIN}"
 
 
-def hop(harness: Harness, etcd: str = "") -> None:
+def hop(harness: Harness, etcd: str) -> str:
     with no_request_lost(harness):
-        harness.upgrade()
+        printed = harness.upgrade()
     assert_cluster_upgraded()
-    assert_static_pod_runs(CP, "etcd", etcd or images_of(NEW)["etcd"])
-
-
-def pin_etcd(tag: str | None) -> None:
-    """As docs/control-planes.md describes."""
-    text = re.sub(r"(?m)^    imageTag: .*\n", "", stored("kubeadm-config", "ClusterConfiguration"))
-    if tag:
-        text = text.replace("  local:\n", f"  local:\n    imageTag: {tag}\n")
-    store("kubeadm-config", "ClusterConfiguration", text)
-
-
-def etcd_version() -> tuple[int, ...]:
-    """What the member says of itself, whatever its image's tag."""
-    metrics = CP.run("curl", "--fail", "--silent", "http://127.0.0.1:2381/metrics")
-    [version] = re.findall(r'etcd_server_version\{server_version="(.*?)"', metrics)
-    return tuple(map(int, version.split(".")))
+    assert_static_pod_runs(CP, "etcd", etcd)
+    return printed
 
 
 def install_containerd_2(node: Node) -> None:
@@ -74,24 +59,6 @@ def install_containerd_2(node: Node) -> None:
     for name in ("containerd", "containerd-shim-runc-v2", "ctr"):
         node.path(f"/usr/bin/{name}").write_bytes((BUILT / "containerd-2" / name).read_bytes())
     node.run("systemctl", "start", "containerd")
-
-
-@scenario(Start.OLD_CLUSTER, long=True, releases=("v1.29.4", "v1.30.3"))
-def to_1_30(harness: Harness) -> None:
-    """The cluster upgrades, and a client of its Service loses no request."""
-    hop(harness)
-
-
-@scenario(Start.OLD_CLUSTER, long=True, releases=("v1.30.3", "v1.31.4"))
-def to_1_31(harness: Harness) -> None:
-    """The cluster upgrades, and a client of its Service loses no request."""
-    hop(harness)
-
-
-@scenario(Start.OLD_CLUSTER, long=True, releases=("v1.31.4", "v1.32.3"))
-def to_1_32(harness: Harness) -> None:
-    """The cluster upgrades, and a client of its Service loses no request."""
-    hop(harness)
 
 
 @scenario(Start.NO_CLUSTER, long=True, releases=("v1.31.4", "v1.32.3"))
@@ -121,31 +88,26 @@ def removed_api(harness: Harness) -> None:
 
 
 @scenario(Start.NO_CLUSTER, long=True, releases=("v1.33.4", "v1.34.3"), extras=("containerd-2",))
-def to_1_34(harness: Harness) -> None:
-    """etcd is too old for 3.6, so the upgrade needs the documented pin. Two nodes run containerd 2."""
-    create_cluster(NODES, prepare=lambda node: install_containerd_2(node) if node in (CP, W2) else None)
+def pinned_etcd(harness: Harness) -> None:
+    """A user's pin of etcd is named and stays. Two nodes run containerd 2."""
+    create_cluster(
+        NODES, settings=PINNED, prepare=lambda node: install_containerd_2(node) if node in (CP, W2) else None
+    )
     deploy_workload()
-    before = [node.fingerprint() for node in NODES]
-    assert_says(harness.upgrade(status=1), "[EtcdVersion]", ETCD_PIN)
-    assert_same([node.fingerprint() for node in NODES], before)
-
-    pin_etcd(ETCD_PIN)
-    hop(harness, PINNED_ETCD)
-    assert (3, 5, 26) <= etcd_version() < (3, 6)
+    assert_says(hop(harness, PINNED_ETCD), f"etcd is pinned to {ETCD_PIN}")
+    assert_says(stored("kubeadm-config", "ClusterConfiguration"), ETCD_PIN)
     runtimes = [get("node", node.name)["status"]["nodeInfo"]["containerRuntimeVersion"] for node in NODES]
     assert_same(
         [each.split(".")[0] for each in runtimes], ["containerd://2", "containerd://1", "containerd://2"]
     )
 
 
-@scenario(Start.NO_CLUSTER, long=True, releases=("v1.33.4", "v1.34.3"), extras=("etcd-3.6",))
+@scenario(Start.OLD_CLUSTER, long=True, releases=("v1.33.4", "v1.34.3"), extras=("etcd-3.6",))
 def to_etcd_3_6(harness: Harness) -> None:
-    """With a late etcd 3.5 running and its pin removed, the upgrade moves etcd to 3.6."""
-    create_cluster(NODES, settings=PINNED)
-    deploy_workload()
-    pin_etcd(None)
-    hop(harness)
-    assert_same(etcd_version()[:2], (3, 6))
+    """etcd is too old for 3.6, so it first goes to a late 3.5 in a stage of its own."""
+    assert_says(hop(harness, images_of(NEW)["etcd"]), "1 etcd member", "Ready at etcd v3.5.26")
+    assert_etcd_runs(images_of(NEW)["etcd"], (3, 6), [CP])
+    assert_same(CP.snapshot_modes(), ["600", "600"])
 
 
 @scenario(Start.NO_CLUSTER, long=True, releases=("v1.34.0", "v1.34.3"))

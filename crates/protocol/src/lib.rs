@@ -52,9 +52,6 @@ pub const REPORT_PATH: &str = "/dev/termination-log";
 /// On the pod of a [`Step::ControlPlane`]: the part that the host is at, in a few lower-case words.
 pub const PROGRESS_ANNOTATION: &str = "refit.dev/progress";
 
-/// The progress just before the API server goes away. Nothing can be told again until it is back.
-pub const RESTARTING: &str = "restarting the control plane";
-
 /// The keys of a proxy's Secret, each with the variable that holds its value. They stay out of the
 /// request, which is stored in the pod and in the host's journal.
 pub const PROXY_VARIABLES: [(&str, &str); 2] =

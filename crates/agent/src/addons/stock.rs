@@ -30,7 +30,10 @@ impl Stock {
                 .inspect_err(|error| log(format_args!("{error:#}")))
                 .unwrap_or_default()
         };
-        let old = Kubelet::inspect()?.binaries()?.remove(&Binary::Kubeadm).and_then(|kubeadm| {
+        // In the single restart, the host has its new kubeadm before the add-ons move.
+        let saved = state.backup().join(Binary::Kubeadm.to_string());
+        let installed = Kubelet::inspect()?.binaries()?.remove(&Binary::Kubeadm);
+        let old = installed.into_iter().chain([saved]).find_map(|kubeadm| {
             let version = version::of_binary(Binary::Kubeadm, &kubeadm).ok()??;
             version.is_older_than(target).then(|| printed(&kubeadm, &version))
         });

@@ -58,11 +58,12 @@ mod tests {
         Backup::ensure(&state.backup(), &request("a", Step::Apply), &nothing).unwrap();
         let mut journal = Journal::new("a");
         journal.staged.insert(Binary::Kubelet, String::new());
-        for &(step, outcome) in answers {
-            journal.open(&Request { scope, ..request("a", step) });
-            close(&state, journal, step, &Report::new(outcome, "")).unwrap();
-            journal = Journal::load(&state).unwrap();
+        let (&(step, outcome), earlier) = answers.split_last().unwrap();
+        for &(step, outcome) in earlier {
+            journal.close(step, &Report::new(outcome, ""));
         }
+        journal.open(&Request { scope, ..request("a", step) });
+        close(&state, journal, step, &Report::new(outcome, "")).unwrap();
         let index = std::fs::read_to_string(state.backup().join("index.json")).unwrap();
         (state.staging().exists(), index.contains(r#""settled": true"#))
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use refit_protocol::{Binary, Outcome, RESTARTING, Report, Request, Role, Scope, Step};
+use refit_protocol::{Binary, Outcome, Report, Request, Role, Scope, Step};
 use serde::{Deserialize, Serialize};
 
 use super::at_once::{Direction, Replacement};
@@ -144,7 +144,9 @@ impl Work {
             Phase::Snapshot => "taking a snapshot of etcd",
             Phase::Prepare if self.request.scope != Scope::Etcd => "running kubeadm's preflight",
             Phase::Renew => "renewing certificates",
-            Phase::Stop | Phase::Kubeadm => RESTARTING,
+            // Nothing can be told again until the API server is back.
+            Phase::Stop => "restarting the static pods; a short outage of its API server is expected",
+            Phase::Kubeadm => "kubeadm is restarting the static pods; outages of its API server are expected",
             Phase::Settle | Phase::StaticPods => "waiting for leaders, kubelets and kube-proxy",
             Phase::Finish => "finishing with kubeadm",
             _ => return None,

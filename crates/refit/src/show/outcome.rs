@@ -7,7 +7,7 @@ use console::style;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use refit_api::conditions::Health;
 use refit_api::{ClusterUpgrade, Finding, NodeUpdate, RolloutPhase};
-use refit_protocol::{Scope, Version, printable};
+use refit_protocol::{Scope, Version, printable, shortened};
 use refit_runtime::Key;
 use refit_upgrade::words::{count, first_of, some_of};
 use serde_json::json;
@@ -133,18 +133,25 @@ pub fn deployment_interruption(handover: &Handover, key: &Key, underway: &[Strin
 /// The hosts' warnings, each once, and where the etcd snapshots are.
 fn aftermath(updates: &[NodeUpdate]) -> Vec<String> {
     const LISTED_WARNINGS: usize = 20;
-    let mut warned = BTreeMap::<&str, BTreeSet<&str>>::new();
+    // A later stage's kubeadm repeats a warning with other versions in it, and has the last word.
+    const ALIKE: usize = 80;
+    let mut warned = BTreeMap::<String, (&str, BTreeSet<&str>)>::new();
     for update in updates {
         for warning in update.status.iter().flat_map(|status| &status.warnings) {
-            warned.entry(warning).or_default().insert(&update.spec.node_name);
+            let beginning =
+                if warning.starts_with("kubeadm: ") { shortened(warning, ALIKE) } else { warning.clone() };
+            let (text, nodes) = warned.entry(beginning).or_default();
+            *text = warning;
+            nodes.insert(&update.spec.node_name);
         }
     }
-    let listed = warned.iter().take(LISTED_WARNINGS);
+    let listed = warned.values().take(LISTED_WARNINGS);
     let warnings: String = listed.fold(String::new(), |lines, (warning, nodes)| {
         lines + "\n  " + &printable(&format!("{}: {warning}", some_of(nodes)))
     });
     let warnings = (!warnings.is_empty()).then(|| format!("{}{warnings}", style("Warnings").yellow().bold()));
-    warnings.into_iter().chain(snapshots(updates)).collect()
+    let snapshots = snapshots(updates).reduce(|lines, next| lines + "\n" + &next);
+    warnings.into_iter().chain(snapshots).collect()
 }
 
 pub fn snapshots(updates: &[NodeUpdate]) -> impl Iterator<Item = String> {

@@ -69,7 +69,7 @@ impl<'a> Round<'a> {
                 || has_cordon
                 || update.is_some_and(|it| it.needs_repair())
                 || has_pods
-                || (!is_own && update.is_some())
+                || (!is_own && (update.is_some() || self.cluster.agents.is_err()))
             {
                 slots.push(slot);
             }

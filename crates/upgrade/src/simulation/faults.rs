@@ -51,9 +51,10 @@ impl Fault {
     ];
 }
 
-const AILMENTS: [Host; 10] = [
+const AILMENTS: [Host; 11] = [
     Host::Reports(Step::Stage, Outcome::Untouched),
     Host::Reports(Step::ControlPlane, Outcome::Broken),
+    Host::Reports(Step::ControlPlane, Outcome::Restored),
     Host::Reports(Step::Apply, Outcome::Untouched),
     Host::Reports(Step::Apply, Outcome::Restored),
     Host::Reports(Step::Apply, Outcome::Broken),

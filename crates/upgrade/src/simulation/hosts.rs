@@ -64,7 +64,7 @@ impl Simulation {
             if step == Step::Restore { host.answers.remove(&key) } else { host.answers.get(&key).cloned() };
         let message = if let Some(answer) = answer {
             answer
-        } else if step == Step::Stage {
+        } else if matches!(step, Step::Stage | Step::Resolve) {
             host.staged.insert(request.id.clone());
             self.world.carry_out(&request).unwrap()
         } else if host.staged.contains(&request.id) {

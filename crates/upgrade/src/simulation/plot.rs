@@ -63,6 +63,8 @@ pub struct Plot {
     pub trigger: Trigger,
     /// How many control planes are old. With none, there is one that is new.
     pub old_control_planes: usize,
+    /// They begin several minor versions behind, and so do the workers.
+    pub is_far_behind: bool,
     pub workers: usize,
     /// How many of the workers have Machines.
     pub machines: usize,
@@ -120,6 +122,7 @@ impl Plot {
             faults: some_of(rng, &Fault::ALL, 2),
             fates: some_of(rng, &Fate::ALL, 2),
             acts: some_of(rng, &Act::ALL, 3),
+            is_far_behind: trigger == Trigger::ClusterUpgrade && rng.bool(),
         }
     }
 
@@ -127,6 +130,7 @@ impl Plot {
     pub fn world(&self) -> World {
         let mut world = match self.old_control_planes {
             0 => World::of_workers(self.workers),
+            count if self.is_far_behind => World::all_at("v1.30.3", count, self.workers),
             count => World::all_old(count, self.workers),
         };
         workloads::deploy(&mut world);

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::plot::{Trigger, one_in};
 use super::promises::Verdict;
 use super::run::Simulation;
-use crate::fixtures::{NEW, OLD, control_plane_spec, node, v, with};
+use crate::fixtures::{NEW, OLD, control_plane_spec, node, with};
 use crate::observe::Node;
 use crate::triggers::eks_anywhere::names::{UNPAUSE, WORKERS_NEED_UPGRADE};
 
@@ -211,9 +211,6 @@ impl Simulation {
             "web",
             &json!({"spec": {"minAvailable": if reboots_undrained { 0 } else { 2 }}}),
         );
-        for name in self.world.nodes_that(|node| node.has_kubelet(&v(ANCIENT))) {
-            self.replace_node(&name, OLD)?;
-        }
         for name in self.world.nodes_that(Node::is_cordoned_by_user) {
             self.world.patch("Node", &name, &json!({"spec": {"unschedulable": null}}));
         }

@@ -146,6 +146,9 @@ impl<'a> Runner<'a> {
                 let changes = update.spec.control_plane.clone().unwrap_or_default();
                 request.pod = Some(key.to_string());
                 request.drained = self.status.started(NodeStep::Drain).is_some();
+                if request.drained && !self.has_room_for_kubeadms_job() {
+                    request.ignore_preflight_errors.push("CreateJob".into());
+                }
                 request.kube_vip_manifest = changes.kube_vip_manifest;
                 effects.extend(changes.etcd_image_tag.map(Effect::SetEtcdTag));
             }

@@ -7,7 +7,7 @@ use refit_protocol::{Outcome, Scope, Step};
 use refit_runtime::Cached;
 
 use super::{Flow, Runner, Stop, act};
-use crate::observe::{Node, marks};
+use crate::observe::{Node, NodeRules, marks};
 
 impl Runner<'_> {
     pub(super) fn upgrade_control_plane(&mut self, node: &Cached<Node>) -> Flow {
@@ -40,6 +40,14 @@ impl Runner<'_> {
             }
             Outcome::Broken => self.fail(&report),
         }
+    }
+
+    /// kubeadm's preflight runs a test Job, which tolerates only the control planes' taint.
+    pub(super) fn has_room_for_kubeadms_job(&self) -> bool {
+        let takes_job = |node: &Cached<Node>| {
+            !node.is_down() && (node.is_control_plane() || NodeRules::default().allow(node))
+        };
+        self.cluster.nodes.iter().any(takes_job)
     }
 
     /// For after the host has reported that it is done.

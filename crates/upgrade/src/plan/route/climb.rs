@@ -8,7 +8,7 @@ use refit_protocol::{Scope, Version};
 use refit_runtime::Cached;
 
 use super::{Move, NodeGroup, Releases, Stage};
-use crate::observe::{ClusterState, Node, NodeRules};
+use crate::observe::{ClusterState, Node};
 use crate::plan::skew::Violation;
 
 /// A node as the stages so far will leave it.
@@ -118,7 +118,7 @@ impl<'a> Climb<'a> {
                 Scope::KubeletStays
             } else {
                 climber.kubelet = hop.clone();
-                scope_with_kubelet(climber.node, hop, self.cluster)
+                scope_with_kubelet(climber.node, hop)
             };
             (climber.level, climber.is_unfinished) = (hop.clone(), false);
             // What it runs after this hop suits the next, or is pinned.
@@ -187,16 +187,9 @@ pub(super) fn check_first_hop(
     })
 }
 
-/// How a control plane gets its kubelet. kubeadm runs a test Job, so a node that alone has room for that is
-/// drained after kubeadm and not before.
-pub fn scope_with_kubelet(node: &Cached<Node>, target: &Version, cluster: &ClusterState) -> Scope {
-    let takes_job = |other: &Cached<Node>| {
-        !other.is_down() && (other.is_control_plane() || NodeRules::default().allow(other))
-    };
-    if node.is_control_plane()
-        && can_restart_at_once(target)
-        && cluster.nodes.around(&node.id.key).any(takes_job)
-    {
+/// How a control plane gets its kubelet.
+pub fn scope_with_kubelet(node: &Node, target: &Version) -> Scope {
+    if node.is_control_plane() && can_restart_at_once(target) {
         Scope::WithKubelet
     } else {
         Scope::BeforeKubelet

@@ -43,6 +43,9 @@ impl Checker {
                 match phase(new) {
                     same if same == phase(old) => Ok(()),
                     "Applying" | "Reverting" => scene.has_drained(new),
+                    "ControlPlane" if new["spec"]["route"]["scope"] == "with-kubelet" => {
+                        scene.has_drained(new)
+                    }
                     "Succeeded" => self.has_arrived(new, scene),
                     _ => Ok(()),
                 }
@@ -64,9 +67,12 @@ impl Checker {
     fn has_arrived(&self, update: &Value, scene: &Scene<'_>) -> Verdict {
         let version = text(&update["spec"]["version"]);
         let seen = by_uid(&scene.basis.objects, "Node", node_uid(update));
+        let stays = ["kubelet-stays", "etcd"].contains(&text(&update["spec"]["route"]["scope"]));
         keep(
             3,
-            kubelet(seen) == version || self.reached.contains(&(node_uid(update).into(), version.into())),
+            kubelet(seen) == version
+                || (stays && scene.level(seen) == version)
+                || self.reached.contains(&(node_uid(update).into(), version.into())),
             || format!("{} has succeeded, and never ran {version}", node_name(update)),
         )
     }
@@ -94,6 +100,10 @@ impl Scene<'_> {
     fn starts_agent(&self, pod: &Value) -> Verdict {
         let labels = &pod["metadata"]["labels"];
         let (update_uid, step) = (text(&labels["refit.dev/node-update"]), text(&labels["refit.dev/step"]));
+        // It only reads, and belongs to no NodeUpdate.
+        if step == "resolve" {
+            return Ok(());
+        }
         self.touches(update_uid, &format!("runs the step {step} on"))?;
         let update = by_uid(self.now, "NodeUpdate", update_uid);
         let node = by_uid(self.now, "Node", node_uid(update));
@@ -104,11 +114,30 @@ impl Scene<'_> {
             return Ok(());
         }
         let target = minor(text(&update["spec"]["version"]));
-        keep(2, target <= minor(kubelet(node)) + 1, || format!("{} skips a minor version", name(node)))?;
-        let behind = self.now.all("Node").find(|it| is_control_plane(it) && minor(kubelet(it)) < target);
+        let passed =
+            update["spec"]["route"]["via"].as_array().into_iter().flatten().map(|it| minor(text(it)));
+        let skipped = minor(self.level(node)) + 1..target;
+        keep(2, skipped.into_iter().all(|it| passed.clone().any(|own| own == it)), || {
+            format!("{} skips a minor version", name(node))
+        })?;
+        // A node that joins later is not the step's doing.
+        let is_left = |it: &&Value| {
+            minor(kubelet(it)) + 3 < target && !by_uid(&self.basis.objects, "Node", uid(it)).is_null()
+        };
+        let left = self.now.all("Node").find(is_left).filter(|_| is_control_plane(node));
+        keep(2, left.is_none(), || {
+            format!("{} leaves the kubelet of {} behind", name(node), left.map_or("", name))
+        })?;
+        let behind = self.now.all("Node").find(|it| is_control_plane(it) && minor(self.level(it)) < target);
         keep(2, is_control_plane(node) || behind.is_none(), || {
             format!("{} goes ahead of the control plane {}", name(node), behind.map_or("", name))
         })
+    }
+
+    /// The version of its API server, or else of its kubelet.
+    fn level<'a>(&'a self, node: &'a Value) -> &'a str {
+        let pod = self.now.get("Component", &format!("kube-apiserver-{}", name(node)));
+        text(&pod["spec"]["containers"][0]["image"]).rsplit_once(':').map_or(kubelet(node), |(_, tag)| tag)
     }
 
     /// No API server asks a budget about the pods that a reboot stops.

@@ -290,7 +290,7 @@ fn a_control_plane_that_finishes_after_its_upgrade_was_deleted_keeps_its_etcd_ta
     for (kind, name) in [("NodeUpgrade", "m-cp-node-upgrader"), ("ControlPlaneUpgrade", "planes-cp-upgrade")]
     {
         let mut world = World::of_control_planes(2);
-        world.hosts.insert("cp".into(), Host::Hangs(Step::Apply));
+        world.hosts.insert("cp".into(), Host::Hangs(Step::ControlPlane));
         world.annotate_control_plane(&control_plane_spec(NEW, "3.5.2", "new")).settle();
         world.delete(kind, name);
         assert_eq!(go_on(world.settle()).applied(), ["cp", "cp2"], "{kind}");
@@ -302,7 +302,7 @@ fn a_control_plane_that_finishes_after_its_upgrade_was_deleted_keeps_its_etcd_ta
 /// The upgrade was deleted while `cp` was being changed, and its NodeUpdate has just gone.
 fn deleted_before_its_write_back() -> World {
     let mut world = World::of_control_planes(1);
-    world.hosts.insert("cp".into(), Host::Hangs(Step::Apply));
+    world.hosts.insert("cp".into(), Host::Hangs(Step::ControlPlane));
     world.annotate_control_plane(&control_plane_spec(NEW, "3.5.2", "old")).settle();
     world.delete("ControlPlaneUpgrade", "planes-cp-upgrade");
     world.settle().hosts.clear();

@@ -56,7 +56,7 @@ impl<'a> DesiredUpdate<'a> {
                 machine: Some(machine.name().into()),
             }),
             hold: true,
-            route: Leg { scope: scope_with_kubelet(node, version, cluster), ..Leg::default() },
+            route: Leg { scope: scope_with_kubelet(node, version), ..Leg::default() },
             procedure,
             ..NodeUpdateSpec::new(node.name(), &node.id.uid, version.clone())
         };

@@ -158,7 +158,7 @@ fn control_planes_go_one_at_a_time_and_leave_add_ons_to_their_owner() {
     world.hosts.insert("cp".into(), Host::Hangs(Step::ControlPlane));
     world.mark_updating("m-cp");
     world.mark_updating("m-cp2");
-    assert_has(call(&mut world, "m-cp"), "kubeadm is upgrading");
+    assert_has(call(&mut world, "m-cp"), "cp: taking the control plane and the kubelet to");
     assert_has(call(&mut world, "m-cp2"), "waiting for its turn");
     assert_eq!(world.requests[0].kubeadm.skip_phases, ["addon/coredns", "addon/kube-proxy"]);
 }

@@ -79,7 +79,7 @@ fn a_cordoned_worker_goes_first_and_then_holds_its_place() {
 #[test]
 fn impossible_targets_are_refused_before_anything_is_made() {
     for (spec, reason) in [
-        (json!({"version": "v1.35.1"}), "upgrade to v1.34, then v1.35.1"),
+        (json!({"version": "v2.0.1"}), "one run climbs at most"),
         (json!({"version": "v1.33.1"}), "cannot be downgraded"),
         (json!({"nodeSelector": {"matchLabels": {"no": "such"}}}), "no node matches"),
     ] {

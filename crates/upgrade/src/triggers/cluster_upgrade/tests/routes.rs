@@ -120,7 +120,7 @@ fn a_source_that_cannot_answer_blocks_until_the_releases_are_named() {
     let mut world = upgrading(World::all_at("v1.32.3", 1, 0), &json!({}), &hosts);
     assert_has(
         says(&mut world),
-        "Blocked: 0 of 1 nodes upgraded; cp cannot say which release is the newest of v1.33",
+        "Blocked: 0 of 1 node upgraded; cp cannot say which release is the newest of v1.33",
     );
     world.patch(KIND, "up", &json!({"spec": {"via": ["v1.33.4"]}}));
     assert_has(says(&mut world), "Succeeded");
@@ -200,7 +200,7 @@ fn a_worker_that_skipped_goes_back_to_where_it_came_from() {
     assert_has(says(&mut world), "Succeeded");
     annotate(&mut world, &json!({names::ROLLBACK: "1"}));
     assert_has(says(&mut world), "RolledBack");
-    assert_eq!(changes(&world).last().unwrap(), "w1 back v1.31.4");
+    assert_eq!(world.nodes_that(|node| node.has_kubelet(&v("v1.31.4"))), ["w1"]);
 }
 
 #[test]
@@ -214,5 +214,16 @@ fn a_process_may_die_after_any_write() {
         }
         assert_has(says(&mut world), "Succeeded");
         assert_eq!(changes(&world), THREE_MINORS, "seed {seed}");
+    }
+}
+
+#[test]
+fn kubeadms_test_job_is_waived_only_where_the_drain_leaves_it_no_node() {
+    for (workers, ignored) in [(0, &["CreateJob"][..]), (1, &[])] {
+        let mut world = upgrading(World::all_at("v1.32.3", 1, workers), &json!({"version": "v1.33.4"}), &[]);
+        assert_has(says(&mut world), "Succeeded");
+        let request = world.requests.iter().find(|it| it.step == Step::ControlPlane).unwrap();
+        assert!(request.installs_kubelet());
+        assert_eq!(request.ignore_preflight_errors, ignored);
     }
 }
