@@ -232,10 +232,8 @@ impl Simulation {
         for kind in [UPGRADE, "UpgradePolicy"].into_iter().filter(|_| self.plot.policy["canary"].is_object())
         {
             for name in self.world.names(kind) {
-                let run = self.world.get(kind, &name)["status"]["run"]["id"]
-                    .as_str()
-                    .unwrap_or(self.plot.target)
-                    .to_owned();
+                let run = serde_json::from_value(self.world.get(kind, &name)["status"]["run"].clone());
+                let run = run.map_or(self.plot.target.to_owned(), |run: refit_api::Run| run.promotion());
                 self.world.annotate(kind, &name, &json!({names::PROMOTED: run}));
             }
         }
