@@ -15,6 +15,14 @@ pub fn moment(time: jiff::Timestamp) -> String {
     time.strftime("%Y-%m-%d %H:%M:%S UTC").to_string()
 }
 
+/// "the newest release", "the newest release of v1.32 and v1.33".
+pub fn newest_of(channels: &[refit_protocol::Channel]) -> String {
+    match channels {
+        [refit_protocol::Channel::Latest] => "the newest release".into(),
+        _ => format!("the newest release of {}", some_of(channels.iter().map(ToString::to_string))),
+    }
+}
+
 /// "a, b and c", or "a, b, c and 7 more".
 pub fn some_of<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> String {
     const SHOWN: usize = 3;

@@ -61,6 +61,10 @@ impl Kubectl {
         Self { server: Some(server), ..self }
     }
 
+    pub fn readyz(&self) -> Result<()> {
+        self.command("get", "/readyz", Duration::from_secs(3)).stdout().map(drop)
+    }
+
     pub fn metrics(&self) -> Result<String> {
         self.command("get", "/metrics", Duration::from_secs(20)).stdout()
     }

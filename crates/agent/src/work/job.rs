@@ -34,6 +34,9 @@ impl Job<'_> {
     pub fn perform(&self, room: &mut WaitingRoom) -> Result<Remarks, Failure> {
         let Self { state, work, request, .. } = *self;
         let (deadline, mut remarks) = (work.kubelet_deadline(), Remarks::default());
+        if work.starts > 1 && work.needs_api_server() {
+            watch::own_api_server(state);
+        }
         match &work.phase {
             Phase::BackUp => self.back_up()?,
             Phase::Snapshot => remarks = self.snapshot()?,

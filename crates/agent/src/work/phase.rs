@@ -153,6 +153,12 @@ impl Work {
         })
     }
 
+    /// Whether this phase takes it for granted that the host's own control plane serves.
+    pub fn needs_api_server(&self) -> bool {
+        use Phase::{Census, Finish, Prepare, Renew, Settle, Snapshot};
+        matches!(self.phase, Snapshot | Prepare | Census | Renew | Settle | Finish)
+    }
+
     /// A restore is never given up.
     pub fn was_interrupted_too_often(&self) -> bool {
         self.starts > MOST_STARTS && !self.goes_back()

@@ -11,7 +11,7 @@ use super::at_once::Restart;
 use super::health::{self, Judge, NodeView, Observation, Verdict};
 use super::settling::{self, Seen};
 use crate::failure::Failure;
-use crate::host::kubectl::{ADMIN_KUBECONFIG, Kubectl};
+use crate::host::kubectl::{ADMIN_KUBECONFIG, Kubectl, patiently};
 use crate::host::{http, manifests, systemd};
 use crate::kubelet::{Kubelet, UNIT, api};
 use crate::stage::Check;
@@ -90,6 +90,18 @@ pub fn static_pods(state: &State, request: &Request) -> Result<(), Failure> {
         })
     });
     settled.map_err(|failure| failure.with_log(kubelet_errors(started_at)))
+}
+
+/// For after a boot. If the wait is in vain, whatever needed the server will say so.
+pub fn own_api_server(state: &State) {
+    let Ok(endpoint) =
+        manifests::read(manifests::API_SERVER).and_then(|pod| manifests::advertised_endpoint(&pod))
+    else {
+        return;
+    };
+    let kubectl = Kubectl::staged(state, ADMIN_KUBECONFIG);
+    // Its load balancer may take longer to notice it.
+    patiently(|| kubectl.clone().at(endpoint).readyz().and_then(|()| kubectl.readyz())).ok();
 }
 
 /// Judges the kubelet and the components side by side, after they were restarted together.

@@ -6,7 +6,7 @@ use refit_api::{ClusterUpgrade, NodeRole, Procedure, names};
 use refit_protocol::{Channel, Version};
 use refit_upgrade::delivery::Host;
 use refit_upgrade::observe::ClusterState;
-use refit_upgrade::words::some_of;
+use refit_upgrade::words::newest_of;
 
 use super::check_hosts::with_pods;
 use crate::args::{Goal, Target};
@@ -71,8 +71,7 @@ async fn ask(
     };
     let role = if node.is_control_plane() { NodeRole::ControlPlane } else { NodeRole::Worker };
     let host = Host { name: node.name().into(), role, version };
-    let wanted = some_of(channels.iter().map(Channel::to_string));
-    show::aside(format_args!("Asking {} for the newest release of {wanted}…", host.name));
+    show::aside(format_args!("Asking {} for {}…", host.name, newest_of(channels)));
     let interrupted = signals::interrupted()?;
     with_pods(connection, image, async |hosts| hosts.resolve(&host, channels, procedure, interrupted).await)
         .await

@@ -25,6 +25,7 @@ mod policies;
 mod program;
 mod released;
 mod rollouts;
+mod routes;
 mod runs;
 mod sharing;
 mod shell;

@@ -95,8 +95,8 @@ fn waves_and_the_estimate_follow_the_policy() {
     world.add("Budget", budget("db", 1));
     let plan = preview(&world, &json!({"maxUnavailable": 3, "canary": {"soak": "10m"}}));
     assert_eq!(waves(&plan), [(1, "cp"), (2, "w3"), (3, "w4"), (3, "w2"), (3, "w1")]);
-    assert_eq!(plan.nodes.iter().map(|it| it.estimated_seconds).collect::<Vec<_>>(), [45, 30, 30, 90, 60]);
-    assert_eq!(plan.estimated_seconds, 30 + 45 + 30 + 600 + 90);
+    assert_eq!(plan.nodes.iter().map(|it| it.estimated_seconds).collect::<Vec<_>>(), [40, 30, 30, 90, 60]);
+    assert_eq!(plan.estimated_seconds, 30 + 40 + 30 + 600 + 90);
     assert_has(plan.warnings[0].to_string(), "w1: goes last, and waits up to 1h for the long job apps/job");
 }
 

@@ -7,7 +7,7 @@ use super::{Host, Task, request};
 use crate::words;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{node} cannot say which release is the newest of {}: {}", words::some_of(channels.iter().map(Channel::to_string)), cause.trim_end_matches('.'))]
+#[error("{node} cannot find {}: {}", words::newest_of(channels), cause.trim_end_matches('.'))]
 pub struct Unresolved {
     pub node: String,
     pub channels: Vec<Channel>,
@@ -63,7 +63,7 @@ mod tests {
         assert_eq!(answer(&["1.32.3", "1.34.3"]), Ok(vec![v("1.32.3"), v("1.34.3")]));
         assert_eq!(
             answer(&["1.33.4", "1.34.3"]).unwrap_err(),
-            "cp cannot say which release is the newest of v1.32 and latest: the source names v1.33.4 and v1.34.3"
+            "cp cannot find the newest release of v1.32 and latest: the source names v1.33.4 and v1.34.3"
         );
         assert!(answer(&["1.32.3"]).is_err() && answer(&["1.32.3-1.1", "1.34.3"]).is_err());
     }

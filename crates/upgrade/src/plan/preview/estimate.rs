@@ -10,9 +10,9 @@ use crate::plan::route::Move;
 const CHECKS_SECONDS: u64 = 30;
 const WORKER_SECONDS: u64 = 30;
 /// For one control plane and one minor version, in one restart.
-const HOP_SECONDS: u64 = 45;
+const HOP_SECONDS: u64 = 40;
 /// How long an only API server is away in that restart.
-const RESTART_SECONDS: u64 = 10;
+const RESTART_SECONDS: u64 = 6;
 /// The same two where kubeadm restarts the static pods one by one.
 const SLOW_HOP_SECONDS: u64 = 180;
 const SLOW_RESTART_SECONDS: u64 = 120;

@@ -76,8 +76,7 @@ impl<'a> Rollout<'a> {
             Ok(pods) => pods,
             Err(why) => return why.into(),
         };
-        let minors = words::some_of(channels.iter().map(Channel::to_string));
-        let asking = format!("asking {} for the newest release of {minors}", host.name);
+        let asking = format!("asking {} for {}", host.name, words::newest_of(channels));
         for attempt in 0..=RESTARTS {
             let name = delivery::pod_name(id, &host.name, Step::Resolve, attempt);
             let key = Key::new(&*self.cluster.agent_namespace, name);

@@ -120,7 +120,7 @@ fn a_source_that_cannot_answer_blocks_until_the_releases_are_named() {
     let mut world = upgrading(World::all_at("v1.32.3", 1, 0), &json!({}), &hosts);
     assert_has(
         says(&mut world),
-        "Blocked: 0 of 1 node upgraded; cp cannot say which release is the newest of v1.33",
+        "Blocked: 0 of 1 node upgraded; cp cannot find the newest release of v1.33",
     );
     world.patch(KIND, "up", &json!({"spec": {"via": ["v1.33.4"]}}));
     assert_has(says(&mut world), "Succeeded");
