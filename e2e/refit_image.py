@@ -30,7 +30,7 @@ def publish(archive: Path, folder: Path) -> Refit:
 
 
 def extract_refit(archive: Path, destination: Path) -> None:
-    """Takes the command from the image, so that what runs is what ships."""
+    """Takes the command and the agent from the image, so that what runs is what ships."""
 
     def member(tar: tarfile.TarFile, name: str) -> IO[bytes]:
         file = tar.extractfile(name)
@@ -45,5 +45,6 @@ def extract_refit(archive: Path, destination: Path) -> None:
         [manifest] = json.load(member(image, "index.json"))["manifests"]
         [layer] = json.load(blob(manifest["digest"]))["layers"]
         with tarfile.open(fileobj=blob(layer["digest"])) as files:
-            destination.write_bytes(member(files, "./usr/local/bin/refit").read())
-    destination.chmod(0o755)
+            for program in (destination, destination.with_name("refit-agent")):
+                program.write_bytes(member(files, f"./usr/local/bin/{program.name}").read())
+                program.chmod(0o755)

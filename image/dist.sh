@@ -15,7 +15,8 @@ architecture=$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')
 name=refit-$version-linux-$architecture
 
 umask 022
-install -D -t "$work/$name" "$refit"
+# The agent beside it is for --agent-file, on machines of another architecture or system.
+install -D -t "$work/$name" "$refit" "$refit-agent"
 install -m 644 -t "$work/$name" LICENSE README.md
 ln -s refit "$work/$name/kubectl-refit"
 mkdir "$work/$name/completions"

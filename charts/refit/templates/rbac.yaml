@@ -1,9 +1,6 @@
 {{- $name := include "refit.name" . -}}
 {{- $roles := .Files.Get "files/roles.yaml" | fromYaml -}}
 {{- $wanted := .Values.controllers -}}
-{{- if and (has "karpenter" $wanted) (eq .Values.karpenter.mode "own") -}}
-{{- $wanted = append $wanted "karpenter-own" -}}
-{{- end -}}
 {{- with .Values.rbac.extraRules -}}
 {{- $_ := set $roles "extra" (dict "cluster" .) -}}
 {{- $wanted = append $wanted "extra" -}}

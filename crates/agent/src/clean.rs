@@ -180,7 +180,7 @@ mod tests {
         let (_host, state) = used_host();
         let refusal = || clean(&state, true, || unreachable!("the unit must stay")).unwrap_err();
         let mut journal = Journal::new("a");
-        journal.work = Some(Work::new(&request("a", Step::Apply)));
+        journal.work = Some(Work::new(&request("a", Step::Apply), refit_protocol::Due::default()));
         journal.save(&state).unwrap();
         assert!(refusal().to_string().contains("busy with the apply of v1.34.3"));
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
-use refit_protocol::{Binary, Outcome, Report, Request, Step};
+use refit_protocol::{Binary, Outcome, Report, Request, Step, Version};
 use serde::{Deserialize, Serialize};
 
 use crate::host::files;
@@ -28,6 +28,11 @@ pub struct Journal {
     pub staged: BTreeMap<Binary, String>,
     #[serde(default)]
     pub extras: Extras,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub os_updates: Option<crate::os_updates::Staged>,
+    /// The later releases of its route, for which the host has been checked.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub foreseen: Vec<Version>,
     pub answers: BTreeMap<Step, Report>,
     pub work: Option<Work>,
 }
@@ -55,6 +60,8 @@ impl Journal {
             id: id.to_owned(),
             staged: BTreeMap::new(),
             extras: Extras::default(),
+            os_updates: None,
+            foreseen: Vec::new(),
             answers: BTreeMap::new(),
             work: None,
         }
@@ -82,9 +89,26 @@ impl Journal {
             None if request.step == Step::Stage => Turn::Stage,
             // The backup says whether it is this update's. The journal may be a later one's by now.
             None if request.step == Step::Restore => Turn::Open,
+            None if is_ours && request.step == Step::UpdateOs => {
+                if self.os_updates.is_some() {
+                    Turn::Open
+                } else {
+                    Turn::NotStaged
+                }
+            }
             None if is_ours && !self.staged.is_empty() => Turn::Open,
             None => Turn::NotStaged,
         }
+    }
+
+    /// The request without the later releases that the stage before has checked the host for.
+    pub fn without_foreseen(&self, request: &Request) -> Request {
+        let is_done = |step| self.answers.get(&step).is_some_and(|report| report.outcome == Outcome::Done);
+        let follows = self.foreseen.first() == Some(&request.target)
+            && (is_done(Step::ControlPlane) || is_done(Step::Apply));
+        let mut request = request.clone();
+        request.later.retain(|release| !(follows && self.foreseen.contains(release)));
+        request
     }
 
     pub fn open(&mut self, request: &Request) {
@@ -92,7 +116,7 @@ impl Journal {
             // What a later update has staged was checked against a host that is about to change.
             *self = Self::new(&request.id);
         }
-        self.work = Some(Work::new(request));
+        self.work = Some(Work::new(request, self.extras.due.clone()));
     }
 
     pub fn close(&mut self, step: Step, report: &Report) {
@@ -149,6 +173,21 @@ pub mod tests {
     }
 
     #[test]
+    fn only_the_stage_that_follows_is_spared_the_look_ahead() {
+        let [next, later, new] = [33, 34, 35].map(|minor| Version::new(1, minor, 0));
+        let request = Request {
+            target: next.clone(),
+            later: vec![later.clone(), new.clone()],
+            ..request("b", Step::Stage)
+        };
+        let mut journal = Journal::new("a");
+        journal.foreseen = vec![next, later];
+        assert_eq!(journal.without_foreseen(&request), request);
+        journal.close(Step::ControlPlane, &Report::new(Outcome::Done, ""));
+        assert_eq!(journal.without_foreseen(&request).later, [new]);
+    }
+
+    #[test]
     fn an_answer_is_repeated_only_to_its_own_update() {
         let journal = Journal { work: None, ..Journal::decode(STORED).unwrap() };
         let staged = Report::new(Outcome::Done, "staged");
@@ -168,7 +207,10 @@ pub mod tests {
     fn only_work_that_never_began_can_be_withdrawn() {
         let begun = Journal::decode(STORED).unwrap();
         assert_eq!(begun.unstarted_step(), None);
-        let opened = Journal { work: Some(Work::new(&request("a", Step::Apply))), ..begun };
+        let opened = Journal {
+            work: Some(Work::new(&request("a", Step::Apply), refit_protocol::Due::default())),
+            ..begun
+        };
         assert_eq!(opened.unstarted_step(), Some(Step::Apply));
     }
 

@@ -69,8 +69,8 @@ pub fn preflight(state: &State, request: &Request) -> Result<Vec<String>, Failur
 }
 
 /// kubeadm takes the kind of key and the validity from the cluster, and its own defaults if that is away.
-pub fn renew_certificates(state: &State, folder: &Path) -> Result<()> {
-    let command = Command::new(state.staged(Binary::Kubeadm)).args(["certs", "renew", "all", "--cert-dir"]);
+pub fn renew_certificate(state: &State, name: &str, folder: &Path) -> Result<()> {
+    let command = Command::new(state.staged(Binary::Kubeadm)).args(["certs", "renew", name, "--cert-dir"]);
     command.arg(folder).timeout(KUBEADM_TIMEOUT).stdout().map(drop)
 }
 

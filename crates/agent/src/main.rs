@@ -16,6 +16,7 @@ mod journal;
 mod kubeadm;
 mod kubelet;
 mod network;
+mod os_updates;
 mod packages;
 mod pod;
 mod reboot;

@@ -1,17 +1,46 @@
-//! Reboots the host, once however often it is asked.
+//! Tells whether the host needs a reboot, and reboots it once however often it is asked.
 
 use std::fs;
+use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use refit_protocol::{Outcome, Report, Request};
 
 use crate::failure::Failure;
-use crate::host::systemd;
+use crate::host::command::{self, Command};
+use crate::host::{files, systemd};
 use crate::journal::Journal;
 use crate::state::State;
 use crate::unit;
 
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+
+/// Debian's and Ubuntu's packages leave it, and a boot removes it.
+const REQUIRED: &str = "/var/run/reboot-required";
+
+pub fn require() -> Result<()> {
+    files::write(Path::new(REQUIRED), b"*** System restart required ***\n", 0o644)
+}
+
+pub fn is_required() -> Result<bool> {
+    if Path::new(REQUIRED).exists() {
+        return Ok(true);
+    }
+    // From dnf 5 on it is only a plugin.
+    let ask = match (command::find("needs-restarting"), command::find("dnf")) {
+        (Some(program), _) => Command::new(program),
+        (None, Some(dnf)) if command::find("dpkg").is_none() => Command::new(dnf).arg("needs-restarting"),
+        _ => return Ok(false),
+    };
+    let answer = ask.arg("-r").output()?;
+    let says_so = answer.stdout.contains("Reboot is required");
+    ensure!(
+        says_so || answer.succeeded(),
+        "`needs-restarting -r` {}, so nothing tells whether a reboot is required; install dnf-plugins-core",
+        answer.ending()
+    );
+    Ok(says_so)
+}
 
 pub fn answer(state: &State, request: &Request) -> Report {
     match reboot(state, request) {

@@ -17,6 +17,8 @@ pub struct Extras {
     pub programs: Vec<Program>,
     /// The kubeadm of each minor version that a worker skips, oldest first.
     pub passing: Vec<PassingKubeadm>,
+    /// What a host whose version stays is to get.
+    pub due: refit_protocol::Due,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -62,6 +62,11 @@ impl State {
     }
 
     /// The manifests that are about to replace the host's.
+    /// Apart from what else is staged, since they are installed by a later step.
+    pub fn os_updates(&self) -> PathBuf {
+        self.root.join("os-updates")
+    }
+
     pub fn next_manifests(&self) -> PathBuf {
         self.restart().join("manifests")
     }
@@ -121,6 +126,7 @@ impl State {
             self.agent(),
             self.staging(),
             self.restart(),
+            self.os_updates(),
             self.backup(),
             self.previous_kube_vip(),
             self.snapshots(),

@@ -24,7 +24,7 @@ pub fn answer(state: &State, request: &Request, image: Option<&Folder>) -> Repor
         Step::Check => stage::check_only(state, request, image),
         Step::Clean => crate::clean::answer(state, request),
         Step::Reboot => crate::reboot::answer(state, request),
-        Step::Stage | Step::ControlPlane | Step::Apply | Step::Restore => {
+        Step::Stage | Step::ControlPlane | Step::Apply | Step::Restore | Step::UpdateOs => {
             through_journal(state, request, image)
         }
     }
@@ -56,7 +56,7 @@ fn take_turn(state: &State, request: &Request, image: Option<&Folder>) -> Result
         match journal.turn_of(request) {
             Turn::Repeat(report) => return Ok(report),
             Turn::Stage => return stage::run(state, request, image),
-            Turn::NotStaged => return untouched("this update has no binaries staged on the host; retry it"),
+            Turn::NotStaged => return untouched("this update has nothing staged on the host; retry it"),
             Turn::Open => {
                 if let Some(refusal) = stage::check_again(state, request) {
                     return Ok(refusal);

@@ -1,14 +1,15 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector, Time};
+use kube::core::Duration as GoDuration;
 use kube::{CustomResource, ResourceExt};
-use refit_protocol::Version;
+use refit_protocol::{OsUpdates, Reboot, Version};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::conditions::{self, Health};
-use crate::{DrainPolicy, MaxUnavailable, NodeUpdate, Pacing, Procedure, Run, names, schema};
+use crate::{DrainPolicy, MaxUnavailable, NodeUpdate, Pacing, Procedure, Run, VersionGoal, names, schema};
 
 /// The version that the selected nodes should run, and the rules for getting there.
-#[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "refit.dev",
     version = "v1alpha1",
@@ -30,8 +31,15 @@ use crate::{DrainPolicy, MaxUnavailable, NodeUpdate, Pacing, Procedure, Run, nam
 #[serde(rename_all = "camelCase")]
 pub struct ClusterUpgradeSpec {
     /// The Kubernetes version to reach, such as v1.34.3. It may be several minor versions ahead, but never older.
-    #[schemars(schema_with = "schema::version")]
-    pub version: Version,
+    /// With `patch`, each run takes the newest release of the running minor version. With none, nodes are only
+    /// maintained.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::version_goal")]
+    pub version: Option<VersionGoal>,
+    /// Makes it a standing order: a new run begins this long after the last one began, once a window is open.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::duration")]
+    pub every: Option<GoDuration>,
     /// The releases to pass through, at most one of each minor version. For any other minor version on the
     /// way, a node asks the source for its newest release.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -53,14 +61,40 @@ pub struct ClusterUpgradeSpec {
 
 impl ClusterUpgradeSpec {
     pub fn to(version: Version) -> Self {
-        Self {
-            version,
-            via: Vec::new(),
-            node_selector: LabelSelector::default(),
-            max_unavailable: MaxUnavailable::default(),
-            pacing: Pacing::default(),
-            procedure: Procedure::default(),
-        }
+        Self { version: Some(version.into()), ..Self::default() }
+    }
+
+    pub fn exact_version(&self) -> Option<&Version> {
+        self.version.as_ref()?.exact()
+    }
+
+    /// Whether it is about every selected node, and not only those that lack its version.
+    pub fn maintains(&self) -> bool {
+        !self.procedure.maintenance.is_empty()
+            || (self.exact_version().is_none() && self.procedure.names_runtime())
+    }
+
+    /// Its goals for such nodes, spelled like their flags. A run stores these, so the spelling is fixed.
+    pub fn goals(&self) -> Vec<String> {
+        let (goals, runtime) = (self.procedure.maintenance, &self.procedure.host.runtime);
+        let all = [
+            runtime.containerd.as_ref().map(|it| format!("containerd={}", it.version)),
+            runtime.cni_plugins.as_ref().map(|it| format!("cni-plugins={}", it.version)),
+            goals.sync_config.then(|| "sync-config".to_owned()),
+            goals.renew_certificates.map(|days| format!("renew-certificates={days}")),
+            goals
+                .os_updates
+                .map(|it| format!("os-updates={}", if it == OsUpdates::All { "all" } else { "security" })),
+            goals
+                .reboot
+                .map(|it| format!("reboot={}", if it == Reboot::Always { "always" } else { "if-required" })),
+        ];
+        all.into_iter().flatten().filter(|_| self.maintains()).collect()
+    }
+
+    /// What it takes nodes to, for people: `v1.34.3`, or `os-updates=security, reboot=always`.
+    pub fn aim(&self) -> String {
+        self.version.iter().map(ToString::to_string).chain(self.goals()).collect::<Vec<_>>().join(", ")
     }
 }
 
@@ -96,7 +130,7 @@ pub struct ClusterUpgradeStatus {
     /// The version that Refit last began to roll out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
-    pub started_version: Option<Version>,
+    pub started_version: Option<VersionGoal>,
     /// When it began.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub started_at: Option<Time>,
@@ -184,14 +218,16 @@ impl ClusterUpgrade {
 
     /// Someone who writes `true` for the version means to go back too.
     pub fn is_rolled_back(&self) -> bool {
-        let superseded = |from: Version| from.is_older_than(self.newest_version());
+        let superseded =
+            |from: Version| self.newest_version().is_some_and(|newest| from.is_older_than(newest));
         self.is_marked(names::ROLLBACK) && !names::version_in(self, names::ROLLBACK).is_some_and(superseded)
     }
 
     /// The spec's, unless that was set back after a newer one had begun.
-    pub fn newest_version(&self) -> &Version {
-        let started = self.status.as_ref().and_then(|status| status.started_version.as_ref());
-        started.filter(|started| self.spec.version.is_older_than(started)).unwrap_or(&self.spec.version)
+    pub fn newest_version(&self) -> Option<&Version> {
+        let asked = self.spec.exact_version()?;
+        let started = self.status.as_ref().and_then(|status| status.started_version.as_ref()?.exact());
+        started.filter(|started| asked.is_older_than(started)).or(Some(asked))
     }
 
     /// How workers are drained on their way back, besides the consents that each went up with.

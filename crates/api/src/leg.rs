@@ -17,7 +17,8 @@ pub struct Leg {
     #[schemars(schema_with = "schema::versions")]
     pub later: Vec<Version>,
     /// What a control plane replaces: with-kubelet (all in one restart, after the drain), before-kubelet (the
-    /// static pods, then the drain and the kubelet; the default), kubelet-stays, or etcd alone.
+    /// static pods, then the drain and the kubelet; the default), kubelet-stays, or etcd alone. With
+    /// version-stays, any node is only maintained.
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(schema_with = "schema::scope")]
     pub scope: Scope,

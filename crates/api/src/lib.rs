@@ -22,10 +22,12 @@ mod node_update;
 mod pacing;
 mod procedure;
 mod run;
+mod run_record;
 mod schema;
 mod step;
 mod trigger;
 mod upgrade_policy;
+mod version_goal;
 mod window;
 
 #[cfg(test)]
@@ -45,8 +47,12 @@ pub use node_update::{ClusterRef, ControlPlaneChanges, NodeUpdate, NodeUpdateSpe
 pub use pacing::{Canary, GroupBudget, LongJobs, Pacing, Promotion};
 pub use procedure::{KubeadmOptions, Procedure, Timeouts};
 pub use run::Run;
+pub use run_record::{
+    EtcdSnapshot, RunEvent, RunOutcome, RunRecord, RunRecordSpec, RunSummary, UpdateRecord,
+};
 pub use schema::MOST_MINORS;
 pub use step::{HostState, NodeStep, Proof, StepStatus};
 pub use trigger::Trigger;
 pub use upgrade_policy::{UpgradePolicy, UpgradePolicySpec};
+pub use version_goal::VersionGoal;
 pub use window::{Day, InvalidWindow, Window};

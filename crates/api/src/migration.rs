@@ -46,7 +46,7 @@ fn migrate(status: &mut NodeUpdateStatus) {
     };
     let was_taken = |step: &NodeStep| match step {
         NodeStep::ControlPlane => status.role != NodeRole::Worker,
-        step => *step != NodeStep::ControlPlaneAndKubelet,
+        step => !matches!(step, NodeStep::ControlPlaneAndKubelet | NodeStep::UpdateOs),
     };
     let mut steps: Vec<StepStatus> = names.iter().copied().filter(was_taken).map(Into::into).collect();
     let cursor = steps.iter().position(|step| step.name.phase() == status.phase).unwrap_or(steps.len());

@@ -39,6 +39,8 @@ pub const ROLLBACK_MARKS: [&str; 4] =
 pub const COMMANDS_UPGRADE: &str = "cluster";
 /// On a ClusterUpgrade: a new value begins a new run. `refit upgrade` sets it.
 pub const RUN: &str = "refit.dev/run";
+/// On a ClusterUpgrade: who ran the command that began its run.
+pub const REQUESTED_BY: &str = "refit.dev/requested-by";
 /// On a ClusterUpgrade: the `--to`, such as `latest`, that its version was resolved from.
 pub const RESOLVED_FROM: &str = "refit.dev/resolved-from";
 /// On a ClusterUpgrade or an UpgradePolicy: the run, or the version, whose canaries a person has accepted.
@@ -93,6 +95,9 @@ pub const HOOK_FOR: &str = "refit.dev/hook-for";
 
 /// Label on an agent pod: the step that it runs.
 pub const AGENT_STEP: &str = "refit.dev/step";
+
+/// Label on a ConfigMap that holds a part of the agent: the process that made it.
+pub const AGENT_PART: &str = "refit.dev/agent-part";
 
 /// The name of a node's NodeUpdate. There is only one, so creating it locks the node.
 ///

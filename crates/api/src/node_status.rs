@@ -68,6 +68,9 @@ pub struct NodeUpdateStatus {
     /// The preflight checks that failed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub findings: Vec<Finding>,
+    /// What maintenance the host's checks have found it to need. Once it has succeeded, that is what it got.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub due: Option<Box<refit_protocol::Due>>,
     /// What the gates compare with, until the update ends.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub baseline: Option<Baseline>,
@@ -129,6 +132,12 @@ impl NodeUpdateStatus {
     /// When the kubelet's replacement began.
     pub fn kubelet_started(&self) -> Option<Timestamp> {
         self.started(NodeStep::Apply).or_else(|| self.started(NodeStep::ControlPlaneAndKubelet))
+    }
+
+    /// The first of the steps that follow a drain, once it has begun.
+    pub fn after_drain(&self) -> Option<(NodeStep, Timestamp)> {
+        let steps = [NodeStep::ControlPlaneAndKubelet, NodeStep::Apply, NodeStep::UpdateOs, NodeStep::Reboot];
+        steps.into_iter().find_map(|step| Some((step, self.started(step)?)))
     }
 
     /// Begins the step at `cursor`.

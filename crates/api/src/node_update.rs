@@ -161,6 +161,15 @@ impl NodeUpdate {
         self.spec.run.as_ref().map_or_else(|| self.spec.version.to_string() == id, |run| run == id)
     }
 
+    pub fn due(&self) -> Option<&refit_protocol::Due> {
+        self.status.as_ref()?.due.as_deref()
+    }
+
+    /// Whether it gives its node no new release of Kubernetes.
+    pub fn only_maintains(&self) -> bool {
+        self.spec.route.scope == refit_protocol::Scope::VersionStays
+    }
+
     /// Where the node's route ends.
     pub fn last_version(&self) -> &Version {
         self.spec.route.later.last().unwrap_or(&self.spec.version)

@@ -22,6 +22,11 @@ pub struct Pacing {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub maintenance_windows: Vec<Window>,
+    /// Days on which no node starts, each as `FIRST[/LAST] [TIME-ZONE]`, such as `2027-12-20/2028-01-05`. The zone is
+    /// UTC by default.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(schema_with = "schema::freezes")]
+    pub freezes: Vec<String>,
     /// Workers that are down together all have the same topology.kubernetes.io/zone.
     #[serde(default)]
     pub one_zone_at_a_time: bool,

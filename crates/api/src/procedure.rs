@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use kube::core::Duration as GoDuration;
-use refit_protocol::{Digest, Source, Version};
+use refit_protocol::{Digest, Maintenance, Source, Version};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -45,6 +45,9 @@ pub struct Procedure {
     /// Reboot each node after its kubelet is replaced, before it is uncordoned.
     #[serde(default)]
     pub reboot: bool,
+    /// What every selected node gets once in a run if it needs it, with a new version or without.
+    #[serde(default, skip_serializing_if = "Maintenance::is_empty")]
+    pub maintenance: Maintenance,
 }
 
 impl Procedure {
@@ -58,6 +61,10 @@ impl Procedure {
             digests: self.digests.iter().map(|digest| digest.of_release(target)).collect(),
             ..self.clone()
         })
+    }
+
+    pub fn names_runtime(&self) -> bool {
+        self.host.runtime.containerd.is_some() || self.host.runtime.cni_plugins.is_some()
     }
 
     /// Only a host can tell whether the source image has a containerd, and which.

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{ClusterUpgrade, NodeUpdate, Procedure, names};
 
-/// One attempt at startedVersion on one selection of nodes. Canaries, promotion, consents and a rollback
-/// belong to it. A new version, selector or `refit.dev/run` annotation begins the next.
+/// One attempt at startedVersion and at its goals, on one selection of nodes. Canaries, promotion, consents and a rollback
+/// belong to it. A new version, goal, selector or `refit.dev/run` annotation begins the next.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Run {
@@ -15,6 +15,12 @@ pub struct Run {
     pub id: String,
     /// How many runs this ClusterUpgrade has begun.
     pub number: u32,
+    /// What it maintains, spelled like the flags of `refit maintain`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub goals: Vec<String>,
+    /// True once spec.every has passed, so that the next run begins.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub expired: bool,
     /// The selector that it began with.
     pub node_selector: LabelSelector,
     /// The annotation `refit.dev/run` that it began with.
@@ -52,21 +58,25 @@ impl ClusterUpgrade {
     /// The last run that began. Schema revision 2 stored only its version, which is then its ID.
     pub fn run(&self) -> Option<Run> {
         let status = self.status.as_ref()?;
-        let version = status.started_version.as_ref()?;
-        Some(status.run.clone().unwrap_or_else(|| Run {
-            id: version.to_string(),
-            node_selector: self.spec.node_selector.clone(),
-            succeeded: status.phase == crate::RolloutPhase::Succeeded,
-            ..Run::default()
-        }))
+        status.run.clone().or_else(|| {
+            Some(Run {
+                id: status.started_version.as_ref()?.to_string(),
+                node_selector: self.spec.node_selector.clone(),
+                succeeded: status.phase == crate::RolloutPhase::Succeeded,
+                ..Run::default()
+            })
+        })
     }
 
     /// Whether the last run is for what the object asks now.
     pub fn has_begun(&self) -> bool {
         let version = self.status.as_ref().and_then(|status| status.started_version.as_ref());
-        version == Some(&self.spec.version)
+        version == self.spec.version.as_ref()
             && self.run().is_some_and(|run| {
-                run.node_selector == self.spec.node_selector && run.request.as_ref() == self.request()
+                !run.expired
+                    && run.goals == self.spec.goals()
+                    && run.node_selector == self.spec.node_selector
+                    && run.request.as_ref() == self.request()
             })
     }
 
@@ -80,14 +90,15 @@ impl ClusterUpgrade {
         }
         let is_carried = |it: &String| last.iter().any(|run| run.earlier_promotion.as_ref() == Some(it));
         let number = last.as_ref().map_or(1, |run| run.number.saturating_add(1));
-        let version = self.status.as_ref().and_then(|status| status.started_version.as_ref());
+        let version = self.status.as_ref().and_then(|status| status.started_version.as_ref()?.exact());
         Run {
+            goals: self.spec.goals(),
             id: format!("{:.8}-{number}", self.metadata.uid.as_deref().unwrap_or_default()),
             number,
             node_selector: self.spec.node_selector.clone(),
             request: self.request().cloned(),
             earlier_promotion: promotion
-                .filter(|it| it.parse().ok().as_ref() == version || is_carried(it))
+                .filter(|it| it.parse().is_ok_and(|it| Some(&it) == version) || is_carried(it))
                 .cloned(),
             ..Run::default()
         }
@@ -106,8 +117,8 @@ impl ClusterUpgrade {
     /// Whether a person has accepted the requested run's canaries at a version on the way, or else at its last.
     pub fn is_promoted_at(&self, on_the_way: Option<&Version>) -> bool {
         let run = self.requested_run();
-        let version = on_the_way.unwrap_or(&self.spec.version);
-        let names_version = names::version_in(self, names::PROMOTED).as_ref() == Some(version);
+        let version = on_the_way.or(self.spec.exact_version());
+        let names_version = version.is_some() && names::version_in(self, names::PROMOTED).as_ref() == version;
         self.annotations().get(names::PROMOTED) == Some(&run.promotion_at(on_the_way))
             || (names_version && run.earlier_promotion.is_none())
     }

@@ -17,12 +17,32 @@ pub fn list(max_items: u32, item: &Schema) -> Schema {
     json_schema!({"type": "array", "maxItems": max_items, "items": item})
 }
 
-pub fn version(_: &mut SchemaGenerator) -> Schema {
+fn version_pattern() -> String {
     let number = "(0|[1-9][0-9]{0,5})";
     let word = "(0|[1-9][0-9]*|[0-9]*[A-Za-z-][0-9A-Za-z-]*)";
     let build = r"[0-9A-Za-z-]+(\.[0-9A-Za-z-]+)*";
-    let pattern = format!(r"^\s*[vV]?{number}\.{number}\.{number}(-{word}(\.{word})*)?(\+{build})?\s*$");
-    text(64, &[(&pattern, "must be a Kubernetes version with all three numbers, such as v1.34.3")])
+    format!(r"^\s*[vV]?{number}\.{number}\.{number}(-{word}(\.{word})*)?(\+{build})?\s*$")
+}
+
+const VERSION: &str = "must be a Kubernetes version with all three numbers, such as v1.34.3";
+
+pub fn version(_: &mut SchemaGenerator) -> Schema {
+    text(64, &[(&version_pattern(), VERSION)])
+}
+
+pub fn version_goal(_: &mut SchemaGenerator) -> Schema {
+    text(64, &[(&format!("^patch$|{}", version_pattern()), &format!("{VERSION}, or patch"))])
+}
+
+pub fn freezes(_: &mut SchemaGenerator) -> Schema {
+    let pattern = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}(/[0-9]{4}-[0-9]{2}-[0-9]{2})?( [A-Za-z0-9_+/-]+)?$";
+    list(
+        64,
+        &text(
+            100,
+            &[(pattern, "must be FIRST[/LAST] [TIME-ZONE], such as 2027-12-20/2028-01-05 Europe/Berlin")],
+        ),
+    )
 }
 
 /// How many minor versions one run may climb.
@@ -33,7 +53,7 @@ pub fn versions(generator: &mut SchemaGenerator) -> Schema {
 }
 
 pub fn scope(_: &mut SchemaGenerator) -> Schema {
-    json_schema!({"type": "string", "enum": ["before-kubelet", "with-kubelet", "kubelet-stays", "etcd"]})
+    json_schema!({"type": "string", "enum": ["before-kubelet", "with-kubelet", "kubelet-stays", "etcd", "version-stays"]})
 }
 
 pub fn source(_: &mut SchemaGenerator) -> Schema {

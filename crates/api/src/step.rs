@@ -17,6 +17,7 @@ pub enum NodeStep {
     AwaitBudgets,
     ControlPlaneAndKubelet,
     Apply,
+    UpdateOs,
     Reboot,
     Verify,
     BeforeUncordon,
@@ -42,7 +43,7 @@ pub enum Proof {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct StepStatus {
-    /// Stage, Start, BeforeDrain, ControlPlane, Drain, ControlPlaneAndKubelet, Apply, Reboot, Verify,
+    /// Stage, Start, BeforeDrain, ControlPlane, Drain, ControlPlaneAndKubelet, Apply, UpdateOs, Reboot, Verify,
     /// BeforeUncordon, Gate or Soak; on the way back AwaitRollback, RollBack or VerifyRollback. AwaitJobs,
     /// AwaitVolumes, AwaitBudgets and another Drain are put in when the node turns out to need them.
     pub name: NodeStep,
@@ -70,7 +71,7 @@ pub enum HostState {
 
 impl NodeStep {
     /// Every step on the way to a goal, in order. A node takes those that it needs.
-    pub const FORWARD: [Self; 12] = [
+    pub const FORWARD: [Self; 13] = [
         Self::Stage,
         Self::Start,
         Self::BeforeDrain,
@@ -78,6 +79,7 @@ impl NodeStep {
         Self::Drain,
         Self::ControlPlaneAndKubelet,
         Self::Apply,
+        Self::UpdateOs,
         Self::Reboot,
         Self::Verify,
         Self::BeforeUncordon,
@@ -96,7 +98,7 @@ impl NodeStep {
             Self::BeforeDrain => NodePhase::BeforeDrain,
             Self::ControlPlane | Self::ControlPlaneAndKubelet => NodePhase::ControlPlane,
             Self::AwaitJobs | Self::Drain | Self::AwaitVolumes | Self::AwaitBudgets => NodePhase::Draining,
-            Self::Apply => NodePhase::Applying,
+            Self::Apply | Self::UpdateOs => NodePhase::Applying,
             Self::Reboot => NodePhase::Rebooting,
             Self::Verify => NodePhase::Verifying,
             Self::BeforeUncordon => NodePhase::BeforeUncordon,
@@ -120,6 +122,7 @@ impl NodeStep {
             | Self::AwaitBudgets
             | Self::ControlPlaneAndKubelet
             | Self::Apply
+            | Self::UpdateOs
             | Self::Reboot
             | Self::Verify
             | Self::BeforeUncordon
@@ -144,6 +147,7 @@ impl NodeStep {
             Self::ControlPlane
             | Self::ControlPlaneAndKubelet
             | Self::Apply
+            | Self::UpdateOs
             | Self::Reboot
             | Self::Verify
             | Self::BeforeUncordon
@@ -156,7 +160,7 @@ impl NodeStep {
     /// Whether a node that has taken it can still go back.
     pub fn can_be_undone(self) -> bool {
         match self {
-            Self::ControlPlane | Self::ControlPlaneAndKubelet => false,
+            Self::ControlPlane | Self::ControlPlaneAndKubelet | Self::UpdateOs => false,
             Self::Stage
             | Self::Start
             | Self::BeforeDrain
@@ -179,7 +183,11 @@ impl NodeStep {
     /// Whether the host is [`HostState::Changing`] from its start.
     pub fn changes_host(self) -> bool {
         match self {
-            Self::ControlPlane | Self::ControlPlaneAndKubelet | Self::Apply | Self::RollBack => true,
+            Self::ControlPlane
+            | Self::ControlPlaneAndKubelet
+            | Self::Apply
+            | Self::UpdateOs
+            | Self::RollBack => true,
             Self::Stage
             | Self::Start
             | Self::BeforeDrain
@@ -202,6 +210,7 @@ impl NodeStep {
         match self {
             Self::ControlPlaneAndKubelet | Self::Apply | Self::Reboot | Self::RollBack => true,
             Self::Stage
+            | Self::UpdateOs
             | Self::Start
             | Self::BeforeDrain
             | Self::ControlPlane
@@ -225,6 +234,7 @@ impl NodeStep {
             | Self::ControlPlane
             | Self::ControlPlaneAndKubelet
             | Self::Apply
+            | Self::UpdateOs
             | Self::RollBack => Proof::AgentReport,
             Self::BeforeDrain | Self::BeforeUncordon => Proof::Job,
             Self::AwaitJobs | Self::Drain | Self::AwaitBudgets | Self::Verify | Self::Gate | Self::Soak => {

@@ -7,6 +7,7 @@
 mod addons;
 mod channel;
 mod host;
+mod maintenance;
 pub mod releases;
 pub mod removed_apis;
 mod report;
@@ -24,6 +25,7 @@ pub use host::{
     ArchiveDigest, Component, HostOptions, InvalidArchiveDigest, InvalidProxy, Network, PackageUse, ProxyUrl,
     Release,
 };
+pub use maintenance::{Due, Maintenance, OsUpdates, Reboot};
 pub use report::{Finding, LaterRelease, Outcome, Report};
 pub use request::{Binary, Digest, InvalidDigest, Kubeadm, Request, Role, Scope, Step};
 pub use source::{InvalidSource, Source};

@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use crate::{DecodeError, Version, printable, shortened};
+use crate::{DecodeError, Due, Version, printable, shortened};
 
 /// The kubelet gives each of a pod's containers an equal share of 12 KiB, and at most this.
 const TERMINATION_MESSAGE_BYTES: usize = 4096;
@@ -41,6 +41,10 @@ pub struct Report {
     /// From [`crate::Step::Resolve`]: the newest release of each channel, in the request's order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub resolved: Vec<Version>,
+    /// From the checks of a request for maintenance: what the host needs. From [`crate::Step::UpdateOs`]: whether
+    /// it now needs a reboot.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub due: Option<Box<Due>>,
     /// The path of the etcd snapshot that this step took, however it ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshot: Option<String>,
@@ -85,12 +89,13 @@ impl Report {
             later: Vec::new(),
             slow_way: None,
             resolved: Vec::new(),
+            due: None,
             snapshot: None,
         }
     }
 
     /// JSON that fits a termination message, since the kubelet would cut a longer one into nonsense.
-    /// The last releases' images give way first, then the oldest lines, the ends of long findings and the last
+    /// What is due gives its details first, then the last releases' images, then the oldest lines, the ends of long findings and the last
     /// findings.
     pub fn encode(&self) -> String {
         let mut report = self.clone().tidied();
@@ -99,6 +104,9 @@ impl Report {
             let text = crate::encode(&report);
             if text.len() <= TERMINATION_MESSAGE_BYTES {
                 return text;
+            }
+            if report.due.as_deref_mut().is_some_and(Due::shrink) {
+                continue;
             }
             let longest = report.findings.iter_mut().max_by_key(|finding| finding.message.len());
             if !report.later.is_empty() {
@@ -136,6 +144,9 @@ impl Report {
                 image.len() <= 200
                     && image.bytes().all(|byte| byte.is_ascii_graphic() && !b"\"\\".contains(&byte))
             });
+        }
+        if let Some(due) = &mut self.due {
+            due.tidy();
         }
         self.resolved.truncate(MOST_CHANNELS);
         if let Some(reason) = &mut self.slow_way {

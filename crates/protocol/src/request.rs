@@ -3,7 +3,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Channel, DecodeError, HostOptions, Outcome, Source, Version};
+use crate::{Channel, DecodeError, HostOptions, Maintenance, Outcome, Source, Version};
 
 /// One step of one node's update.
 ///
@@ -61,6 +61,11 @@ pub struct Request {
     pub drained: bool,
     #[serde(default)]
     pub host: HostOptions,
+    #[serde(default, skip_serializing_if = "Maintenance::is_empty")]
+    pub maintenance: Maintenance,
+    /// For the checks: whether the node will be drained for OS updates, so that the runtime's packages may move.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub will_be_drained: bool,
     /// For [`Step::Clean`]: whether the etcd snapshots go too.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub delete_snapshots: bool,
@@ -91,13 +96,20 @@ impl Request {
         match self.scope {
             Scope::KubeletStays if self.role != Role::Worker => binary != Binary::Kubelet,
             Scope::Etcd if self.role != Role::Worker => false,
+            Scope::VersionStays => false,
             _ => true,
         }
     }
 
+    /// The release of the kubelet that runs once the update is done.
+    pub fn next_kubelet(&self) -> &Version {
+        if self.replaces(Binary::Kubelet) { &self.target } else { &self.from }
+    }
+
     /// Whether this very step puts the target's kubelet in place.
     pub fn installs_kubelet(&self) -> bool {
-        self.step == Step::Apply || (self.step == Step::ControlPlane && self.scope == Scope::WithKubelet)
+        (self.step == Step::Apply && self.scope != Scope::VersionStays)
+            || (self.step == Step::ControlPlane && self.scope == Scope::WithKubelet)
     }
 
     /// The step of a request that may be unreadable otherwise, such as one in another protocol version.
@@ -110,7 +122,7 @@ impl Request {
     }
 }
 
-/// What [`Step::ControlPlane`] replaces. A worker has no use for it.
+/// What [`Step::ControlPlane`] replaces. A worker heeds only the last.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Scope {
@@ -123,6 +135,8 @@ pub enum Scope {
     KubeletStays,
     /// Only etcd, to the request's floor. The target is the version that the control plane runs.
     Etcd,
+    /// No release of Kubernetes: the node is only maintained. The target is the version that it runs.
+    VersionStays,
 }
 
 impl Scope {
@@ -146,6 +160,8 @@ pub enum Step {
     Apply,
     /// Workers only: puts back what the [`Step::Apply`] with the same `id`, `from` and `target` replaced.
     Restore,
+    /// Installs the OS updates that were staged. Nothing undoes that.
+    UpdateOs,
     /// Reboots the host, unless it has rebooted since `boot_id`. The report may be lost with the boot.
     Reboot,
     /// Removes what the agent keeps on the host.
@@ -157,7 +173,12 @@ impl Step {
     pub fn unknown_outcome(self) -> Outcome {
         match self {
             Self::Resolve | Self::Check | Self::Stage => Outcome::Untouched,
-            Self::ControlPlane | Self::Apply | Self::Restore | Self::Reboot | Self::Clean => Outcome::Broken,
+            Self::ControlPlane
+            | Self::Apply
+            | Self::Restore
+            | Self::UpdateOs
+            | Self::Reboot
+            | Self::Clean => Outcome::Broken,
         }
     }
 }
@@ -171,6 +192,7 @@ impl fmt::Display for Step {
             Self::ControlPlane => "control-plane",
             Self::Apply => "apply",
             Self::Restore => "restore",
+            Self::UpdateOs => "update-os",
             Self::Reboot => "reboot",
             Self::Clean => "clean",
         })

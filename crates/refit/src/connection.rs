@@ -1,20 +1,19 @@
 //! Reaching the cluster, and saying plainly why that failed.
 
-use std::ffi::OsStr;
-use std::fmt::Debug;
+use std::fmt::{self, Debug, Display};
 
-use anyhow::{Result, anyhow, bail};
-use kube::api::{DeleteParams, Preconditions};
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
-use kube::{Api, Client, Config, ResourceExt};
+use anyhow::{Result, anyhow};
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use kube::api::{DeleteParams, PostParams, Preconditions};
+use kube::{Api, Client, ResourceExt};
 use refit_api::{ClusterUpgrade, NodeUpdate, names};
 use refit_protocol::Version;
 use refit_runtime::client::{Peer, connect_counted};
 use refit_runtime::{Metrics, Scope, describe};
-use refit_upgrade::words;
 use serde::de::DeserializeOwned;
 
 use crate::args::Global;
+use crate::kubeconfig::{self, tls_advice};
 
 pub struct Connection {
     pub client: Client,
@@ -30,25 +29,36 @@ pub struct Connection {
     pub chosen_namespace: String,
 }
 
+/// No API server took the request.
+#[derive(Debug)]
+pub struct Unreachable {
+    cluster: String,
+    pub cause: String,
+}
+
+impl Display for Unreachable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { cluster, cause } = self;
+        write!(
+            f,
+            "cannot reach {cluster}: {cause}; check that it is running and that this is the right --context"
+        )
+    }
+}
+
 impl Connection {
     /// Sends nothing yet.
     pub async fn open(global: &Global) -> Result<Self> {
-        let loaded = global.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
-        let variable = std::env::var_os("KUBECONFIG");
-        let (context, config) = match (loaded, Config::incluster()) {
-            (Ok(kubeconfig), _) => choose_context(kubeconfig, global.context.as_deref()).await?,
-            (Err(error), Ok(config)) if names_no_cluster(global, variable.as_deref(), &error) => {
-                ("this cluster".into(), config)
-            }
-            (Err(error), _) => return Err(explain(error)),
-        };
+        let (context, config) = kubeconfig::load(global).await?;
         let url = &config.cluster_url;
         let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
         let cluster = format!("{context} ({}{port})", url.host().unwrap_or_default());
         let chosen_namespace = global.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
         let metrics = Metrics::default();
-        let client = connect_counted(config, &metrics, Peer::Home)
-            .map_err(|error| anyhow!("cannot use the context {context}: {}", describe(&error)))?;
+        let client = connect_counted(config, &metrics, Peer::Home).map_err(|error| {
+            let cause = describe(&error);
+            anyhow!("cannot use the context {context}: {}", tls_advice(&cause).unwrap_or(&cause))
+        })?;
         let namespace = global.namespace.clone().unwrap_or_else(|| names::DEFAULT_NAMESPACE.into());
         Ok(Self {
             client,
@@ -73,6 +83,18 @@ impl Connection {
             .await
             .map_err(|e| self.failure("read the API server's version", &e))?;
         info.git_version.parse().map_err(|error| anyhow!("the API server's version {error}"))
+    }
+
+    /// Who runs this command. A login such as `kubernetes-admin` is often shared, so the local account is named too.
+    pub async fn requester(&self) -> String {
+        let reviews = Api::<SelfSubjectReview>::all(self.client.clone());
+        let review = reviews.create(&PostParams::default(), &SelfSubjectReview::default()).await;
+        let login = review.ok().and_then(|it| it.status?.user_info?.username);
+        let account = ["SUDO_USER", "USER", "USERNAME"].into_iter().find_map(|name| std::env::var(name).ok());
+        match (login, account) {
+            (Some(login), Some(account)) if login != account => format!("{login} ({account})"),
+            (login, account) => login.or(account).unwrap_or_else(|| "a command".into()),
+        }
     }
 
     /// The namespace that `-n` names, or else all.
@@ -112,9 +134,8 @@ impl Connection {
             kube::Error::SerdeError(_) => {
                 anyhow!("cannot {doing}: the answer from {cluster} cannot be read ({cause})")
             }
-            _ => anyhow!(
-                "cannot reach {cluster}: {cause}; check that it is running and that this is the right --context"
-            ),
+            _ if let Some(fix) = tls_advice(&cause) => anyhow!("cannot reach {cluster}: {cause}; {fix}"),
+            _ => anyhow!(Unreachable { cluster: cluster.clone(), cause }),
         }
     }
 }
@@ -132,83 +153,5 @@ pub fn unless_overtaken<K>(written: kube::Result<K>) -> kube::Result<Option<K>> 
     match written {
         Err(kube::Error::Api(status)) if status.code == 409 => Ok(None),
         written => written.map(Some),
-    }
-}
-
-/// Only then may a pod take its own cluster: a kubeconfig that is broken was meant for another.
-fn names_no_cluster(global: &Global, variable: Option<&OsStr>, error: &KubeconfigError) -> bool {
-    let has_no_file = match error {
-        KubeconfigError::FindPath => true,
-        KubeconfigError::ReadConfig(_, path) => !path.exists(),
-        _ => false,
-    };
-    has_no_file
-        && global.kubeconfig.is_none()
-        && global.context.is_none()
-        && variable.is_none_or(OsStr::is_empty)
-}
-
-fn explain(error: KubeconfigError) -> anyhow::Error {
-    match error {
-        KubeconfigError::ReadConfig(cause, path) => {
-            anyhow!(
-                "cannot read the kubeconfig {}: {cause}; name one with --kubeconfig or $KUBECONFIG",
-                path.display()
-            )
-        }
-        // The parser's message quotes the file, and so may quote a token.
-        KubeconfigError::Parse(_) => {
-            anyhow!("the kubeconfig is not valid; `kubectl config view` shows where")
-        }
-        error => anyhow!("cannot read the kubeconfig: {error}"),
-    }
-}
-
-async fn choose_context(kubeconfig: Kubeconfig, asked: Option<&str>) -> Result<(String, Config)> {
-    let known: Vec<&str> = kubeconfig.contexts.iter().map(|context| context.name.as_str()).collect();
-    let context = match asked.or(kubeconfig.current_context.as_deref()).filter(|name| !name.is_empty()) {
-        _ if known.is_empty() => {
-            bail!("the kubeconfig has no contexts; name another with --kubeconfig or $KUBECONFIG")
-        }
-        Some(name) if known.contains(&name) => name.to_owned(),
-        Some(name) => bail!("the kubeconfig has no context {name:?}; it has {}", words::some_of(known)),
-        None => bail!(
-            "the kubeconfig has no current context; pass --context with one of {}",
-            words::some_of(known)
-        ),
-    };
-    let options = KubeConfigOptions { context: Some(context.clone()), ..KubeConfigOptions::default() };
-    match Config::from_custom_kubeconfig(kubeconfig, &options).await {
-        Ok(config) => Ok((context, config)),
-        Err(error) => Err(anyhow!(error).context(format!("cannot use the context {context}"))),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use clap::Parser;
-
-    use super::*;
-    use crate::args::Cli;
-
-    #[test]
-    fn a_pod_takes_its_own_cluster_only_if_nothing_names_another() {
-        let folder = tempfile::tempdir().unwrap();
-        std::fs::write(folder.path().join("garbled"), "users: [").unwrap();
-        std::fs::create_dir(folder.path().join("unreadable")).unwrap();
-        for (arguments, variable, file, expected) in [
-            ("refit status", None, "absent", true),
-            ("refit status", Some(""), "absent", true),
-            ("refit status", Some("/secrets/prod"), "absent", false),
-            ("refit status", None, "garbled", false),
-            ("refit status", None, "unreadable", false),
-            ("refit status --kubeconfig prod", None, "absent", false),
-            ("refit status --context prod", None, "absent", false),
-        ] {
-            let global = Cli::parse_from(arguments.split(' ')).global;
-            let error = Kubeconfig::read_from(folder.path().join(file)).unwrap_err();
-            let found = names_no_cluster(&global, variable.map(OsStr::new), &error);
-            assert_eq!(found, expected, "{arguments}, with {variable:?} and a file that is {file}");
-        }
     }
 }

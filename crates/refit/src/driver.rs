@@ -7,22 +7,28 @@ use anyhow::{Result, bail};
 use refit_api::{Procedure, Trigger, names};
 use refit_cluster_api::{Cluster, kinds};
 use refit_runtime::{Key, Scope, Shard};
+use refit_upgrade::delivery::Delivery;
+use refit_upgrade::history::Notifier;
 use refit_upgrade::{Family, Prometheus, Settings};
 
-use crate::args::{Controllers, Queries};
+use crate::args::{Agent, Controllers, Queries};
 use crate::connection::Connection;
 use crate::families::Member;
-use crate::install;
 use crate::leases::{Leader, LeaseScope, Role, leader, leaders};
 use crate::operator::Operator;
-use crate::show::Handover;
+use crate::show::{self, Handover};
+use crate::{agent, install};
 
 pub struct Driver {
     /// The holder of the Lease, if the command begins by following it.
     pub other: Option<String>,
     pub lease: String,
     trigger: Trigger,
-    agent_image: Option<String>,
+    cluster: String,
+    delivery: Option<Delivery>,
+    /// Those that name the agent.
+    agent_flags: String,
+    notifier: Option<Arc<Notifier>>,
     prometheus: Option<Arc<Prometheus>>,
     /// The gates will ask queries, and no flag names a server.
     lacks_prometheus: bool,
@@ -30,36 +36,38 @@ pub struct Driver {
 }
 
 impl Driver {
+    fn new(connection: &Connection, trigger: Trigger, other: Option<String>) -> Self {
+        Self {
+            other,
+            lease: names::LEASE.into(),
+            trigger,
+            cluster: connection.cluster.clone(),
+            delivery: None,
+            agent_flags: String::new(),
+            notifier: None,
+            prometheus: None,
+            lacks_prometheus: false,
+            took_over: Cell::new(false),
+        }
+    }
+
     /// `needs_agent` is false for a command that starts no node.
     pub async fn find(
         connection: &Connection,
         trigger: Trigger,
-        agent_image: Option<&str>,
+        agent: &Agent,
         needs_agent: bool,
     ) -> Result<Self> {
-        let driver = |other| Self {
-            other,
-            lease: names::LEASE.into(),
-            trigger,
-            agent_image: agent_image.map(str::to_owned),
-            prometheus: None,
-            lacks_prometheus: false,
-            took_over: Cell::new(false),
-        };
-        let can_drive = agent_image.is_some() || !needs_agent;
+        let delivery = agent.delivery()?;
+        let can_drive = delivery.is_some() || !needs_agent;
+        let driver =
+            |other| Self { delivery, agent_flags: agent.flags(), ..Self::new(connection, trigger, other) };
         // Another command may be dead already, so one that can drive stands by for its Lease.
         match leader(connection, names::LEASE).await? {
             Some(leader) if can_drive && leader.role == Some(Role::Command) => Ok(driver(None)),
             Some(leader) => Ok(driver(Some(serving(leader, trigger)?))),
             None if can_drive => Ok(driver(None)),
-            None => bail!(
-                "no Refit operator runs in this cluster, so this command needs an image for the agent.\n\
-                 Build one in Refit's source folder and push it where your nodes can pull it:\n\n  \
-                 make image IMAGE=registry.example.com/refit:{version}\n  \
-                 skopeo copy oci-archive:target/refit-image.tar docker://registry.example.com/refit:{version}\n\n\
-                 Then add: --agent-image registry.example.com/refit:{version}",
-                version = env!("CARGO_PKG_VERSION")
-            ),
+            None => bail!("no Refit operator runs in this cluster, and {}", agent::MISSING),
         }
     }
 
@@ -68,14 +76,14 @@ impl Driver {
     pub async fn for_cluster(
         connection: &Connection,
         cluster: &Key,
-        agent_image: Option<&str>,
+        agent: &Agent,
         needs_agent: bool,
     ) -> Result<Self> {
         let trigger = Trigger::EksAnywhere;
         let mut shard_leaders = leaders(connection, Some(&connection.namespace)).await?;
         shard_leaders.retain(|it| it.scope.family == names::LEASE && !it.scope.shard.is_everything());
         if shard_leaders.is_empty() {
-            return Self::find(connection, trigger, agent_image, needs_agent).await;
+            return Self::find(connection, trigger, agent, needs_agent).await;
         }
         let clusters =
             kinds::CLUSTER.index::<Cluster>(&connection.client, Scope::namespace(&cluster.namespace));
@@ -83,13 +91,8 @@ impl Driver {
         let labels = clusters.get(cluster).map(|it| it.meta.labels.clone()).unwrap_or_default();
         match shard_leaders.iter().find(|it| it.scope.shard.holds(&cluster.namespace, &labels)) {
             Some(it) => Ok(Self {
-                other: Some(serving(it.clone(), trigger)?),
                 lease: it.lease.clone(),
-                trigger,
-                agent_image: None,
-                prometheus: None,
-                lacks_prometheus: false,
-                took_over: Cell::new(false),
+                ..Self::new(connection, trigger, Some(serving(it.clone(), trigger)?))
             }),
             None => bail!(
                 "the Cluster {cluster} is in none of Refit's shards; label it for one of them: {}",
@@ -105,12 +108,18 @@ impl Driver {
         if lacks_prometheus && self.other.is_none() {
             bail!("the gates have queries and no operator runs here, so name a server with --prometheus-url");
         }
-        Ok(Self { prometheus, lacks_prometheus, ..self })
+        let notifier = flags.notifier(&self.cluster, show::warning)?;
+        if let (Some(holder), Some(_)) = (&self.other, &notifier) {
+            show::warning(&format!(
+                "{holder} runs the controllers, so only its own --notify-url gets the news"
+            ));
+        }
+        Ok(Self { notifier, prometheus, lacks_prometheus, ..self })
     }
 
     /// For when the other has died. The error says what the command lacks to carry on by itself.
     pub async fn take_over(&self, connection: &Connection) -> Result<()> {
-        match (self.agent_image.is_none(), self.lacks_prometheus) {
+        match (self.delivery.is_none(), self.lacks_prometheus) {
             (true, true) => bail!("run this again with --agent-image and --prometheus-url"),
             (true, false) => bail!("run this again with --agent-image"),
             (false, true) => bail!("run this again with --prometheus-url"),
@@ -132,12 +141,12 @@ impl Driver {
         let (namespace, triggers) = (connection.namespace.clone(), vec![self.trigger]);
         let settings = Settings {
             namespace,
-            agent_image: self.agent_image.clone(),
+            delivery: self.delivery.clone(),
             triggers: triggers.clone(),
             shard: Shard::default(),
         };
-        let family =
-            Arc::new(Family::new(&connection.client, settings).with_prometheus(self.prometheus.clone()));
+        let family = Family::new(&connection.client, settings).with_prometheus(self.prometheus.clone());
+        let family = Arc::new(family.with_notifier(self.notifier.clone()));
         let scope = LeaseScope::new(Controllers::Upgrade, Shard::default());
         Operator::new(connection, vec![Member { scope, triggers, family }], Role::Command)
     }
@@ -151,7 +160,9 @@ impl Driver {
             return "refit resume".into();
         }
         let queries = if self.prometheus.is_some() { " --prometheus-url URL" } else { "" };
-        format!("refit resume --agent-image {}{queries}", self.agent_image.as_deref().unwrap_or("IMAGE"))
+        let news = if self.notifier.is_some() { " --notify-url URL" } else { "" };
+        let agent = if self.delivery.is_some() { &self.agent_flags } else { " --agent-image IMAGE" };
+        format!("refit resume{agent}{queries}{news}")
     }
 }
 

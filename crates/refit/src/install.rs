@@ -27,7 +27,8 @@ pub async fn check_rights(connection: &Connection) -> Result<()> {
     // A plain upgrade gets by without these. One that needs the metrics says so before it changes a node.
     let optional = |right: &Right| {
         right.resources.iter().all(|path| {
-            matches!(*path, "events" | "jobs" | "cronjobs" | "/metrics") || path.ends_with("/finalizers")
+            matches!(*path, "events" | "runrecords" | "jobs" | "cronjobs" | "/metrics")
+                || path.ends_with("/finalizers")
         })
     };
     let mut rights = rbac::rights(Controllers::Upgrade);
@@ -53,13 +54,17 @@ pub async fn ensure_namespace(connection: &Connection) -> Result<()> {
         let created = namespaces.create(&PostParams::default(), &namespace::privileged(name)).await;
         return unless_overtaken(created).map(drop).map_err(failed);
     };
-    if let Some(level) = existing.labels().get(POD_SECURITY).filter(|level| *level != "privileged") {
-        bail!(
+    pod_security_refusal(&existing).map_or(Ok(()), |refusal| bail!(refusal))
+}
+
+pub fn pod_security_refusal(namespace: &Namespace) -> Option<String> {
+    let (name, level) = (namespace.name_any(), namespace.labels().get(POD_SECURITY)?);
+    (level != "privileged").then(|| {
+        format!(
             "the namespace {name} allows only {level} pods, and the agent is privileged; run \
              `kubectl label --overwrite namespace {name} {POD_SECURITY}=privileged`"
-        );
-    }
-    Ok(())
+        )
+    })
 }
 
 /// An older definition would refuse a status with the node half done. One that cannot be read is let be.

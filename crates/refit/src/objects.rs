@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{Api, CustomResourceExt};
-use refit_api::{ClusterUpgrade, NodeUpdate, UpgradePolicy};
+use refit_api::{ClusterUpgrade, NodeUpdate, RunRecord, UpgradePolicy};
 use refit_runtime::{Full, Index, Scope, Table};
 use serde::de::DeserializeOwned;
 
@@ -27,6 +27,7 @@ pub trait OwnKind:
 
 impl OwnKind for ClusterUpgrade {}
 impl OwnKind for NodeUpdate {}
+impl OwnKind for RunRecord {}
 impl OwnKind for UpgradePolicy {}
 
 /// Empty if the CRD is not installed.

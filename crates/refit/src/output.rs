@@ -2,7 +2,7 @@
 
 use std::io::Write;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{Sender, channel};
 
 /// With more writes waiting than this, what is redrawn anyway is left out.
@@ -13,6 +13,8 @@ const LOG_BACKLOG: usize = 20_000;
 type Job = Box<dyn FnOnce() + Send>;
 
 static WAITING: AtomicUsize = AtomicUsize::new(0);
+static IS_FOR_DATA: AtomicBool = AtomicBool::new(false);
+static HAS_DATA: AtomicBool = AtomicBool::new(false);
 static DROPPED: AtomicUsize = AtomicUsize::new(0);
 static JOBS: LazyLock<Sender<Job>> = LazyLock::new(|| {
     let (sender, jobs) = channel::<Job>();
@@ -33,7 +35,26 @@ pub fn queue(job: impl FnOnce() + Send + 'static) {
     let _ = JOBS.send(Box::new(job));
 }
 
+/// With `--output`, standard output holds one document and nothing else.
+pub fn reserve_for_data() {
+    IS_FOR_DATA.store(true, Relaxed);
+}
+
+pub fn has_data() -> bool {
+    HAS_DATA.load(Relaxed)
+}
+
+/// For people.
 pub fn stdout(text: String) {
+    if IS_FOR_DATA.load(Relaxed) {
+        return stderr(text);
+    }
+    queue(move || write(std::io::stdout().lock(), text.as_bytes()));
+}
+
+/// For programs.
+pub fn data(text: String) {
+    HAS_DATA.store(true, Relaxed);
     queue(move || write(std::io::stdout().lock(), text.as_bytes()));
 }
 

@@ -56,12 +56,13 @@ pub fn rights(controllers: Controllers) -> Vec<Right> {
     [&parts.concat(), EVERY_FAMILY].concat()
 }
 
-/// The chart's roles, by name: one for each entry of `--controllers`, and one more for `--karpenter-mode=own`.
+/// The chart's roles, by name: one for each entry of `--controllers`.
 #[cfg_attr(not(test), expect(dead_code, reason = "only `make generate` needs them all"))]
 pub fn roles() -> Vec<(String, Vec<Right>)> {
-    let families =
-        Controllers::value_variants().iter().map(|&controllers| (controllers.name(), rights(controllers)));
-    families.chain([("karpenter-own".to_owned(), KARPENTER_OWN.into())]).collect()
+    Controllers::value_variants()
+        .iter()
+        .map(|&controllers| (controllers.name(), rights(controllers)))
+        .collect()
 }
 
 const CORE: &str = "";
@@ -94,6 +95,7 @@ const NODE_UPDATES: &[Right] = &[
         .named("nodeupdates.refit.dev"),
     right(REFIT, &["nodeupdates"], MANAGE, "Lock and upgrade nodes"),
     right(REFIT, &["admissions"], MANAGE, "Record who may start"),
+    right(REFIT, &["runrecords"], &["get", "list", "watch", "create", "patch", "delete"], "Keep the history"),
 ];
 
 const UPGRADE: &[Right] = &[
@@ -157,6 +159,8 @@ const EKS_ANYWHERE: &[Right] = &[
 const POOLS: &[Right] = &[
     right(CLUSTER_API, &["clusters"], WATCH, "Heed pauses"),
     right(CLUSTER_API, &["machinepools"], EDIT, "Follow an autoscaler"),
+    right("apps", &["deployments"], WATCH, "Stop writing before CAPZ's controller starts"),
+    right(CORE, &["pods"], WATCH, "Write again once it has ended"),
     right(
         CORE,
         &["secrets"],
@@ -223,13 +227,10 @@ const SCALE_SET_POOLS: &[Right] = &[
 
 const KARPENTER: &[Right] = &[
     right("karpenter.sh", &["nodeclaims"], EDIT, "Record hashes"),
-    right("karpenter.azure.com", &["aksnodeclasses"], WATCH, "Learn the goal"),
-    right(CORE, &["configmaps"], WATCH, "Heed the maintenance window").named("upcoming-maintenance-window"),
+    right("karpenter.azure.com", &["aksnodeclasses"], EDIT, "Learn the goal, and record the images chosen"),
+    right("karpenter.azure.com", &["aksnodeclasses/status"], PATCH, "Choose images"),
+    right(CORE, &["configmaps"], MANAGE, "Heed and hold the maintenance window")
+        .named("upcoming-maintenance-window"),
+    right(CORE, &["nodes"], WATCH, "See whether a new image's nodes are Ready"),
+    right("apps", &["deployments"], WATCH, "Read Karpenter's settings"),
 ];
-
-pub const KARPENTER_OWN: &[Right] = &[right(
-    "karpenter.azure.com",
-    &["aksnodeclasses", "aksnodeclasses/status"],
-    PATCH,
-    "Keep the status, hash and finalizer",
-)];

@@ -18,6 +18,8 @@ const PLANNING_SHARE: u32 = 20;
 const BRIEF_PLANNING: Duration = Duration::from_millis(1);
 const LONGEST_REST: Duration = Duration::from_secs(1);
 
+const LAST_RECONCILES: Duration = Duration::from_secs(3);
+
 /// Performs plans, so that no planner knows about dry runs, leadership, events or metrics.
 #[derive(Clone)]
 pub struct Executor {
@@ -41,6 +43,10 @@ impl Executor {
         Self { dry_run, ..self }
     }
 
+    pub fn is_dry_run(&self) -> bool {
+        self.dry_run
+    }
+
     pub fn metrics(&self) -> &Metrics {
         &self.metrics
     }
@@ -59,6 +65,19 @@ impl Executor {
     /// Waits a moment for events that are still queued.
     pub async fn flush_events(&self) {
         self.events.flush().await;
+    }
+
+    /// One more reconcile of each key after its queue has stopped, for a controller that records what others did.
+    pub async fn reconcile_last<C: Controller>(&self, controller: C) {
+        let controller = Arc::new(controller);
+        let all = async {
+            for key in controller.keys().into_iter().filter(|_| self.leadership.is_held()) {
+                if let Err(error) = self.clone().reconcile(Arc::clone(&controller), key.clone(), None).await {
+                    self.report_failure(&*controller, &key, &error);
+                }
+            }
+        };
+        let _ = tokio::time::timeout(LAST_RECONCILES, all).await;
     }
 
     /// Plans once and performs the plan. Returns the planner's next wake-up.

@@ -59,8 +59,14 @@ fn times(spec: &ClusterUpgradeSpec, clusters: [&ClusterState; 2]) -> Fallible<[V
     for _ in 0..RUNS {
         for (cluster, times) in clusters.iter().zip(&mut times) {
             let start = Instant::now();
-            let preview =
-                refit_upgrade::preview(spec, cluster, &Table::default(), None, jiff::Timestamp::UNIX_EPOCH)?;
+            let preview = refit_upgrade::preview(
+                spec,
+                cluster,
+                &Table::default(),
+                None,
+                &std::collections::BTreeMap::new(),
+                jiff::Timestamp::UNIX_EPOCH,
+            )?;
             times.push(start.elapsed().as_secs_f64());
             let evictions: usize = preview.nodes.iter().filter_map(|node| node.evictions).sum();
             if evictions != cluster.nodes.iter().count() * PODS_PER_NODE {

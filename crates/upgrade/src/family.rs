@@ -11,6 +11,7 @@ use refit_runtime::{Executor, Index, Key, Metrics, Queue, Scope, Shard, Unknown}
 use tokio_util::sync::CancellationToken;
 
 use crate::delivery::Delivery;
+use crate::history::{Notifier, Recorder};
 use crate::node::{self, NodeUpdates};
 use crate::observe::management::{Management, TargetClusters};
 use crate::observe::prometheus::Prometheus;
@@ -31,7 +32,7 @@ pub struct Settings {
     /// Where agent pods run, and the one namespace in which objects about this cluster are honoured.
     pub namespace: String,
     /// Without one, Refit can release nodes but cannot start a step.
-    pub agent_image: Option<String>,
+    pub delivery: Option<Delivery>,
     pub triggers: Vec<Trigger>,
     /// The Clusters on which to act. It has no bearing on the cluster that Refit runs in.
     pub shard: Shard,
@@ -39,7 +40,8 @@ pub struct Settings {
 
 /// The upgrade controllers and all that they observe.
 pub struct Family {
-    agent_image: Option<String>,
+    delivery: Option<Delivery>,
+    notifier: Option<Arc<Notifier>>,
     prometheus: Option<Arc<Prometheus>>,
     clusters: TargetClusters,
 }
@@ -52,7 +54,7 @@ struct Tasks {
 }
 
 impl Family {
-    pub fn new(client: &Client, Settings { namespace, agent_image, triggers, shard }: Settings) -> Self {
+    pub fn new(client: &Client, Settings { namespace, delivery, triggers, shard }: Settings) -> Self {
         let updates = Index::of::<NodeUpdate>(client, Scope::default());
         let admissions = Index::of::<Admission>(client, Scope::default());
         let [local, hooks, eks] = Trigger::ALL.map(|trigger| triggers.contains(&trigger));
@@ -67,12 +69,16 @@ impl Family {
             namespace,
             shard,
         };
-        Self { agent_image, prometheus: None, clusters }
+        Self { delivery, notifier: None, prometheus: None, clusters }
     }
 
     /// Without one, a node whose gates have queries does not start.
     pub fn with_prometheus(self, prometheus: Option<Arc<Prometheus>>) -> Self {
         Self { prometheus, ..self }
+    }
+
+    pub fn with_notifier(self, notifier: Option<Arc<Notifier>>) -> Self {
+        Self { notifier, ..self }
     }
 
     /// What answers Cluster API's hooks, if that trigger runs.
@@ -107,7 +113,7 @@ impl Family {
         let triggers = node::Wakers::new(queue.waker(), &self.clusters);
         let node_updates = NodeUpdates {
             clusters: self.clusters.clone(),
-            delivery: self.agent_image.clone().map(|image| Delivery { image }),
+            delivery: self.delivery.clone(),
             prometheus: self.prometheus.clone(),
             own_writes: parking_lot::Mutex::default(),
         };
@@ -117,8 +123,7 @@ impl Family {
 
         if let Some(cluster) = &self.clusters.local {
             let queue = Queue::default();
-            let delivery = self.agent_image.clone().map(|image| Delivery { image });
-            let rollouts = Rollouts::new(self.clusters.clone(), Arc::clone(cluster), delivery);
+            let rollouts = Rollouts::new(self.clusters.clone(), Arc::clone(cluster), self.delivery.clone());
             rollouts.wake_on_changes(&queue.waker());
             triggers.attach(self.clusters.local_cluster(), cluster);
             tasks.controllers.push(queue.run(rollouts, executor.clone(), shutdown.clone()).boxed());
@@ -184,9 +189,11 @@ impl refit_runtime::Family for Family {
 
     fn run(self: Arc<Self>, executor: Executor, shutdown: CancellationToken) -> BoxFuture<'static, ()> {
         Box::pin(async move {
-            let Tasks { controllers, watches } = self.start(&executor, &shutdown);
+            let Tasks { controllers, mut watches } = self.start(&executor, &shutdown);
+            let recorder = Recorder::new(self.clusters.clone(), self.notifier.clone());
+            watches.push(recorder.watch(executor.metrics().clone()).boxed());
             tokio::select! {
-                _ = join_all(controllers) => {}
+                () = recorder.run_beside(join_all(controllers), &executor, &shutdown) => {}
                 (never, ..) = select_all(watches) => match never {},
             }
         })

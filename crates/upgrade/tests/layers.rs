@@ -4,8 +4,9 @@ use std::fs;
 use std::path::Path;
 
 /// Each folder, and those that it may import.
-const LAYERS: [(&str, &[&str]); 6] = [
+const LAYERS: [(&str, &[&str]); 7] = [
     ("observe", &[]),
+    ("history", &["observe"]),
     ("plan", &["observe"]),
     ("delivery", &["observe"]),
     ("admission", &["observe", "plan"]),

@@ -14,4 +14,5 @@ pub mod manifests;
 pub mod selinux;
 pub mod static_pod;
 pub mod systemd;
+pub mod tls;
 pub mod version;

@@ -46,6 +46,13 @@ impl StaticPod<'_> {
         !self.processes().is_empty()
     }
 
+    /// Whether the component itself does, whatever else its pod has.
+    pub fn main_container_runs(self) -> bool {
+        let name =
+            |process: &Pid| fs::read_to_string(format!("/proc/{}/comm", process.as_raw_nonzero())).ok();
+        self.processes().iter().filter_map(name).any(|name| is_named(&name, self.component))
+    }
+
     /// Asks it to end, as the kubelet would.
     pub fn terminate(self) {
         self.signal(Signal::TERM);
@@ -102,6 +109,11 @@ fn is_in_pod(cgroups: &str, uids: &[&str]) -> bool {
     uids.iter().any(|uid| uid.len() >= 32 && cgroups.contains(&format!("pod{uid}")))
 }
 
+/// The kernel keeps 15 bytes of a program's name.
+fn is_named(comm: &str, program: &str) -> bool {
+    comm.trim_end() == program.get(..15).unwrap_or(program)
+}
+
 /// From `/proc/PID/stat`. A zombie that has threads left still holds its ports and locks.
 fn is_at_work(stat: &str) -> bool {
     const THREADS: usize = 17;
@@ -144,6 +156,12 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_sidecar_does_not_pass_for_the_component() {
+        assert!(is_named("kube-controller\n", "kube-controller-manager") && is_named("etcd\n", "etcd"));
+        assert!(!is_named("sleep\n", "etcd") && !is_named("kube\n", "kube-apiserver"));
+    }
 
     #[test]
     fn finds_a_pods_processes_under_either_cgroup_driver() {

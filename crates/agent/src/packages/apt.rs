@@ -71,7 +71,10 @@ impl Tool for Apt {
             }
         }
         let refusal = refused.iter().find_map(|(offer, source)| source.refusal(&errors, *offer));
-        let other = errors.lines().find(|line| line.starts_with(['E', 'W'])).map(excerpt::redacted);
+        let other = errors
+            .lines()
+            .find(|line| line.starts_with('E') || line.starts_with("W: Failed"))
+            .map(excerpt::redacted);
         Ok(refusal.map(Complaint::Refusal).or(other.map(Complaint::Other)))
     }
 
@@ -147,7 +150,7 @@ fn update(shop: &Shop) -> Result<String> {
 }
 
 /// With the host's keys, credentials and pins, and none of its lists.
-fn apt(shop: &Shop, program: &str) -> Command {
+pub fn apt(shop: &Shop, program: &str) -> Command {
     let mut settings = vec![
         format!("Dir::Etc::SourceParts={}", shop.repositories().display()),
         format!("Dir::State::Lists={}", shop.cache().display()),
@@ -174,7 +177,7 @@ fn status(name: &str) -> Result<String> {
     Ok(Command::new("dpkg-query").args(query).output()?.stdout)
 }
 
-fn when_unlocked(command: impl Fn() -> Command) -> Result<()> {
+pub fn when_unlocked(command: impl Fn() -> Command) -> Result<()> {
     let started = Instant::now();
     loop {
         let patient =
@@ -183,7 +186,8 @@ fn when_unlocked(command: impl Fn() -> Command) -> Result<()> {
         if output.succeeded() {
             return Ok(());
         }
-        if !output.stderr.contains("locked by") || started.elapsed() > LONGEST_LOCK {
+        let is_locked = ["locked by", "Could not get lock"].iter().any(|words| output.stderr.contains(words));
+        if !is_locked || started.elapsed() > LONGEST_LOCK {
             bail!("dpkg {}: {}", output.ending(), excerpt::last_lines(&output.stderr).join(" "));
         }
         sleep(Duration::from_secs(2));

@@ -3,7 +3,7 @@
 //! Staging downloads the new packages and the old ones. From then on either [`Set`] can be installed
 //! with no network, and going back is the same operation as going forwards.
 
-mod apt;
+pub mod apt;
 mod dnf;
 mod keyring;
 mod repositories;

@@ -22,7 +22,7 @@ pub struct Shop {
     folder: PathBuf,
     variables: Vec<(&'static str, String)>,
     /// A file of every authority to trust, if that is more than the host does.
-    pub(super) authorities: Option<PathBuf>,
+    pub authorities: Option<PathBuf>,
     /// The content of each of its repositories' files.
     pub(super) settings: Vec<String>,
     /// The host's keyrings that the shop has a newer copy of.
@@ -61,6 +61,11 @@ impl Shop {
         self.offer(tool, repositories::offering(repositories::read(tool)?, version))
     }
 
+    /// Turns to the host's repositories as they are.
+    pub fn mirror_host(&mut self, tool: &dyn Tool) -> Result<()> {
+        self.offer(tool, repositories::read(tool)?)
+    }
+
     pub(super) fn offer(&mut self, tool: &dyn Tool, repositories: Vec<Text>) -> Result<()> {
         files::remove(&self.repositories())?;
         for needed in [self.repositories(), self.cache().join("partial")] {
@@ -83,27 +88,28 @@ impl Shop {
         }
     }
 
+    pub fn complaint(&self) -> Option<&str> {
+        self.complaint.as_ref().map(|(Complaint::Refusal(text) | Complaint::Other(text))| &**text)
+    }
+
     /// Why a package may be missing, to end a sentence with.
     pub fn excuse(&self) -> String {
-        match &self.complaint {
-            Some(Complaint::Refusal(text) | Complaint::Other(text)) => format!(" ({text})"),
-            None => String::new(),
-        }
+        self.complaint().map(|text| format!(" ({text})")).unwrap_or_default()
     }
 
     pub(super) fn repositories(&self) -> PathBuf {
         self.folder.join("repositories")
     }
 
-    pub(super) fn file(&self, name: &str) -> PathBuf {
+    pub fn file(&self, name: &str) -> PathBuf {
         self.folder.join(name)
     }
 
-    pub(super) fn cache(&self) -> PathBuf {
+    pub fn cache(&self) -> PathBuf {
         self.folder.join("cache")
     }
 
-    pub(super) fn command(&self, program: &str) -> Command {
+    pub fn command(&self, program: &str) -> Command {
         Command::new(program).envs(self.variables.iter().cloned()).timeout(LONGEST_DOWNLOAD)
     }
 }

@@ -45,7 +45,7 @@ pub fn render(state: &State, request: &Request) -> Result<Result<BTreeMap<&'stat
 /// Why the agent could not stop, start or judge the components by itself.
 pub fn obstacle(forecast: &Forecast<'_>, kubelet: &Kubelet, next: &Pods) -> Option<String> {
     let request = forecast.request;
-    if request.scope != Scope::Etcd {
+    if !matches!(request.scope, Scope::Etcd | Scope::VersionStays) {
         if !releases::can_restart_at_once(&request.target) {
             return Some(format!("one restart has not been tested with kubeadm {}", request.target));
         }

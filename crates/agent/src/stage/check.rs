@@ -33,6 +33,8 @@ pub enum Check {
     EtcdSnapshot,
     Packages,
     ContainerRuntime,
+    OsUpdates,
+    Reboot,
     /// Also one of kubeadm's checks.
     ImagePull,
     /// kubeadm's alone. Its Job needs an image, which Refit looks for.
@@ -67,6 +69,8 @@ impl Check {
         Self::EtcdSnapshot,
         Self::Packages,
         Self::ContainerRuntime,
+        Self::OsUpdates,
+        Self::Reboot,
     ];
 
     pub fn is_ignored(self, ignored: &[String]) -> bool {
@@ -103,6 +107,7 @@ pub struct Findings<'a> {
     pub images: Vec<String>,
     pub later: Vec<LaterRelease>,
     pub slow_way: Option<String>,
+    pub due: refit_protocol::Due,
 }
 
 impl<'a> Findings<'a> {
@@ -115,6 +120,7 @@ impl<'a> Findings<'a> {
             images: Vec::new(),
             later: Vec::new(),
             slow_way: None,
+            due: refit_protocol::Due::default(),
         }
     }
 
@@ -187,6 +193,7 @@ impl<'a> Findings<'a> {
             log: self.notes,
             images: self.images,
             later: self.later,
+            due: Some(self.due.into()),
             slow_way: self.slow_way,
             ..Report::new(Outcome::Done, message)
         }
@@ -203,6 +210,7 @@ impl<'a> Findings<'a> {
             findings: self.blocking,
             images: self.images,
             later: self.later,
+            due: Some(self.due.into()),
             ..Report::new(Outcome::Untouched, message)
         }
     }

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use refit_protocol::{Binary, Request, Role, Step, Version};
+use refit_protocol::{Binary, Request, Role, Scope, Step, Version};
 
 use super::check::{Check, Findings};
 use super::forecast::skips;
@@ -63,6 +63,13 @@ pub fn settings(
     findings: &mut Findings,
 ) -> Result<()> {
     let (new_kubelet, target) = (state.staged(Binary::Kubelet), &request.target);
+    if request.scope == Scope::VersionStays {
+        let Some(next) = rehearsal::of_maintenance(state, request, kubelet, findings)? else { return Ok(()) };
+        let files = kubelet.files.rewritten(&next)?;
+        let request = &Request { target: request.from.clone(), ..request.clone() };
+        next_kubelet(&new_kubelet, kubelet.settings(), kubelet.with(&files), request, findings);
+        return Ok(());
+    }
     findings.add(
         Check::KubeletFlags,
         flags::problems(&kubelet.command_line.flags, &new_kubelet, &request.from, target)?,

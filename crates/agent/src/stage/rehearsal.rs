@@ -87,6 +87,47 @@ pub fn run(
     Ok(next_kubelet)
 }
 
+/// The same for a host whose version stays, which is asked only about the request's goals. Notes what is due, and
+/// returns the kubelet's configuration if that is.
+pub fn of_maintenance(
+    state: &State,
+    request: &Request,
+    kubelet: &Kubelet,
+    findings: &mut Findings,
+) -> Result<Option<Value>> {
+    let (goals, is_control_plane) = (request.maintenance, request.role != Role::Worker);
+    if let Some(days) = goals.renew_certificates.filter(|_| is_control_plane) {
+        let found = certificates::find_due(&state.staged(Binary::Kubeadm), &request.target, days, findings);
+        findings.add_error(Check::Certificates, found);
+    }
+    let (mut coming_etcd, mut next_kubelet) = (None, None);
+    if (goals.sync_config || findings.due.restarts_static_pods())
+        && let Some(forecast) =
+            findings.unless_failed(Check::KubeadmConfig, Forecast::read(state, request, kubelet))
+    {
+        let rehearsal = Rehearsal { state, request, kubelet, horizon: Horizon::Now, forecast };
+        let mut next = Pods::new();
+        if goals.sync_config {
+            next_kubelet = rehearsal.kubelet_config(findings);
+            findings.due.kubelet_settings =
+                next_kubelet.as_ref().map_or(Ok(Vec::new()), edits::changes_to_kubelet)?;
+        }
+        if goals.sync_config && is_control_plane {
+            (next, coming_etcd) = rehearsal.static_pod_settings(findings)?;
+        }
+        let obstacle = findings
+            .due
+            .restarts_static_pods()
+            .then(|| at_once::obstacle(&rehearsal.forecast, kubelet, &next));
+        let problem = |reason| format!("Refit cannot restart the static pods here, since {reason}");
+        findings.add(Check::StaticPods, obstacle.flatten().map(problem));
+    }
+    if is_control_plane && (request.step == Step::ControlPlane || !findings.due.is_nothing()) {
+        etcd::check(request, coming_etcd.as_deref(), findings);
+    }
+    Ok(next_kubelet.filter(|_| !findings.due.kubelet_settings.is_empty()))
+}
+
 /// Whether the configuration is still in a form that this kubeadm no longer reads. A release on the way
 /// stores it anew, and the host is checked again just before it changes.
 fn is_too_early(forecast: &Forecast<'_>, horizon: Horizon) -> bool {
@@ -180,6 +221,37 @@ impl Rehearsal<'_> {
         }
         component_flags::check(&next, &store, &state.staged(Binary::Kubelet), &request.target, findings)?;
         Ok(coming_etcd)
+    }
+
+    /// Returns the pods that change, and the image that etcd will get, if it gets another.
+    fn static_pod_settings(&self, findings: &mut Findings) -> Result<(Pods, Option<String>)> {
+        let Self { state, request, kubelet, forecast, .. } = self;
+        let Some(mut next) = self.patched(|patches| forecast.next_pods(patches), OF_MANIFESTS, findings)
+        else {
+            return Ok((Pods::new(), None));
+        };
+        self.review(Check::ManifestEdits, findings, |found| {
+            edits::in_manifests(state, forecast, kubelet, &mut next, found)
+        });
+        if let Some(etcd) = next.get(manifests::ETCD)
+            && at_once::etcd_image(forecast, manifests::image(etcd))?.is_none()
+        {
+            next.remove(manifests::ETCD);
+        }
+        let live = forecast.respelt_pods()?;
+        next.retain(|component, pod| {
+            let changes = edits::changes_to_manifest(component, &live[component], pod);
+            findings.due.control_plane_settings.extend_from_slice(&changes);
+            !changes.is_empty()
+        });
+        let store = self.store();
+        for pod in next.values() {
+            findings.add_error(Check::ImagePull, pull_patched(manifests::image(pod), &store));
+        }
+        component_flags::check(&next, &store, &state.staged(Binary::Kubelet), &request.target, findings)?;
+        let etcd = next.get(manifests::ETCD).map(manifests::image);
+        let etcd = etcd.filter(|image| *image != manifests::image(&live[manifests::ETCD])).map(str::to_owned);
+        Ok((next, etcd))
     }
 
     /// Returns the image that etcd will get, if any.

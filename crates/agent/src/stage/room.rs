@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use refit_protocol::{Binary, Component, Request, Role, Source};
+use refit_protocol::{Binary, Component, Request, Role, Scope, Source};
 use rustix::fs::{StatVfs, StatVfsMountFlags as Mount};
 
 use super::check::{Check, Findings};
@@ -26,6 +26,8 @@ struct Weight {
 const BINARIES: Weight = Weight { kept: 600, beside: 200 };
 /// Both versions are fetched and the new ones unpacked. A manager writes whole packages beside the old files.
 const PACKAGES: Weight = Weight { kept: 600, beside: 200 };
+/// A host whose version stays keeps its binaries.
+const LINKS: Weight = Weight { kept: 10, beside: 0 };
 const KUBEADM: Weight = Weight { kept: 100, beside: 0 };
 /// One later release at a time is fetched to be checked.
 const LATER: Weight = Weight { kept: 300, beside: 0 };
@@ -80,7 +82,10 @@ fn weight(request: &Request, through_packages: bool) -> Weight {
         .flatten()
         .chain(request.via.iter().map(|_| KUBEADM))
         .chain(request.later.first().map(|_| LATER))
-        .fold(BINARIES, |sum, part| Weight { kept: sum.kept + part.kept, beside: sum.beside + part.beside })
+        .fold(if request.scope == Scope::VersionStays { LINKS } else { BINARIES }, |sum, part| Weight {
+            kept: sum.kept + part.kept,
+            beside: sum.beside + part.beside,
+        })
 }
 
 fn disk_of(folder: &Path) -> Option<u64> {

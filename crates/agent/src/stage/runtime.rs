@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use refit_protocol::releases::{self, Support};
-use refit_protocol::{Component, Release, Request, Source, Version};
+use refit_protocol::{Component, Release, Request, Scope, Source, Version};
 
 use super::check::{Check, Findings};
 use super::fetch::{self, Supplier, Wanted};
@@ -35,6 +35,8 @@ pub fn fetch(
     for component in Component::ALL {
         let folder = state.staged_programs(component);
         match (request.host.release(component), image) {
+            // A standing order would fetch it again and again.
+            (Some(release), _) if request.scope == Scope::VersionStays && runs(component, release) => {}
             (Some(release), _) => unpack_release(state, component, release, route, &folder)?,
             (None, Some(image)) if !request.host.keep_runtime => copy_from(image, component, &folder)?,
             (None, _) => {}
@@ -75,6 +77,11 @@ pub fn check_support(state: &State, request: &Request, kubelet: &Kubelet, findin
         Support::Warning(warning) => findings.note(warning),
         Support::Refused(problem) => findings.add(Check::ContainerRuntime, [problem]),
     }
+}
+
+fn runs(component: Component, release: &Release) -> bool {
+    let own = || version::of_runtime(&Containerd::inspect().ok()?.program).ok()?;
+    component == Component::Containerd && own().is_some_and(|own| own.is_same_release(&release.version))
 }
 
 fn unpack_release(

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use refit_protocol::{Outcome, Report, Request, Step};
+use refit_protocol::{Outcome, Report, Request, Role, Step};
 use signal_hook::consts::SIGTERM;
 use signal_hook::iterator::Signals;
 
@@ -23,6 +23,7 @@ pub fn check_only(state: &State, request: &Request, image: Option<&Folder>) -> R
         files::remove(&scratch.staging())?;
         let mut findings = Findings::ignoring(&request.ignore_preflight_errors);
         let staged = stage(&scratch, request, image, &mut findings);
+        files::remove(&scratch.os_updates())?;
         files::remove(&scratch.staging())?;
         anyhow::Ok(match staged? {
             Some(_) => findings.passed(format!("the host is fit for {}", request.target)),
@@ -34,10 +35,15 @@ pub fn check_only(state: &State, request: &Request, image: Option<&Folder>) -> R
 
 /// Days can pass after staging, in which files are edited and etcd members fail. Gives the refusal, if any.
 pub fn check_again(state: &State, request: &Request) -> Option<Report> {
+    let mut findings = Findings::ignoring(&request.ignore_preflight_errors);
+    if request.step == Step::UpdateOs && request.role != Role::Worker {
+        // A reboot may follow.
+        super::etcd::check(request, None, &mut findings);
+        return findings.block().then(|| findings.failed());
+    }
     if !matches!(request.step, Step::ControlPlane | Step::Apply) {
         return None;
     }
-    let mut findings = Findings::ignoring(&request.ignore_preflight_errors);
     match Kubelet::inspect()
         .and_then(|kubelet| preflight::settings(state, request, &kubelet, Horizon::Now, &mut findings))
     {

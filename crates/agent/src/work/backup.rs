@@ -233,8 +233,11 @@ impl Backup {
         if [INDEX, PACKAGES].contains(&&*copy) || self.files.iter().any(|file| file.copy == copy) {
             copy = format!("{copy}.{}", self.files.len());
         }
-        let sha256 = files::install(files::open(&path)?, &self.folder.join(&copy), 0o600, None)?;
-        self.files.push(Saved { mode: files::mode(&path)?, path, copy, sha256, is_checkpoint });
+        // The old kubeadm is still asked how it wrote the add-ons.
+        let mode = files::mode(&path)?;
+        let sha256 =
+            files::install(files::open(&path)?, &self.folder.join(&copy), 0o600 | (mode & 0o100), None)?;
+        self.files.push(Saved { path, copy, mode, sha256, is_checkpoint });
         Ok(())
     }
 

@@ -19,6 +19,9 @@ pub fn close(state: &State, mut journal: Journal, step: Step, report: &Report) -
         journal.staged.clear();
         journal.extras = Extras::default();
     }
+    if report.outcome != Outcome::Done || step == Step::UpdateOs {
+        journal.os_updates = None;
+    }
     journal.close(step, report);
     // If the disk is full, the staged binaries make room.
     journal.save(state).or_else(|_| files::remove(&state.staging()).and_then(|()| journal.save(state)))?;
@@ -28,6 +31,9 @@ pub fn close(state: &State, mut journal: Journal, step: Step, report: &Report) -
 /// Goes by the closed journal alone, so that a unit that was stopped just after closing it can finish.
 /// The caller holds the lock.
 pub fn tidy(state: &State, journal: &Journal) -> Result<()> {
+    if journal.os_updates.is_none() {
+        files::remove(&state.os_updates())?;
+    }
     let mut latest_first = [Step::Restore, Step::Apply, Step::ControlPlane].into_iter();
     let latest = latest_first.find_map(|step| journal.answers.get(&step));
     let Some(report) = latest.filter(|_| journal.staged.is_empty()) else { return Ok(()) };

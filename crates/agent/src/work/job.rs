@@ -28,20 +28,23 @@ pub struct Job<'a> {
     pub request: &'a Request,
     pub staged: &'a BTreeMap<Binary, String>,
     pub extras: &'a Extras,
+    pub os_updates: Option<&'a crate::os_updates::Staged>,
 }
 
 impl Job<'_> {
     pub fn perform(&self, room: &mut WaitingRoom) -> Result<Remarks, Failure> {
         let Self { state, work, request, .. } = *self;
         let (deadline, mut remarks) = (work.kubelet_deadline(), Remarks::default());
+        let stays = request.scope == Scope::VersionStays;
         if work.starts > 1 && work.needs_api_server() {
             watch::own_api_server(state);
         }
         match &work.phase {
             Phase::BackUp => self.back_up()?,
             Phase::Snapshot => remarks = self.snapshot()?,
-            Phase::Prepare => remarks = at_once::prepare(state, request)?,
+            Phase::Prepare => remarks = at_once::prepare(state, request, &work.due)?,
             Phase::Census => Census::take(state).unwrap_or_else(|error| log(format_args!("{error:#}"))),
+            Phase::Kubeadm if stays => remarks.warnings = self.kubeadm(Part::KubeletFiles)?,
             Phase::Kubeadm => remarks.warnings = self.kubeadm(Part::Whole)?,
             Phase::Renew => remarks.warnings = self.renew()?,
             Phase::Swap => {
@@ -51,18 +54,27 @@ impl Job<'_> {
                 swap::all(state, request, self.staged, self.extras)?;
             }
             Phase::Restart => {
-                remarks.note = watch::restart_kubelet(state, request, &request.target, deadline)?;
+                remarks.note = watch::restart_kubelet(state, request, request.next_kubelet(), deadline)?;
             }
             Phase::Stop => self.restart()?.stop(room)?,
             Phase::PutBack => self.restore(Checkpoints::PutBack)?,
             Phase::StartEtcd => remarks.note = self.restart()?.start_etcd(room)?,
             Phase::Start => self.restart()?.start(room)?,
-            Phase::Settle => remarks.note = watch::control_plane(&self.restart()?, deadline)?,
+            Phase::Settle => {
+                remarks.note = watch::control_plane(&self.restart()?, deadline)?;
+                if !work.goes_back() {
+                    at_once::await_served(&work.due.certificates)?;
+                }
+            }
+            Phase::Finish if stays => record_written(state, request),
             Phase::Finish => remarks.warnings = self.kubeadm(Part::Rest)?,
             Phase::StaticPods => watch::static_pods(state, request)?,
             Phase::Restore(failure) => {
                 log(format_args!("{}; restoring {}", failure.cause, request.from));
                 self.go_back(Checkpoints::PutBack)?;
+            }
+            Phase::UpdateOs => {
+                self.os_updates.context("no OS updates are staged")?.install(state, request)?
             }
             Phase::RollBack => {
                 log(format_args!("rolling back to {}", request.from));
@@ -127,7 +139,11 @@ impl Job<'_> {
 
     fn snapshot(&self) -> Result<Remarks> {
         let Request { target, scope, .. } = self.request;
-        let name = if *scope == Scope::Etcd { format!("{target}-etcd") } else { target.to_string() };
+        let name = match scope {
+            Scope::Etcd => format!("{target}-etcd"),
+            Scope::VersionStays => format!("{target}-config"),
+            _ => target.to_string(),
+        };
         match etcd::snapshot(&self.state.snapshots(), &name) {
             Ok(path) => {
                 let path = path.display().to_string();
@@ -147,7 +163,7 @@ impl Job<'_> {
     /// Returns its warnings.
     fn renew(&self) -> Result<Vec<String>, Failure> {
         let Self { state, request, .. } = *self;
-        at_once::renew(state, request)?;
+        at_once::renew(state, request, &self.work.due.certificates)?;
         let mut warnings = Vec::new();
         if request.replaces(Binary::Kubelet) {
             warnings = kubeadm::upgrade(state, &stage::with_kept_edits(state, request)?, Part::KubeletFiles)?;
@@ -169,8 +185,7 @@ impl Job<'_> {
             self.skipped_releases(&kubectl).and_then(|()| kubeadm::upgrade(self.state, &request, part));
         sync_kubeadms_files()?;
         let warnings = result?;
-        // Without the record, the next upgrade only has less evidence of what is a hand edit.
-        stage::record_written(self.state).unwrap_or_else(|error| log(format_args!("{error:#}")));
+        record_written(self.state, self.request);
         if let Some(content) = &self.request.kube_vip_manifest {
             kube_vip::replace(Path::new(kube_vip::MANIFEST), content, &self.state.previous_kube_vip())?;
         }
@@ -226,6 +241,12 @@ impl Job<'_> {
         let containerd = Containerd::inspect().ok().filter(|containerd| backup.holds(&containerd.program));
         restored.and(containerd.map_or(Ok(()), |containerd| containerd.restart_if_replaced()))
     }
+}
+
+/// Without the record, the next upgrade only has less evidence of what is a hand edit.
+fn record_written(state: &State, request: &Request) {
+    let recorded = stage::with_kept_edits(state, request).and_then(|_| stage::record_written(state));
+    recorded.unwrap_or_else(|error| log(format_args!("{error:#}")));
 }
 
 /// kubeadm does not sync what it writes, and the journal is about to say that it is written.

@@ -18,7 +18,7 @@ mod watch;
 use std::time::SystemTime;
 
 use anyhow::Result;
-use refit_protocol::{Binary, Outcome, PROGRESS_ANNOTATION, Report, Step};
+use refit_protocol::{Binary, Due, Outcome, PROGRESS_ANNOTATION, Report, Step};
 
 use at_once::WaitingRoom;
 pub use backup::Backup;
@@ -45,7 +45,7 @@ pub fn run(state: &State) -> Result<()> {
 
     work.starts = work.starts.saturating_add(1);
     let mut room = WaitingRoom::default();
-    let report = loop {
+    let mut report = loop {
         if work.goes_back() {
             make_room(state);
         }
@@ -59,6 +59,7 @@ pub fn run(state: &State) -> Result<()> {
             request: &work.request,
             staged: &journal.staged,
             extras: &journal.extras,
+            os_updates: journal.os_updates.as_ref(),
         };
         let result = match saved {
             // A full disk may be the very reason for a restore, and must not prevent it.
@@ -76,7 +77,10 @@ pub fn run(state: &State) -> Result<()> {
             Err(failure) => {
                 // The report may have to shorten it.
                 log(&failure.cause);
-                let host_changed = host_changed(state, &work);
+                let host_changed = match (work.request.step, &journal.os_updates) {
+                    (Step::UpdateOs, Some(updates)) => updates.has_begun(),
+                    _ => host_changed(state, &work),
+                };
                 work.after_failure(failure, host_changed)
             }
         };
@@ -85,6 +89,11 @@ pub fn run(state: &State) -> Result<()> {
             Next::Close(report) => break Report { snapshot: work.snapshot.take(), ..report },
         }
     };
+    if work.request.step == Step::UpdateOs {
+        // A reboot too many does less harm than an update that never takes effect.
+        report.due =
+            Some(Due { reboot: crate::reboot::is_required().unwrap_or(true), ..Due::default() }.into());
+    }
     let _lock = state.lock()?;
     closing::close(state, journal, work.request.step, &report)?;
     unit::disable()

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use refit_protocol::{Binary, Outcome, Report, Request, Role, Scope, Step};
+use refit_protocol::{Binary, Due, Outcome, Report, Request, Role, Scope, Step};
 use serde::{Deserialize, Serialize};
 
 use super::at_once::{Direction, Replacement};
@@ -41,6 +41,9 @@ pub struct Work {
     /// Set while the old ones are being put back.
     #[serde(default)]
     pub setback: Option<Setback>,
+    /// What a host whose version stays is to get.
+    #[serde(default)]
+    pub due: Due,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,6 +90,7 @@ pub enum Phase {
     Restore(Failure),
     /// The restore that [`Step::Restore`] asks for.
     RollBack,
+    UpdateOs,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -96,10 +100,14 @@ pub enum Next {
 }
 
 impl Work {
-    pub fn new(request: &Request) -> Self {
+    pub fn new(request: &Request, due: Due) -> Self {
         Self {
             request: request.clone(),
-            phase: if request.step == Step::Restore { Phase::RollBack } else { Phase::BackUp },
+            phase: match request.step {
+                Step::Restore => Phase::RollBack,
+                Step::UpdateOs => Phase::UpdateOs,
+                _ => Phase::BackUp,
+            },
             starts: 0,
             manifests_changed_at: manifests::changed_at(),
             notes: Vec::new(),
@@ -107,6 +115,7 @@ impl Work {
             snapshot: None,
             replacement: None,
             setback: None,
+            due,
         }
     }
 
@@ -133,13 +142,21 @@ impl Work {
     /// How long a kubelet that this phase starts has to become healthy.
     pub fn kubelet_deadline(&self) -> Duration {
         let asked = Duration::from_secs(self.request.kubelet_timeout_seconds);
-        let is_new = !self.goes_back() && self.request.replaces(Binary::Kubelet);
+        let is_new =
+            !self.goes_back() && (self.request.replaces(Binary::Kubelet) || self.due.restarts_kubelet());
         if is_new { asked } else { asked.max(SHORTEST_RESTORE_DEADLINE) }
     }
 
     /// What a control plane tells its pod as this phase begins.
     pub fn progress(&self) -> Option<&'static str> {
+        let keeps_api_server =
+            self.replacement.as_ref().is_some_and(|it| !it.restarts(manifests::API_SERVER));
         Some(match self.phase {
+            Phase::Prepare | Phase::Finish if self.request.scope == Scope::VersionStays => return None,
+            Phase::Kubeadm if self.request.scope == Scope::VersionStays => {
+                "writing the kubelet's configuration"
+            }
+            Phase::Stop if keeps_api_server => "restarting its controllers",
             Phase::Settle if self.goes_back() => "putting the old control plane back",
             Phase::Snapshot => "taking a snapshot of etcd",
             Phase::Prepare if self.request.scope != Scope::Etcd => "running kubeadm's preflight",
@@ -168,6 +185,7 @@ impl Work {
         let Request { step, role, from, target, scope, .. } = &self.request;
         if let Phase::Restore(failure) = &self.phase {
             let sequel = match self.replacement {
+                _ if *scope == Scope::VersionStays => "the node has its old files again".to_owned(),
                 Some(_) => "the old control plane was never stopped".to_owned(),
                 None => format!("the node went back to {from}"),
             };
@@ -180,6 +198,9 @@ impl Work {
             return Next::Close(self.report_of(setback.clone()));
         }
         let result = match (step, role, scope) {
+            (Step::UpdateOs, ..) => "the OS updates are installed".to_owned(),
+            (Step::Restore, _, Scope::VersionStays) => "the node has its old files again".to_owned(),
+            (_, _, Scope::VersionStays) => "what has changed is healthy".to_owned(),
             (Step::ControlPlane, _, Scope::Etcd) => "etcd is healthy".to_owned(),
             (Step::ControlPlane, _, Scope::WithKubelet) => {
                 format!("the control plane and its kubelet run {target}")
@@ -213,7 +234,15 @@ impl Work {
                 broken(first.clone().and(sequel).with_log(log), REPAIR)
             }
             Phase::RollBack => broken(failure, REPAIR),
-            Phase::BackUp | Phase::Snapshot | Phase::Prepare | Phase::Census => {
+            Phase::UpdateOs if host_changed => {
+                broken(failure, "some updates may be installed: finish them on the node")
+            }
+            Phase::Census | Phase::Kubeadm | Phase::Swap | Phase::Restart
+                if *scope == Scope::VersionStays && host_changed =>
+            {
+                Next::Run(Phase::Restore(failure))
+            }
+            Phase::BackUp | Phase::Snapshot | Phase::Prepare | Phase::Census | Phase::UpdateOs => {
                 Next::Close(failure.report(Outcome::Untouched))
             }
             Phase::Renew | Phase::Swap if self.replacement.is_some() => Next::Run(Phase::Restore(failure)),
@@ -225,6 +254,7 @@ impl Work {
             }
             Phase::Finish => broken(failure, "the new control plane serves: fix the cause and retry"),
             Phase::Kubeadm | Phase::Swap if !host_changed => Next::Close(failure.report(Outcome::Untouched)),
+            _ if *scope == Scope::VersionStays => Next::Run(Phase::Restore(failure)),
             _ if !is_at_the_kubelet => {
                 broken(failure, "the control plane may be partly upgraded: fix the cause and retry")
             }
@@ -255,6 +285,8 @@ impl Work {
         use Phase::{BackUp, Kubeadm, Restart, RollBack, Snapshot, StaticPods, Swap};
         match (self.request.step, self.request.role) {
             (Step::Restore, _) => vec![RollBack],
+            (Step::UpdateOs, _) => vec![Phase::UpdateOs],
+            _ if self.request.scope == Scope::VersionStays && self.setback.is_none() => self.maintenance(),
             (Step::ControlPlane, Role::FirstControlPlane) => {
                 [&[BackUp, Snapshot], self.control_plane()].concat()
             }
@@ -270,6 +302,31 @@ impl Work {
         }
     }
 
+    /// The kubelet comes first, so that it is judged while the API server is up.
+    fn maintenance(&self) -> Vec<Phase> {
+        use Phase::{
+            BackUp, Census, Finish, Kubeadm, Prepare, Renew, Restart, Settle, Snapshot, Start, StartEtcd,
+            Stop, Swap,
+        };
+        let (due, has_restart) = (&self.due, self.replacement.is_some());
+        let parts: [(bool, &[Phase]); 8] = [
+            (true, &[BackUp]),
+            (!due.control_plane_settings.is_empty(), &[Snapshot]),
+            (due.restarts_static_pods(), &[Prepare]),
+            (!due.kubelet_settings.is_empty(), &[Kubeadm]),
+            (due.restarts_kubelet(), &[Swap, Restart]),
+            (has_restart, &[Census]),
+            (has_restart && !due.certificates.is_empty(), &[Renew]),
+            (has_restart, &[Stop, StartEtcd, Start, Settle, Finish]),
+        ];
+        parts
+            .into_iter()
+            .filter(|(is_needed, _)| *is_needed)
+            .flat_map(|(_, phases)| phases)
+            .cloned()
+            .collect()
+    }
+
     fn control_plane(&self) -> &'static [Phase] {
         use Phase::{
             Census, Finish, Kubeadm, Prepare, PutBack, Renew, Restart, Settle, Start, StartEtcd, StaticPods,
@@ -279,7 +336,7 @@ impl Work {
             _ if self.setback.is_some() => &[Stop, PutBack, StartEtcd, Start, Settle],
             (Scope::Etcd, true) => &[Prepare, Census, Stop, StartEtcd, Start, Settle],
             (_, true) => &[Prepare, Census, Renew, Swap, Stop, StartEtcd, Start, Settle, Finish],
-            (Scope::Etcd, false) => &[Prepare],
+            (Scope::Etcd | Scope::VersionStays, false) => &[Prepare],
             (Scope::BeforeKubelet, false) => &[Census, Kubeadm],
             (Scope::WithKubelet, false) => &[Prepare, Census, Kubeadm, Swap, Restart, StaticPods],
             (Scope::KubeletStays, false) => &[Prepare, Census, Kubeadm, Swap, StaticPods],

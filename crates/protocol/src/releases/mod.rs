@@ -8,10 +8,12 @@ pub mod etcd;
 mod kubernetes;
 pub mod manifests;
 mod runtimes;
+mod support;
 
 pub use bundled::{Bundled, bundled, etcd_series};
 pub use kubernetes::{Change, Program};
 pub use runtimes::{Support, containerd_step, runtime_support};
+pub use support::end_of_life;
 
 use crate::Version;
 
@@ -103,6 +105,17 @@ pub fn last_patch(version: &Version) -> Option<Version> {
         [(24, 17), (25, 16), (26, 15), (27, 16), (28, 15), (29, 15), (30, 14), (31, 14), (32, 13)];
     let &(minor, patch) = LAST.iter().find(|&&(minor, _)| minor_of(version) == (1, minor))?;
     Some(Version::new(1, minor, patch))
+}
+
+/// A tag of the image `pause` that a mirror for that release has.
+///
+/// Source: `kubeadm config images list` of each release up to v1.34.
+pub fn pause_tag(release: &Version) -> &'static str {
+    match minor_of(release) {
+        minor if minor >= (1, 34) => "3.10.1",
+        minor if minor >= (1, 31) => "3.10",
+        _ => "3.9",
+    }
 }
 
 /// Whether kubeadm may have to change a Corefile that was written for this CoreDNS.

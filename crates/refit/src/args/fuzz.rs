@@ -49,8 +49,8 @@ fn no_value_causes_a_panic_and_the_operator_can_read_each_goal() {
                 match cli.map(|cli| cli.command) {
                     Ok(Command::Plan { goal, .. }) => {
                         let version =
-                            goal.to.exact().cloned().unwrap_or(refit_protocol::Version::new(1, 34, 3));
-                        let spec = goal.spec(&version);
+                            goal.exact_version().cloned().unwrap_or(refit_protocol::Version::new(1, 34, 3));
+                        let spec = goal.spec(Some(&version));
                         let stored = serde_json::from_value::<ClusterUpgradeSpec>(serde_json::json!(spec));
                         assert_eq!(stored.ok(), Some(spec), "{given:?}");
                         goals += 1;

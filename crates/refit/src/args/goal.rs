@@ -4,7 +4,7 @@ use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::Duration as GoDuration;
-use refit_api::{ClusterUpgradeSpec, DrainMode, MaxUnavailable, Procedure};
+use refit_api::{ClusterUpgradeSpec, DrainMode, MaxUnavailable, Procedure, VersionGoal};
 use refit_protocol::{Digest, Source, Version};
 use serde::de::DeserializeOwned;
 
@@ -19,7 +19,7 @@ pub struct Goal {
     /// The Kubernetes version to reach: v1.34.3, the newest patch of v1.34, latest, or patch for the newest of the
     /// running minor version
     #[arg(long, value_name = "VERSION")]
-    pub to: Target,
+    pub to: Option<Target>,
     /// The releases to pass through [default: the newest of each minor version on the way]
     #[arg(long, value_name = "VERSIONS", value_delimiter = ',', conflicts_with = "machine_deployment")]
     pub via: Vec<Version>,
@@ -27,7 +27,7 @@ pub struct Goal {
     #[arg(short = 'l', long, value_parser = selector::parse)]
     selector: Option<LabelSelector>,
     /// Upgrade the machines of this Cluster API MachineDeployment instead of this cluster's nodes
-    #[arg(long, value_name = "NAME", conflicts_with = "selector")]
+    #[arg(long, value_name = "NAME", conflicts_with = "selector", requires = "to")]
     pub machine_deployment: Option<String>,
     /// How many workers may be down at once, such as 3 or 10%; those already down count [default: 1]
     #[arg(long, value_name = "N")]
@@ -48,7 +48,9 @@ pub struct Goal {
     #[command(flatten)]
     pub agent: Agent,
 
-    /// When to drain; auto drains for a new minor version or containerd, a reboot or a node with devices [default: auto]
+    #[command(flatten)]
+    goals: super::maintenance::Goals,
+    /// When to drain; auto drains for a new minor version or containerd, OS updates, a reboot or a node with devices [default: auto]
     #[arg(long, value_name = "WHEN", value_parser = one_of::<DrainMode>(&["auto", "always", "never"]), help_heading = "Drain")]
     drain: Option<DrainMode>,
     /// How long a drain may take before its worker is uncordoned, unchanged [default: 10m]
@@ -104,19 +106,35 @@ pub struct Goal {
 }
 
 impl Goal {
+    /// `refit plan` then shows where the cluster stands.
+    pub fn is_absent(&self) -> bool {
+        self.to.is_none() && !self.has_maintenance()
+    }
+
+    pub fn exact_version(&self) -> Option<&Version> {
+        self.to.as_ref()?.exact()
+    }
+
     /// `version` is what `--to` has come to.
-    pub fn spec(&self, version: &Version) -> ClusterUpgradeSpec {
-        let mut spec =
-            self.base.as_deref().cloned().unwrap_or_else(|| ClusterUpgradeSpec::to(version.clone()));
-        spec.version.clone_from(version);
+    pub fn spec(&self, version: Option<&Version>) -> ClusterUpgradeSpec {
+        let mut spec = self.base.as_deref().cloned().unwrap_or_default();
+        spec.version = version.cloned().map(Into::into);
+        // Goals do not add up, or a forgotten one would reboot nodes.
+        if version.is_none() && self.has_maintenance() {
+            forget_goals(&mut spec.procedure, &Procedure::default());
+        }
         self.apply_flags(&mut spec);
         spec
+    }
+
+    pub fn has_maintenance(&self) -> bool {
+        self.goals.is_given() || self.host.names_runtime()
     }
 
     /// How nodes reach the source, before the version is known.
     pub fn procedure(&self, base: Option<&Procedure>) -> Procedure {
         let procedure = base.cloned().unwrap_or_default();
-        let mut spec = ClusterUpgradeSpec { procedure, ..ClusterUpgradeSpec::to(Version::new(1, 0, 0)) };
+        let mut spec = ClusterUpgradeSpec { procedure, ..ClusterUpgradeSpec::default() };
         self.apply_flags(&mut spec);
         spec.procedure
     }
@@ -135,10 +153,14 @@ impl Goal {
 
     /// Sets what the flags that were given say, and leaves the rest.
     fn apply_flags(&self, spec: &mut ClusterUpgradeSpec) {
-        let ClusterUpgradeSpec { version, via, node_selector, max_unavailable, pacing, procedure } = spec;
+        let ClusterUpgradeSpec { version, every: _, via, node_selector, max_unavailable, pacing, procedure } =
+            spec;
+        let version = version.as_ref().and_then(VersionGoal::exact);
+        self.goals.apply_flags(procedure, version.is_some());
         // An unfinished run's releases stay, for the minor versions that the flag does not name.
         via.retain(|kept| {
-            kept.minor() < version.minor() && self.via.iter().all(|it| it.minor() != kept.minor())
+            version.is_some_and(|it| kept.minor() < it.minor())
+                && self.via.iter().all(|it| it.minor() != kept.minor())
         });
         via.extend(self.via.iter().chain(&self.resolved).cloned());
         via.sort_by(Version::cmp_release);
@@ -166,6 +188,12 @@ impl Goal {
         set(&mut timeouts.kubelet, self.kubelet_timeout.as_ref());
         set(&mut timeouts.step, self.step_timeout.as_ref());
     }
+}
+
+/// Gives it the `standing` goals for hosts, and leaves the rest.
+pub fn forget_goals(procedure: &mut Procedure, standing: &Procedure) {
+    (procedure.reboot, procedure.maintenance) = (standing.reboot, standing.maintenance);
+    procedure.host.runtime.clone_from(&standing.host.runtime);
 }
 
 pub(super) fn set<T: Clone>(field: &mut T, flag: Option<&T>) {
@@ -226,7 +254,7 @@ mod tests {
         let policy = |budget, drain| json!({"version": "v1.34.3", "source": "file:///bin", "maxUnavailable": budget, "drain": drain});
         goal.start_from(from_value(policy(5, json!({"mode": "never", "timeout": "1m"}))).unwrap());
         assert_eq!(
-            goal.spec(&"v1.34.3".parse().unwrap()),
+            goal.spec(goal.exact_version()),
             from_value(policy(1, json!({"force": true, "timeout": "1m"}))).unwrap()
         );
     }

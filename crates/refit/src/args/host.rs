@@ -23,7 +23,7 @@ pub struct Host {
     /// [default: auto]
     #[arg(long, value_name = "WHEN", value_parser = one_of::<PackageUse>(&["auto", "always", "never"]), help_heading = RUNTIME)]
     packages: Option<PackageUse>,
-    /// Also install this release of containerd
+    /// Install this release of containerd
     #[arg(long, value_name = "VERSION", help_heading = RUNTIME)]
     containerd: Option<Version>,
     /// Where its archive is: an HTTPS mirror or file:///FOLDER on the node [default: GitHub]
@@ -32,7 +32,7 @@ pub struct Host {
     /// A digest that its archive must have; can be repeated
     #[arg(long, value_name = "[ARCH=]SHA256", requires = "containerd", help_heading = RUNTIME)]
     containerd_digest: Vec<ArchiveDigest>,
-    /// Also install this release of the CNI plugins
+    /// Install this release of the CNI plugins
     #[arg(long, value_name = "VERSION", help_heading = RUNTIME)]
     cni_plugins: Option<Version>,
     /// Where their archive is: an HTTPS mirror or file:///FOLDER on the node [default: GitHub]
@@ -63,6 +63,10 @@ pub struct Host {
 }
 
 impl Host {
+    pub fn names_runtime(&self) -> bool {
+        self.containerd.is_some() || self.cni_plugins.is_some()
+    }
+
     /// Sets what the flags that were given say, and leaves the rest.
     pub fn apply_flags(&self, settings: &mut HostSettings) {
         fn set<T: Clone>(field: &mut Option<T>, flag: Option<&T>) {

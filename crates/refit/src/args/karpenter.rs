@@ -7,16 +7,20 @@ use kube::core::Duration as GoDuration;
 use refit_karpenter::{Mode, Options, Recipe};
 
 #[derive(Args)]
-#[command(next_help_heading = "Karpenter (also reads Karpenter's own variables)")]
+#[command(next_help_heading = "Karpenter (also reads the settings in Karpenter's Deployment)")]
 #[group(id = "karpenter")]
 pub struct Karpenter {
-    /// Whether Karpenter's own controllers run too
+    /// Where Karpenter's Deployment is
+    #[arg(long, env = "REFIT_KARPENTER_NAMESPACE", value_name = "NAMESPACE")]
+    #[arg(default_value = "kube-system", value_parser = super::namespace)]
+    pub karpenter_namespace: String,
+    /// Whether Karpenter's own class and update controllers run too
     #[arg(long = "karpenter-mode", env = "REFIT_KARPENTER_MODE", default_value = "beside")]
     mode: ModeFlag,
     /// What a claim's hash covers, by Karpenter's release: before v1.6.2, v1.6.2 to v1.6.8, or later
     #[arg(long = "karpenter-hash", env = "REFIT_KARPENTER_HASH", default_value = "current", value_parser = recipe())]
     recipe: Recipe,
-    /// How long to wait between listings of VMs, NICs and disks
+    /// How long to wait between listings of VMs, NICs, disks and image versions
     #[arg(
         long = "karpenter-audit-interval",
         env = "REFIT_KARPENTER_AUDIT_INTERVAL",
@@ -32,9 +36,9 @@ pub struct Karpenter {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum ModeFlag {
-    /// They do: repair instances, and only report on classes
+    /// They do, as in every release: repair instances, and choose the images of classes that opt in
     Beside,
-    /// They do not: also write the classes' status, hash and finalizer
+    /// Karpenter was built without them: also write the classes' status, hash and finalizer
     Own,
 }
 
@@ -61,7 +65,7 @@ impl Karpenter {
     }
 
     pub fn options(&self) -> Options {
-        let Self { mode, recipe, audit_interval, remove_identities } = *self;
+        let Self { mode, recipe, audit_interval, remove_identities, .. } = *self;
         let mode = match mode {
             ModeFlag::Beside => Mode::Beside,
             ModeFlag::Own => Mode::Own,

@@ -5,6 +5,7 @@
 mod goal;
 mod host;
 mod karpenter;
+mod maintenance;
 mod policy;
 mod selector;
 mod shard;
@@ -23,7 +24,7 @@ use refit_api::Trigger;
 use refit_runtime::Shard;
 use shard::ShardFlags;
 
-pub use goal::Goal;
+pub use goal::{Goal, forget_goals};
 pub use karpenter::Karpenter;
 pub use policy::Queries;
 pub use shard::selector as watch_selector;
@@ -64,9 +65,22 @@ pub enum Format {
     Yaml,
 }
 
+impl Format {
+    /// What a command line asks for that cannot be parsed as a whole.
+    pub fn among(arguments: impl Iterator<Item = std::ffi::OsString>) -> Option<Self> {
+        let words: Vec<_> = arguments.map(|it| it.to_string_lossy().into_owned()).collect();
+        words.iter().enumerate().find_map(|(place, word)| {
+            let joined = word.strip_prefix("--output").or_else(|| word.strip_prefix("-o"))?;
+            let value =
+                if joined.is_empty() { words.get(place + 1)? } else { joined.trim_start_matches('=') };
+            Self::from_str(value, false).ok()
+        })
+    }
+}
+
 #[derive(Subcommand)]
 pub enum Command {
-    /// Show what an upgrade would do, and what would block it; change nothing
+    /// Show where the cluster stands; with --to, what an upgrade would do and what would block it. Change nothing
     Plan {
         #[command(flatten)]
         goal: Goal,
@@ -75,9 +89,16 @@ pub enum Command {
         check_hosts: bool,
     },
     /// Show the plan, ask, and upgrade the cluster in place
+    #[command(mut_arg("to", |to| to.required(true)))]
     Upgrade(Upgrade),
+    /// Show what hosts need, ask, and patch, reboot, configure or certify them, with no new version
+    #[command(mut_arg("to", |it| it.hide(true)), mut_arg("via", |it| it.hide(true)))]
+    #[command(mut_arg("machine_deployment", |it| it.hide(true)))]
+    Maintain(Upgrade),
     /// Show how far upgrades have come, and what they wait for
     Status(Status),
+    /// List past runs, or show one with its nodes and their times
+    History(History),
     /// Let started nodes finish, and start no other
     Pause(Which),
     /// Go on after a pause, an abort or a canary, and retry failed and blocked nodes
@@ -115,6 +136,12 @@ pub struct Upgrade {
     /// Only store the request, for an operator to carry out
     #[arg(long, help_heading = None)]
     pub no_wait: bool,
+}
+
+#[derive(Args)]
+pub struct History {
+    /// A run from the list, or last
+    pub run: Option<String>,
 }
 
 #[derive(Args)]
@@ -158,9 +185,12 @@ pub struct Doctor {
     /// The controllers to check for [default: the installed operator's; without one, upgrade]
     #[arg(long, value_delimiter = ',')]
     pub controllers: Vec<Controllers>,
-    /// The image that holds refit-agent [default: the installed operator's]
+    /// The image that holds refit-agent [default: the installed operator's; without one, none is needed]
     #[arg(long, env = "REFIT_AGENT_IMAGE", value_name = "IMAGE", value_parser = image)]
     pub agent_image: Option<String>,
+    /// A static refit-agent to bring to nodes of another architecture than this program's; can be repeated
+    #[arg(long, env = "REFIT_AGENT_FILE", value_name = "FILE", conflicts_with = "agent_image")]
+    pub agent_file: Vec<PathBuf>,
 }
 
 #[derive(Args)]
@@ -181,11 +211,15 @@ pub struct Uninstall {
     pub yes: bool,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
+#[expect(clippy::struct_field_names, reason = "the fields name the flags")]
 pub struct Agent {
-    /// The image that holds refit-agent; needed unless an operator runs in the cluster
+    /// An image that holds refit-agent [default: none; this program brings its own through the API server]
     #[arg(long, env = "REFIT_AGENT_IMAGE", value_name = "IMAGE", value_parser = image)]
     pub agent_image: Option<String>,
+    /// A static refit-agent to bring to nodes of another architecture than this program's; can be repeated
+    #[arg(long, env = "REFIT_AGENT_FILE", value_name = "FILE", conflicts_with = "agent_image")]
+    pub agent_file: Vec<PathBuf>,
     #[command(flatten)]
     pub queries: Queries,
 }
@@ -242,7 +276,7 @@ pub struct Hooks {
 }
 
 impl Run {
-    /// Beside pools, `--watch-filter` divides only the pools: it is how they move over from CAPZ.
+    /// Beside pools, `--watch-filter` divides only the pools.
     pub fn shard_of(&self, controllers: Controllers) -> Shard {
         let runs_pools = self.controllers.iter().any(|it| it.is_for_pools());
         let mut shard = self.shard.shard();

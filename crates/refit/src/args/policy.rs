@@ -9,11 +9,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::Duration as GoDuration;
 use refit_api::{Gate, GroupBudget, Hook, Pacing, Procedure, Promotion, Window};
 use refit_upgrade::Prometheus;
+use refit_upgrade::history::Notifier;
 
 use super::goal::{duration, one_of, set, set_list};
 use super::{is_object_name, selector};
 
 const PACING: &str = "Pacing";
+const NOTIFICATIONS: &str = "Notifications";
 const GATES: &str = "Gates and hooks";
 
 #[derive(Args)]
@@ -68,9 +70,6 @@ pub struct Policy {
     /// How long a hook may take [default: 10m]
     #[arg(long, value_name = "DURATION", value_parser = duration, help_heading = GATES)]
     hook_timeout: Option<GoDuration>,
-    /// Reboot each node before it is uncordoned
-    #[arg(long, help_heading = GATES)]
-    reboot: bool,
 }
 
 impl Policy {
@@ -89,7 +88,7 @@ impl Policy {
         pacing.long_jobs.selector = self.long_jobs.clone().or(pacing.long_jobs.selector.take());
         set(&mut pacing.long_jobs.timeout, self.long_jobs_timeout.as_ref());
 
-        let Procedure { gates, hooks, reboot, .. } = procedure;
+        let Procedure { gates, hooks, .. } = procedure;
         set_list(&mut gates.queries, &self.gate_query);
         set(&mut gates.timeout, self.gate_timeout.as_ref());
         set_list(&mut gates.skip, &self.skip_gates);
@@ -99,12 +98,11 @@ impl Policy {
             hook.on_node |= self.hooks_on_node;
             set(&mut hook.timeout, self.hook_timeout.as_ref());
         }
-        *reboot |= self.reboot;
     }
 }
 
 /// Only a flag names a server, so that no object can point Refit at one.
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct Queries {
     /// The Prometheus that answers the gates' queries
     #[arg(long, env = "REFIT_PROMETHEUS_URL", hide_env_values = true, value_name = "URL", help_heading = GATES)]
@@ -112,9 +110,21 @@ pub struct Queries {
     /// A file that holds a bearer token for it
     #[arg(long, value_name = "FILE", requires = "prometheus_url", help_heading = GATES)]
     prometheus_token_file: Option<PathBuf>,
+    /// An incoming webhook, such as Slack's or Mattermost's, that is told of each run's start, canary, halt and end
+    #[arg(long, env = "REFIT_NOTIFY_URL", hide_env_values = true, value_name = "URL", help_heading = NOTIFICATIONS)]
+    notify_url: Option<String>,
+    /// What those messages call this cluster [default: its context and server]
+    #[arg(long, env = "REFIT_NOTIFY_NAME", value_name = "NAME", help_heading = NOTIFICATIONS)]
+    notify_name: Option<String>,
 }
 
 impl Queries {
+    pub fn notifier(&self, cluster: &str, warn: fn(&str)) -> Result<Option<Arc<Notifier>>> {
+        let name = self.notify_name.as_deref().unwrap_or(cluster);
+        let notifier = self.notify_url.as_ref().map(|url| Notifier::start(url, name, warn)).transpose();
+        Ok(notifier.map_err(|cause| anyhow!("cannot use --notify-url: {cause}"))?.map(Arc::new))
+    }
+
     pub fn prometheus(&self) -> Result<Option<Arc<Prometheus>>> {
         let server =
             self.prometheus_url.as_ref().map(|url| Prometheus::new(url, self.prometheus_token_file.clone()));
@@ -124,7 +134,8 @@ impl Queries {
 
 fn group_budget(text: &str) -> Result<GroupBudget, String> {
     let form = "give a label's key and a budget, such as example.com/rack=1";
-    let (label, budget) = text.split_once('=').filter(|(label, _)| !label.trim().is_empty()).ok_or(form)?;
+    let (label, budget) =
+        text.split_once('=').filter(|(label, _)| selector::is_key(label.trim())).ok_or(form)?;
     let max_unavailable = budget.parse().map_err(|error| format!("{error}"))?;
     Ok(GroupBudget { label: label.trim().to_owned(), max_unavailable })
 }

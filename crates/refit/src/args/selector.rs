@@ -41,15 +41,18 @@ fn requirement(term: &str) -> Option<LabelSelectorRequirement> {
     let key = key.trim();
     let values: Vec<String> = values.into_iter().map(|value| value.trim().to_owned()).collect();
     let is_name = |name: &str| is_word(name, 63);
-    let is_key =
-        key.split_once('/').map_or(is_name(key), |(prefix, name)| is_word(prefix, 253) && is_name(name));
-    (is_key && values.iter().all(|value| value.is_empty() || is_name(value))).then(|| {
+    (is_key(key) && values.iter().all(|value| value.is_empty() || is_name(value))).then(|| {
         LabelSelectorRequirement {
             key: key.to_owned(),
             operator: operator.to_owned(),
             values: (!values.is_empty()).then_some(values),
         }
     })
+}
+
+pub fn is_key(key: &str) -> bool {
+    let is_domain = |prefix: &str| is_word(prefix, 253) && super::is_object_name(prefix);
+    key.split_once('/').map_or(is_word(key, 63), |(prefix, name)| is_domain(prefix) && is_word(name, 63))
 }
 
 /// No label has any other, so a negation of one would select every node.

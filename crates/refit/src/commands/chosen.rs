@@ -78,9 +78,7 @@ impl<'a> Chosen<'a> {
 
     pub async fn driver(&self, args: &Control, changes_hosts: bool, starts_nodes: bool) -> Result<Driver> {
         let (agent, needs_agent) = (&args.agent, changes_hosts && !args.no_wait);
-        let driver =
-            Driver::find(self.connection, Trigger::Upgrade, agent.agent_image.as_deref(), needs_agent)
-                .await?;
+        let driver = Driver::find(self.connection, Trigger::Upgrade, agent, needs_agent).await?;
         let faces_gates = |it: &NodeUpdate| it.is_past_cancellation() && !it.is_going_back();
         let asks_queries = needs_agent && (starts_nodes || self.updates().await?.iter().any(faces_gates));
         driver.with_queries(&agent.queries, &self.upgrade.spec.procedure, !asks_queries)

@@ -1,10 +1,13 @@
 //! The commands other than `run`. Each is a thin client of Refit's objects.
 
 pub mod deployment;
+pub mod standing;
 
 mod check_hosts;
 mod chosen;
 mod control;
+mod history;
+mod preflight;
 mod rerun;
 mod resolve;
 mod rollback;
@@ -22,14 +25,15 @@ use refit_upgrade::plan::preview::Preview;
 use serde_json::json;
 
 pub use control::{abort, pause, resume};
+pub use history::history;
 pub use rollback::rollback;
 pub use status::status;
-pub use upgrade::{plan, upgrade};
+pub use upgrade::{maintain, plan, upgrade};
 
 use crate::args::{Format, Global};
 use crate::connection::Connection;
 use crate::objects::list_in;
-use crate::{install, show};
+use crate::{install, output, show};
 
 pub fn crds(global: &Global, eks_anywhere: bool) -> Result<ExitCode> {
     let crds: Vec<_> = if eks_anywhere {
@@ -42,7 +46,7 @@ pub fn crds(global: &Global, eks_anywhere: bool) -> Result<ExitCode> {
             show::data(Format::Json, &json!({"apiVersion": "v1", "kind": "List", "items": crds}))?
         }
         _ => crds.iter().try_for_each(|crd| {
-            show::line("---");
+            output::data("---\n".into());
             show::data(Format::Yaml, crd)
         })?,
     }
@@ -65,7 +69,7 @@ async fn read_cluster(connection: &Connection) -> Result<(Cluster, ClusterState)
 /// Before anything is stored: a control plane that has moved cannot move back.
 fn refuse_if_stopped(preview: &Preview) -> Result<()> {
     if !preview.removed_apis.is_empty() {
-        bail!("APIs that {} removes are in use, so nothing was changed", preview.version);
+        bail!("APIs that the new version removes are in use, so nothing was changed");
     }
     match &preview.stopped_by {
         Some(blocker) => bail!("nothing was changed: {blocker}"),
@@ -88,11 +92,14 @@ fn is_under_way(upgrade: &ClusterUpgrade) -> bool {
 /// Before a command takes nodes down with controllers of its own.
 async fn check_going_alone(connection: &Connection) -> Result<()> {
     install::check_rights(connection).await?;
-    // Each namespace has a Lease of its own, so two would give the cluster two budgets.
+    other_namespace(connection).await?.map_or(Ok(()), |refusal| bail!(refusal))
+}
+
+/// Each namespace has a Lease of its own, so two would give the cluster two budgets.
+async fn other_namespace(connection: &Connection) -> Result<Option<String>> {
     let everywhere = list_in::<ClusterUpgrade>(connection, Scope::default()).await?;
     let mut namespaces = everywhere.iter().filter(|it| is_under_way(it)).filter_map(ResourceExt::namespace);
-    if let Some(other) = namespaces.find(|namespace| *namespace != connection.namespace) {
-        bail!("an upgrade is under way in the namespace {other}; use `-n {other}`, or abort that one first");
-    }
-    Ok(())
+    Ok(namespaces.find(|namespace| *namespace != connection.namespace).map(|other| {
+        format!("an upgrade is under way in the namespace {other}; use `-n {other}`, or abort that one first")
+    }))
 }

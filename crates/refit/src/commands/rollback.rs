@@ -49,7 +49,7 @@ pub async fn rollback(global: &Global, args: &Rollback) -> Result<ExitCode> {
 
 fn annotations(upgrade: &ClusterUpgrade, args: &Rollback) -> Value {
     let mut annotations = go_on();
-    annotations[names::ROLLBACK] = json!(upgrade.newest_version());
+    annotations[names::ROLLBACK] = json!(upgrade.newest_version().map_or("true".into(), ToString::to_string));
     for (mark, given) in [
         (names::ROLLBACK_NOW, args.now),
         (names::ROLLBACK_FORCE, args.force),

@@ -1,9 +1,14 @@
 //! All that the checks know.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use jiff::SignedDuration;
 use refit_cluster_api::Meta;
-use refit_runtime::{Cached, View};
+use refit_protocol::Version;
+use refit_runtime::{Cached, Table, View};
+use refit_upgrade::delivery::Delivery;
+use refit_upgrade::observe::Node;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -48,6 +53,14 @@ pub struct Facts {
     pub controllers: Vec<Controllers>,
     /// From the command line, or else from an operator.
     pub agent_image: Option<String>,
+    /// What a command would bring to the nodes without that image.
+    pub carried: Option<Delivery>,
+    pub server: Option<Version>,
+    pub nodes: Read<Arc<Table<Node>>>,
+    /// How far this machine's clock is ahead of the API server's.
+    pub clock_lead: Option<SignedDuration>,
+    /// For each node, how far ahead of the API server's time its kubelet has dated its last sign of life.
+    pub renewals: Read<Vec<(String, SignedDuration)>>,
     pub managers: Read<Vec<Manager>>,
     /// Each operator's service account, or else the caller.
     pub accounts: Read<Vec<Account>>,
@@ -66,6 +79,7 @@ pub struct Facts {
     pub served: Read<Vec<String>>,
     /// By kind: the objects that CAPZ's gates concern.
     pub capz_objects: Read<BTreeMap<&'static str, usize>>,
+    pub flexible_pools: usize,
     /// The names of all admission webhooks.
     pub webhooks: Read<Vec<String>>,
     pub karpenter_is_leading: Read<bool>,

@@ -15,10 +15,12 @@ use refit_api::schema_revision_of;
 use refit_cluster_api::kinds;
 use refit_protocol::Version;
 use refit_runtime::{Cached, Full, Index, NameOnly, Scope, View, clock, describe, live_holder};
+use refit_upgrade::delivery::Delivery;
+use refit_upgrade::observe::Cluster;
 use serde::de::DeserializeOwned;
 
 use super::checks::{CAPZ_GATES, crd_names, secret_of};
-use super::facts::{Definition, Facts, Read};
+use super::facts::{Definition, Facts, Object, Read};
 use super::manager::Manager;
 use super::probes;
 use crate::args::{Controllers, Doctor};
@@ -27,7 +29,12 @@ use crate::leases::leaders;
 
 const INFRASTRUCTURE: &str = "infrastructure.cluster.x-k8s.io";
 
-pub async fn facts(connection: &Connection, server: &Version, flags: &Doctor) -> Facts {
+pub async fn facts(
+    connection: &Connection,
+    server: &Version,
+    flags: &Doctor,
+    carried: Option<Delivery>,
+) -> Facts {
     let (client, all) = (&connection.client, Scope::default);
     let deployments = whole::<Deployment>(connection, all()).await;
     let mut facts = Facts {
@@ -35,14 +42,19 @@ pub async fn facts(connection: &Connection, server: &Version, flags: &Doctor) ->
         managers: Read(deployments.map(|all| all.iter().filter_map(Manager::of).collect())),
         namespaces: Read(list(Index::of::<Namespace>(client, all())).await),
         leaders: Read(leaders(connection, None).await.map_err(|error| error.to_string())),
+        carried,
+        server: Some(server.clone()),
+        clock_lead: Some(jiff::Timestamp::now().duration_since(clock::now())),
         ..Facts::default()
     };
     settle(&mut facts, flags);
     facts.accounts = Read(probes::accounts(connection, &facts, &flags.controllers).await);
     facts.crds = Read(definitions(connection, &facts.controllers).await);
     if facts.runs(Controllers::Upgrade) {
-        facts.agent_refusal =
-            Read(probes::agent_refusal(connection, server, facts.agent_image.as_deref()).await);
+        facts.agent_refusal = Read(probes::agent_refusal(connection, server, &facts).await);
+        let nodes = Cluster::new(client, &connection.namespace).read_nodes().await;
+        facts.nodes = Read(nodes.map_err(|error| describe(&error)));
+        facts.renewals = Read(probes::renewals(connection).await);
     }
     if let Some(image) = facts.agent_image.as_ref().filter(|_| facts.upgrades_nodes()) {
         facts.image = Read(probes::image_traces(connection, image).await);
@@ -110,6 +122,8 @@ async fn read_capz(connection: &Connection, facts: &mut Facts) {
         Ok(counts)
     };
     facts.capz_objects = Read(counts.await);
+    let pools = foreign::<Object>(connection, INFRASTRUCTURE, "AzureMachinePool").await.unwrap_or_default();
+    facts.flexible_pools = pools.iter().filter(|pool| pool.spec["orchestrationMode"] == "Flexible").count();
     let webhooks = async {
         let validating = whole::<ValidatingWebhookConfiguration>(connection, Scope::default()).await?;
         let mutating = whole::<MutatingWebhookConfiguration>(connection, Scope::default()).await?;

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use clap::ValueEnum;
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::ResourceExt;
+use refit_pools::capz::Arguments;
 use refit_runtime::Key;
 
 use crate::args::Controllers;
@@ -18,7 +19,7 @@ pub struct Manager {
     pub wanted: i32,
     pub available: i32,
     pub service_account: String,
-    pub arguments: Vec<String>,
+    pub arguments: Arguments,
     /// The value is empty for one that comes from elsewhere.
     pub variables: BTreeMap<String, String>,
     /// Whether it gets more variables than the Deployment shows.
@@ -42,24 +43,16 @@ impl Manager {
             wanted: spec.replicas.unwrap_or(1),
             available: deployment.status.as_ref().and_then(|it| it.available_replicas).unwrap_or(0),
             service_account: pod.service_account_name.clone().unwrap_or_else(|| "default".into()),
-            arguments: container.command.iter().chain(&container.args).flatten().cloned().collect(),
+            arguments: Arguments(
+                container.command.iter().chain(&container.args).flatten().cloned().collect(),
+            ),
             variables: variables.map(|it| (it.name.clone(), it.value.clone().unwrap_or_default())).collect(),
             has_hidden_variables: container.env_from.is_some() || says("azure.workload.identity/use", "true"),
         })
     }
 
-    /// Every value of a flag, written with `=` or as the next argument.
-    fn values<'a>(&'a self, flag: &'a str) -> impl Iterator<Item = &'a str> {
-        self.arguments.iter().enumerate().filter_map(move |(place, argument)| {
-            match argument.strip_prefix(flag)? {
-                "" => self.arguments.get(place + 1).map(String::as_str),
-                rest => rest.strip_prefix('='),
-            }
-        })
-    }
-
     pub fn flag<'a>(&'a self, flag: &'a str) -> Option<&'a str> {
-        self.values(flag).last().filter(|value| !value.is_empty())
+        self.arguments.flag(flag)
     }
 
     /// A flag, or else the variable that stands in for it.
@@ -69,13 +62,11 @@ impl Manager {
 
     /// `None` if the gate is left at its default.
     pub fn gate(&self, name: &str) -> Option<bool> {
-        let gates = self.values("--feature-gates").flat_map(|list| list.split(','));
-        let (_, value) = gates.filter_map(|it| it.split_once('=')).filter(|it| it.0.trim() == name).last()?;
-        Some(matches!(value.trim(), "1" | "t" | "T" | "true" | "True" | "TRUE"))
+        self.arguments.gate(name)
     }
 
     pub fn controllers(&self) -> Vec<Controllers> {
-        let names = self.values("--controllers").flat_map(|list| list.split(','));
+        let names = self.arguments.values("--controllers").flat_map(|list| list.split(','));
         let known: Vec<_> = names.filter_map(|name| Controllers::from_str(name, false).ok()).collect();
         if known.is_empty() { vec![Controllers::Upgrade, Controllers::ClusterApi] } else { known }
     }

@@ -17,12 +17,13 @@ use finding::{Finding, Level};
 
 use crate::args::{Doctor, Global};
 use crate::connection::Connection;
-use crate::show;
+use crate::{agent, show};
 
 pub async fn run(global: &Global, flags: &Doctor) -> Result<ExitCode> {
     let connection = Connection::open(global).await?;
     let server = connection.server_version().await?;
-    let facts = Box::pin(gather::facts(&connection, &server, flags)).await;
+    let facts =
+        Box::pin(gather::facts(&connection, &server, flags, agent::delivery(None, &flags.agent_file)?)).await;
     let findings = checks::all(&facts);
     let healthy = findings.iter().all(|finding| finding.level != Level::Failure);
     let controllers: Vec<_> = facts.controllers.iter().map(|it| it.name()).collect();

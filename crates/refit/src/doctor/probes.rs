@@ -2,16 +2,20 @@
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{Node, Pod};
+use jiff::SignedDuration;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
 use kube::Api;
 use kube::api::PostParams;
+use refit_api::names::POD_SECURITY;
 use refit_azure::model::VirtualMachine;
 use refit_protocol::Version;
-use refit_runtime::{Index, Scope, View, describe};
+use refit_runtime::{Cached, Index, Scope, View, clock, describe};
 use refit_upgrade::delivery::{Delivery, Host, clean};
+use refit_upgrade::observe::namespace;
 use serde::Deserialize;
 
-use super::facts::{Account, AzureTrial, Facts, ImageTraces};
+use super::facts::{Account, AzureTrial, Facts, ImageTraces, Object};
 use super::gather::{list, whole};
 use crate::args::Controllers;
 use crate::connection::Connection;
@@ -31,9 +35,6 @@ pub async fn accounts(
     let mut accounts = Vec::new();
     for (service_account, controllers) in operators.chain(caller) {
         let mut rights: Vec<_> = controllers.iter().copied().flat_map(rbac::rights).collect();
-        if facts.karpenter_owns_classes && controllers.contains(&Controllers::Karpenter) {
-            rights.extend(rbac::KARPENTER_OWN);
-        }
         if service_account.is_none() && controllers.contains(&Controllers::Upgrade) {
             rights.extend(rbac::COMMAND);
         }
@@ -47,17 +48,47 @@ pub async fn accounts(
 pub async fn agent_refusal(
     connection: &Connection,
     server: &Version,
-    image: Option<&str>,
+    facts: &Facts,
 ) -> Result<Option<String>, String> {
     let host =
         Host { name: "refit-doctor".into(), role: refit_api::NodeRole::Worker, version: server.clone() };
-    let pod =
-        Delivery { image: image.unwrap_or("refit").into() }.pod(&clean::task("doctor", &host, &[], false));
-    let pods = Api::<Pod>::namespaced(connection.client.clone(), &connection.namespace);
-    match pods.create(&PostParams { dry_run: true, field_manager: None }, &pod).await {
+    let delivery = facts.agent_image.clone().map(Delivery::Image).or_else(|| facts.carried.clone());
+    let delivery = delivery.unwrap_or(Delivery::Image("refit".into()));
+    let mut pod = delivery.pod(&clean::task("doctor", &host, &[], false));
+    if let Delivery::Carried(carried) = &delivery {
+        carried.mock(&mut pod);
+    }
+    let (client, dry_run) = (&connection.client, &PostParams { dry_run: true, field_manager: None });
+    let try_in = async |namespace: &str| {
+        refusal(Api::<Pod>::namespaced(client.clone(), namespace).create(dry_run, &pod).await)
+    };
+    let namespaces = facts.namespaces.get()?;
+    if namespaces.iter().any(|it| it.name() == connection.namespace) {
+        return try_in(&connection.namespace).await;
+    }
+    let own = namespace::privileged(&connection.namespace);
+    if let Some(cause) = refusal(Api::<Namespace>::all(client.clone()).create(dry_run, &own).await)? {
+        return Ok(Some(cause));
+    }
+    // No pod can be tried in a namespace that has yet to be made, so another stands in. Policies tend to exempt
+    // Kubernetes' own. Pod Security, which Refit's label will satisfy, speaks before them and hides their verdict.
+    let is_labelled = |it: &&Cached<Object>| {
+        it.metadata.label(POD_SECURITY) == Some("privileged") && !it.name().starts_with("kube-")
+    };
+    for stand_in in ["default"].into_iter().chain(namespaces.iter().find(is_labelled).map(Cached::name)) {
+        match try_in(stand_in).await? {
+            Some(cause) if cause.contains("PodSecurity") => {}
+            // Kubernetes has yet to make it, or nothing here does.
+            Some(cause) if cause.contains("error looking up service account") => return Ok(None),
+            verdict => return Ok(verdict.map(|cause| format!("{cause} (tried in the namespace {stand_in})"))),
+        }
+    }
+    Ok(None)
+}
+
+fn refusal<T>(answer: kube::Result<T>) -> Result<Option<String>, String> {
+    match answer {
         Ok(_) => Ok(None),
-        // The namespace has yet to be made.
-        Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
         Err(kube::Error::Api(status))
             if status.code != 429 && !status.message.contains("cannot create resource") =>
         {
@@ -65,6 +96,16 @@ pub async fn agent_refusal(
         }
         Err(error) => Err(describe(&error)),
     }
+}
+
+/// A kubelet dates its Lease by its own clock.
+pub async fn renewals(connection: &Connection) -> Result<Vec<(String, SignedDuration)>, String> {
+    let leases = whole::<Lease>(connection, Scope::namespace("kube-node-lease")).await?;
+    let now = clock::now();
+    Ok(leases
+        .into_iter()
+        .filter_map(|it| Some((it.metadata.name?, it.spec?.renew_time?.0.duration_since(now))))
+        .collect())
 }
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
@@ -103,7 +144,7 @@ pub async fn image_traces(connection: &Connection, image: &str) -> Result<ImageT
 
 /// Uses only a credential that the variables name.
 pub async fn azure(connection: &Connection) -> AzureTrial {
-    let (azure, settings) = match families::karpenter::connect(connection) {
+    let (azure, settings) = match families::karpenter::connect(connection).await {
         Ok(both) => both,
         Err(error) => return AzureTrial::Unconfigured(format!("{error:#}")),
     };

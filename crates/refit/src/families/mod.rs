@@ -47,7 +47,7 @@ pub async fn start(connection: &Connection, args: &Run) -> Result<Vec<Member>> {
             Controllers::Upgrade | Controllers::ClusterApi | Controllers::EksAnywhere => continue,
             Controllers::AsoPools => aso_pools::start(connection, shard),
             Controllers::ScaleSetPools => scale_set_pools::start(connection, shard)?,
-            Controllers::Karpenter => karpenter::start(connection, shard, &args.karpenter)?,
+            Controllers::Karpenter => karpenter::start(connection, shard, &args.karpenter).await?,
         };
         members.push(Member { scope, triggers: Vec::new(), family });
     }

@@ -8,6 +8,7 @@ use refit_api::{NodeUpdate, Trigger};
 use refit_cluster_api::{Meta, kinds};
 use refit_protocol::printable;
 use refit_runtime::{Metrics, View};
+use refit_upgrade::delivery::Delivery;
 use refit_upgrade::triggers::cluster_api::extension::{self as hooks, Certificates};
 use refit_upgrade::triggers::eks_anywhere::names::{CONTROL_PLANE_NEEDS_UPGRADE, WORKERS_NEED_UPGRADE};
 use refit_upgrade::{Family, Settings};
@@ -36,7 +37,8 @@ pub async fn start(connection: &Connection, args: &Run) -> Result<Vec<Member>> {
     let (mut members, mut counted) = (Vec::new(), Vec::new());
     for triggers in args.triggers().chunk_by(|a, b| scope(*a) == scope(*b)) {
         let family = Family::new(&connection.client, settings(connection, args, triggers.into())?);
-        let family = Arc::new(family.with_prometheus(args.queries.prometheus()?));
+        let notifier = args.queries.notifier(&connection.cluster, |failure| tracing::warn!("{failure}"))?;
+        let family = Arc::new(family.with_prometheus(args.queries.prometheus()?).with_notifier(notifier));
         serve_hooks(&family, args, &connection.metrics).await?;
         let scope = scope(triggers[0]);
         counted.push((scope.lease(), Arc::clone(&family)));
@@ -50,7 +52,7 @@ fn settings(connection: &Connection, args: &Run, triggers: Vec<Trigger>) -> Resu
     let image =
         args.agent_image.clone().context("upgrading nodes needs --agent-image; `make image` builds one")?;
     let (namespace, shard) = (connection.namespace.clone(), args.shard_of(Controllers::ClusterApi));
-    Ok(Settings { namespace, agent_image: Some(image), triggers, shard })
+    Ok(Settings { namespace, delivery: Some(Delivery::Image(image)), triggers, shard })
 }
 
 async fn serve_hooks(family: &Family, args: &Run, metrics: &Metrics) -> Result<()> {

@@ -62,7 +62,7 @@ impl Follower<'_> {
         }
         if let Some(replacement) = replacement {
             let asked = match self.request.intent {
-                Intent::Upgrade => format!("the upgrade to {}", self.request.stored.spec.version),
+                Intent::Upgrade => format!("the upgrade to {}", self.request.stored.spec.aim()),
                 Intent::Abort => "the abort".into(),
                 Intent::Rollback => "the rollback".into(),
             };
@@ -237,7 +237,7 @@ mod tests {
             upgrade.status = Some(ClusterUpgradeStatus {
                 phase,
                 awaits_promotion: true,
-                started_version: Some(upgrade.spec.version.clone()),
+                started_version: upgrade.spec.version.clone(),
                 ..Default::default()
             });
             assert_eq!(has_ended(&upgrade, &[]), expected, "{phase:?} with {marks:?}");

@@ -11,6 +11,7 @@ use k8s_openapi::api::core::v1;
 use refit_api::{ClusterUpgrade, NodeUpdate};
 use refit_runtime::{Full, Index, Metrics, Scope, Table, Unknown, clock};
 use refit_upgrade::observe::Node;
+use refit_upgrade::observe::components::{self, Component};
 
 use super::watch::watch;
 use crate::args::Status;
@@ -29,11 +30,13 @@ pub async fn follow_fleet(connection: &Connection, args: &Status) -> Result<Exit
     let Connection { client, namespace, .. } = connection;
     let upgrades = Index::of::<ClusterUpgrade>(client, Scope::namespace(namespace));
     let nodes = Index::<Node>::of::<v1::Node>(client, Scope::default());
+    let planes = Index::<Component>::of::<v1::Pod>(client, Component::scope());
     let leases = Index::<Full<Lease>>::of::<Lease>(client, leases::scope(None));
     let (screen, others) = (Screen::open(), RefCell::new(Vec::new()));
 
     let draw = |upgrades: Vec<&ClusterUpgrade>, updates: Vec<&NodeUpdate>| {
         let (others, nodes) = (others.borrow(), nodes.snapshot());
+        let nodes = nodes.map(|nodes| components::join(&nodes, &planes.snapshot().unwrap_or_default()));
         let leaders: Option<Vec<_>> = leases
             .snapshot()
             .ok()
@@ -75,6 +78,7 @@ pub async fn follow_fleet(connection: &Connection, args: &Status) -> Result<Exit
     tokio::select! {
         failure = watch(upgrades, connection.asked_scope(), look, outage) => match failure? {},
         never = nodes.clone().watch(Metrics::default()) => match never {},
+        never = planes.clone().watch(Metrics::default()) => match never {},
         never = leases.clone().watch(Metrics::default()) => match never {},
         never = refresh => never,
         () = interrupted => Ok(ExitCode::SUCCESS),

@@ -36,8 +36,7 @@ pub async fn recover(
     }
 
     let needs_agent = found.updates.iter().any(fate::needs_agent);
-    let driver =
-        Driver::find(connection, Trigger::Upgrade, agent.agent_image.as_deref(), needs_agent).await?;
+    let driver = Driver::find(connection, Trigger::Upgrade, agent, needs_agent).await?;
     let driver = driver.with_queries(&agent.queries, &Procedure::default(), false)?;
     if driver.other.is_none() {
         install::ensure_namespace(connection).await?;

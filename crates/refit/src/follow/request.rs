@@ -30,7 +30,7 @@ pub enum Replacement {
 impl Replacement {
     /// By the run that each asks for, whatever is done with that run.
     pub fn of_run(before: &ClusterUpgrade, now: &ClusterUpgrade) -> Option<Self> {
-        if now.spec.version != before.spec.version {
+        if now.spec.version != before.spec.version || now.spec.goals() != before.spec.goals() {
             Some(Self::Version)
         } else if now.spec.node_selector != before.spec.node_selector {
             Some(Self::Selector)
@@ -45,7 +45,7 @@ impl Replacement {
 
     pub fn describe(self, now: &ClusterUpgrade) -> String {
         match self {
-            Self::Version => format!("someone changed the version to {}", now.spec.version),
+            Self::Version => format!("someone changed the version to {}", now.spec.aim()),
             Self::Selector => "someone changed the node selector".into(),
             Self::Run => "someone began a new run".into(),
             Self::Rollback => "someone asked for a rollback".into(),

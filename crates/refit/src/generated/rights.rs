@@ -6,8 +6,8 @@ use crate::rbac::{self, Right};
 const INTRODUCTION: &str = "\
 # Rights
 
-The chart makes one role for each entry of `controllers`, and `karpenter-own` for Karpenter's mode `own`. Workload
-clusters are reached with their own kubeconfigs. [The security model](../security.md) says what these rights amount to.";
+The chart makes one role for each entry of `controllers`. Workload clusters are reached with their own kubeconfigs.
+[The security model](../security.md) says what these rights amount to.";
 
 pub fn page() -> String {
     let sections = rbac::roles().into_iter().map(|(name, rights)| {

@@ -10,7 +10,7 @@ use refit_protocol::printable;
 use refit_runtime::{Table, Unknown};
 use refit_upgrade::observe::Node;
 
-use super::status::{census, is_in_line, waits_for};
+use super::status::{census, control_plane, is_in_line, waits_for};
 use super::{Size, bar, coloured, span, wrap};
 use crate::args::Controllers;
 use crate::leases::Leader;
@@ -50,7 +50,7 @@ impl<'a> Entry<'a> {
         Self {
             name: upgrade.metadata.name.clone().unwrap_or_default(),
             is_workload_cluster: false,
-            version: upgrade.spec.version.to_string(),
+            version: upgrade.spec.aim(),
             done: status.map_or(0, |status| status.upgraded as usize),
             total: status.map_or(0, |status| status.nodes as usize),
             state: format!("{:?}", upgrade.phase()),
@@ -154,7 +154,11 @@ impl Glance<'_> {
     pub fn lines(&self, size: Size, now: Option<Timestamp>) -> Vec<String> {
         let entries = self.entries();
         let mut lines = vec![format!("Cluster:  {}", printable(self.cluster))];
-        lines.extend(self.nodes.iter().flat_map(|nodes| wrap("Nodes:    ", &census(nodes), size.width)));
+        if let Some(nodes) = self.nodes {
+            let planes =
+                control_plane(nodes, None).map(|it| format!("control plane {it}; ")).unwrap_or_default();
+            lines.extend(wrap("Nodes:    ", &format!("{planes}kubelets {}", census(nodes)), size.width));
+        }
         if self.leaders.is_some_and(|leaders| entries.iter().any(|entry| entry.lacks_a_leader(leaders))) {
             let head = format!("{}  ", style("Warning:").yellow().bold());
             lines.extend(wrap(

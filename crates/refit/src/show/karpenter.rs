@@ -21,6 +21,10 @@ pub fn karpenter(report: &Report) -> String {
             report.classes.iter().flat_map(class_rows),
         ));
     }
+    let foreseen: Vec<_> = report.classes.iter().filter_map(image_row).collect();
+    if !foreseen.is_empty() {
+        parts.push(table(["CLASS", "IMAGE", "NEXT", "WHEN", "NOTE"], foreseen));
+    }
     let of_classes = report.classes.iter().map(|class| (&class.name, &class.problems));
     parts.extend(findings(["CLASS", "PROBLEM"], of_classes));
     let of_claims = report.differing_claims.iter().map(|claim| (&claim.name, &claim.differences));
@@ -40,6 +44,13 @@ fn class_rows(class: &ClassReport) -> Vec<[String; 5]> {
         vec![[class.name.clone(), class.ready.clone(), version, class.claims.to_string(), first_image]];
     rows.extend(images.map(|image| [String::new(), String::new(), String::new(), String::new(), image]));
     rows
+}
+
+fn image_row(class: &ClassReport) -> Option<[String; 5]> {
+    let version = class.images.first()?.rsplit('/').next()?.to_owned();
+    let next = class.next_image.clone().unwrap_or_else(|| "-".into());
+    let note = class.image_note.clone().unwrap_or_default();
+    Some([class.name.clone(), version, next, class.next_image_when.clone()?, note])
 }
 
 /// One row for each finding, with its object named on the first.
@@ -68,6 +79,8 @@ mod tests {
             ready: "True".into(),
             claims: 2,
             images: vec!["V3gen2/1.0".into(), "V3/1.0".into()],
+            next_image: Some("2.0".into()),
+            next_image_when: Some("once it has soaked in canary".into()),
             ..ClassReport::default()
         };
         let claim = ClaimReport { name: "a".into(), differences: vec!["VM\x1b[2J".into(), "hash".into()] };
@@ -79,6 +92,9 @@ mod tests {
             "CLASS    READY  KUBERNETES  CLAIMS  IMAGES",
             "default  True   -           2       V3gen2/1.0",
             "                                    V3/1.0",
+            "",
+            "CLASS    IMAGE  NEXT  WHEN                          NOTE",
+            "default  1.0    2.0   once it has soaked in canary",
             "",
             "NODECLAIM  DIFFERENCE",
             "a          VM [2J",

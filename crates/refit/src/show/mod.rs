@@ -3,7 +3,9 @@
 //! Text from a cluster passes through [`printable`] before it is styled.
 
 mod cordons;
+pub mod due;
 mod glance;
+mod history;
 mod karpenter;
 mod machines;
 mod outcome;
@@ -11,6 +13,7 @@ mod plan;
 mod pools;
 mod progress;
 mod screen;
+mod standing;
 mod status;
 mod timeline;
 
@@ -33,6 +36,7 @@ use serde::Serialize;
 
 pub use cordons::{deletion, released, stranded, stranded_unready};
 pub use glance::{Glance, outage};
+pub use history::{run, runs};
 pub use karpenter::karpenter;
 pub use machines::machine_upgrades;
 pub use outcome::{
@@ -42,7 +46,8 @@ pub use plan::{confirm, confirm_upgrade, plan, rollback_plan};
 pub use pools::{aso_pools, scale_set_pools};
 pub use progress::{Overview, Progress};
 pub use screen::{Screen, Size};
-pub use status::{nodes_at_work, status};
+pub use standing::standing;
+pub use status::{control_plane_versions, kubelet_versions, nodes_at_work, status};
 pub use timeline::{Timeline, timelines};
 
 use crate::args::Format;
@@ -66,10 +71,11 @@ pub fn warning(text: &str) {
 }
 
 pub fn data(format: Format, value: &impl Serialize) -> Result<()> {
-    match format {
-        Format::Json => line(serde_json::to_string_pretty(value)?),
-        Format::Yaml => line(serde_saphyr::to_string(value)?.trim_end()),
-    }
+    let text = match format {
+        Format::Json => serde_json::to_string_pretty(value)?,
+        Format::Yaml => serde_saphyr::to_string(value)?,
+    };
+    output::data(format!("{}\n", text.trim_end()));
     Ok(())
 }
 

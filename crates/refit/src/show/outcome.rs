@@ -6,7 +6,7 @@ use anyhow::Result;
 use console::style;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use refit_api::conditions::Health;
-use refit_api::{ClusterUpgrade, Finding, NodeUpdate, RolloutPhase};
+use refit_api::{ClusterUpgrade, Finding, NodePhase, NodeUpdate, RolloutPhase};
 use refit_protocol::{Scope, Version, printable, shortened};
 use refit_runtime::Key;
 use refit_upgrade::words::{count, first_of, some_of};
@@ -28,10 +28,10 @@ pub fn outcome(upgrade: &ClusterUpgrade, updates: &[NodeUpdate], handover: &Hand
     let phase = coloured(status.phase.health(), format!("{:?}:", status.phase));
     let selects = upgrade.spec.node_selector != LabelSelector::default();
     let tally = format!(
-        "{} of {} at {}",
+        "{} of {} {}",
         status.upgraded,
         count(status.nodes as usize, if selects { "selected node" } else { "node" }),
-        upgrade.spec.version
+        upgrade.spec.exact_version().map_or("done".to_owned(), |version| format!("at {version}"))
     );
     let problems = problems(updates);
     match status.phase {
@@ -44,8 +44,17 @@ pub fn outcome(upgrade: &ClusterUpgrade, updates: &[NodeUpdate], handover: &Hand
     if !problems.is_empty() && (status.phase != RolloutPhase::Blocked || status.problems.len() > 1) {
         line(format_args!("\n{problems}"));
     }
+    let done = updates.iter().filter(|it| upgrade.last_run_has(it) && it.phase() == NodePhase::Succeeded);
+    let got = done.filter_map(|it| Some((it.spec.node_name.as_str(), it.status.as_ref()?.due.as_deref()?)));
+    let changes = super::due::details(got);
+    if !changes.is_empty() {
+        line(format_args!("\nThis has changed.\n\n{}", changes.join("\n\n")));
+    }
     for part in aftermath(updates) {
         line(format_args!("\n{part}"));
+    }
+    if let Some(run) = status.run.as_ref().filter(|_| upgrade.has_begun() && !updates.is_empty()) {
+        line(format_args!("\n`refit history {}` has each node's times.", printable(&run.id)));
     }
     if !cordoned.is_empty() {
         line(format_args!("\nStill cordoned: {}", printable(&cordoned.join(", "))));
@@ -54,12 +63,14 @@ pub fn outcome(upgrade: &ClusterUpgrade, updates: &[NodeUpdate], handover: &Hand
     match status.phase {
         RolloutPhase::Halted | RolloutPhase::Blocked => {
             line(format_args!(
-                "\nFix the cause, then run `{resume}`. To change a flag, run `refit upgrade` again with it; the others are kept."
+                "\nFix the cause, then run `{resume}`. To change a flag, run the command again with it; the others are kept."
             ));
         }
-        RolloutPhase::Succeeded if !upgrade.is_aborted() => line(joiners(upgrade, selects)),
+        RolloutPhase::Succeeded if !upgrade.is_aborted() && upgrade.spec.version.is_some() => {
+            line(joiners(upgrade, selects))
+        }
         RolloutPhase::Aborted => line(format_args!("Run `{resume}` to continue.")),
-        RolloutPhase::Paused if !handover.goes_on => {
+        RolloutPhase::Paused if resume != "refit resume" => {
             line(format_args!("No operator runs here, so the full command is `{resume}`."))
         }
         RolloutPhase::RolledBack => line(format_args!("Run `{resume}` to upgrade them again.")),
@@ -159,6 +170,7 @@ pub fn snapshots(updates: &[NodeUpdate]) -> impl Iterator<Item = String> {
         let (path, spec) = (update.status.as_ref()?.etcd_snapshot.as_ref()?, &update.spec);
         let change = match &spec.route.etcd_floor {
             Some(floor) if spec.route.scope == Scope::Etcd => format!("etcd {floor}"),
+            _ if update.only_maintains() => "the new settings".to_owned(),
             _ => spec.version.to_string(),
         };
         Some(printable(&format!("The etcd snapshot from before {change} is {path} on {}.", spec.node_name)))

@@ -21,32 +21,49 @@ const LISTED_NOTES: usize = 20;
 pub fn plan(cluster: &str, preview: &Preview, remarks: &[String], beside_data: bool) {
     let Preview { version, server_version, source, max_unavailable, up_to_date, nodes, .. } = preview;
     let mut parts = Vec::new();
+    let (cluster, hosts) = (printable(cluster), count(preview.hosts().count(), "node"));
     if nodes.is_empty() {
-        parts.push(format!(
-            "Nothing to upgrade in {}: {} at {version}.",
-            printable(cluster),
-            count(*up_to_date, "node")
-        ));
+        let nodes = count(*up_to_date, "node");
+        parts.push(match version {
+            Some(version) => format!("Nothing to upgrade in {cluster}: {nodes} at {version}."),
+            None => format!("Nothing is due in {cluster}, on {nodes}."),
+        });
     } else {
+        let (title, mut details) = match version {
+            Some(version) => {
+                (format!("Upgrade {hosts} to {version}"), vec![printable(&format!("Source:   {source}"))])
+            }
+            None => (format!("Maintain {hosts}"), Vec::new()),
+        };
+        details
+            .extend((!preview.goals.is_empty()).then(|| format!("Goals:    {}", preview.goals.join(", "))));
         let done = if *up_to_date > 0 {
             format!("\nDone:     {} already", count(*up_to_date, "node"))
         } else {
             String::new()
         };
         parts.push(format!(
-            "{}\nCluster:  {}, API server {server_version}\nSource:   {}\nBudget:   {} down at a time\nEffort:   {}{}{done}",
-            style(format!("Upgrade {} to {version}", count(preview.hosts().count(), "node"))).bold(),
-            printable(cluster),
-            printable(&source.to_string()),
+            "{}\nCluster:  {cluster}, API server {server_version}\n{}\nBudget:   {} down at a time\nEffort:   {}{}{done}",
+            style(title).bold(),
+            details.join("\n"),
             count(*max_unavailable, "worker"),
             effort(preview),
             outage(preview),
         ));
         parts.extend(stages(preview));
         let rows = nodes.iter().take(LISTED_NODES).map(|node| row(node, &preview.stages));
-        parts.push(
-            table(["WAVE", "NODE", "ROLE", "FROM", "TO", "DRAIN"], rows) + &rest(nodes.len(), LISTED_NODES),
-        );
+        let rows = if version.is_some() {
+            table(["WAVE", "NODE", "ROLE", "FROM", "TO", "DRAIN"], rows)
+        } else {
+            table(
+                ["WAVE", "NODE", "ROLE", "DUE", "DRAIN"],
+                rows.map(|[wave, name, role, _, due, drain]| [wave, name, role, due, drain]),
+            )
+        };
+        parts.push(rows + &rest(nodes.len(), LISTED_NODES));
+        parts.extend(super::due::details(
+            nodes.iter().filter_map(|node| Some((&*node.name, node.due.as_ref()?))),
+        ));
     }
     let add_ons: Vec<_> =
         preview.add_ons.iter().map(|it| format!("  {}", printable(&it.to_string()))).collect();
@@ -102,7 +119,7 @@ fn effort(preview: &Preview) -> String {
 
 /// A line of its own, if a control plane restarts.
 fn outage(preview: &Preview) -> String {
-    let restarts = preview.stages.iter().filter(|stage| stage.kind != StageKind::Workers).count();
+    let restarts = preview.stages.iter().filter(|it| is_hop(it) || it.api_away_seconds > 0).count();
     match preview.api_away_seconds {
         _ if restarts == 0 => String::new(),
         0 => "\nAPI:      stays up behind a load balancer, since one control plane restarts at a time".into(),
@@ -116,10 +133,10 @@ fn outage(preview: &Preview) -> String {
 
 /// The table of stages, and what it needs said. Workers alone need none.
 fn stages(preview: &Preview) -> Option<String> {
-    let has_restarts = preview.stages.iter().any(|stage| stage.kind != StageKind::Workers);
+    let has_restarts = preview.stages.iter().any(is_hop);
     let rows = preview.stages.iter().zip(1..).map(|(stage, number): (_, usize)| {
         let nodes = match stage.kind {
-            StageKind::ControlPlanes => count(stage.nodes, "control plane"),
+            StageKind::ControlPlanes | StageKind::Maintenance => count(stage.nodes, "control plane"),
             StageKind::Etcd => count(stage.nodes, "etcd member"),
             StageKind::Workers => count(stage.nodes, "worker"),
         };
@@ -144,7 +161,7 @@ fn stages(preview: &Preview) -> Option<String> {
     }
     if !preview.unresolved.is_empty() {
         lines.push(format!(
-            "A node will ask the source for the newest release of {}. --agent-image asks now, and --via names them.",
+            "A node will ask the source for the newest release of {} when the run begins; --via names them now.",
             some_of(preview.unresolved.iter().map(ToString::to_string))
         ));
     }
@@ -162,6 +179,10 @@ fn stages(preview: &Preview) -> Option<String> {
         )));
     }
     (!lines.is_empty()).then(|| lines.join("\n"))
+}
+
+fn is_hop(stage: &PlannedStage) -> bool {
+    matches!(stage.kind, StageKind::ControlPlanes | StageKind::Etcd)
 }
 
 fn seconds(seconds: u64) -> String {
@@ -186,6 +207,12 @@ fn row(node: &PlannedNode, stages: &[PlannedStage]) -> [String; 6] {
         }
         Some(stage) if !node.replaces_kubelet => format!("{} (kubelet stays)", stage.kubernetes),
         stage => stage.map(|it| it.kubernetes.clone()).unwrap_or_default(),
+    };
+    let due = node.due.as_ref().map(refit_protocol::Due::summary);
+    let to = match (node.only_maintained, due) {
+        (true, None) => "unknown".to_owned(),
+        (true, Some(due)) => due.join(", "),
+        (false, due) => [vec![to], due.unwrap_or_default()].concat().join(", "),
     };
     [node.wave.to_string(), node.name.clone(), role.into(), from, to, drain(node.evictions)]
 }
@@ -212,9 +239,10 @@ fn rest(all: usize, listed: usize) -> String {
     }
 }
 
-pub async fn confirm_upgrade(version: &Version, blocked: bool) -> Result<bool> {
+pub async fn confirm_upgrade(version: Option<&Version>, blocked: bool) -> Result<bool> {
     let despite = if blocked { " as far as the blockers allow" } else { "" };
-    confirm(&format!("Upgrade to {version}{despite}?")).await
+    let what = version.map_or("Go ahead".to_owned(), |version| format!("Upgrade to {version}"));
+    confirm(&format!("{what}{despite}?")).await
 }
 
 pub async fn confirm(question: &str) -> Result<bool> {

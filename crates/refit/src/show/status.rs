@@ -4,8 +4,9 @@ use console::style;
 use kube::ResourceExt;
 use refit_api::conditions::Health;
 use refit_api::{ClusterUpgrade, NodePhase, NodeUpdate, RolloutPhase, Trigger};
-use refit_protocol::printable;
+use refit_protocol::{Version, printable};
 use refit_runtime::Table;
+use refit_upgrade::history::selector_text;
 use refit_upgrade::observe::Node;
 use refit_upgrade::words::count;
 
@@ -15,21 +16,26 @@ use crate::leases::Leader;
 
 pub fn status(
     cluster: &str,
+    server: &Version,
     nodes: &Table<Node>,
     upgrades: &[ClusterUpgrade],
     updates: &[NodeUpdate],
     leader: Option<&Leader>,
 ) {
-    line(format_args!("Cluster:  {}\nNodes:    {}", printable(cluster), census(nodes)));
+    let control_plane = control_plane(nodes, Some(server)).unwrap_or_default();
+    line(format_args!("Cluster:        {}", printable(cluster)));
+    line(format_args!("Control plane:  {control_plane}\nKubelets:       {}", census(nodes)));
     if upgrades.is_empty() {
-        line("\nNo ClusterUpgrade. `refit plan --to VERSION` shows what one would do.");
+        line("\nNo ClusterUpgrade. `refit plan` shows what is newer, and `refit history` past runs.");
     }
     for upgrade in upgrades {
         let phase = coloured(upgrade.phase().health(), format!("{:?}", upgrade.phase()));
-        let title =
-            style(format!("ClusterUpgrade {} to {}", upgrade.name_any(), upgrade.spec.version)).bold();
+        let title = style(format!("ClusterUpgrade {} ({})", upgrade.name_any(), upgrade.spec.aim())).bold();
         let message = upgrade.status.as_ref().map_or("no Refit has seen it yet", |status| status.message());
         line(format_args!("\n{title}: {phase}"));
+        if let Some(selector) = selector_text(&upgrade.spec.node_selector) {
+            line(format_args!("Selector: {}", printable(&selector)));
+        }
         // A halt is told below, with the host's own words.
         if upgrade.phase() == RolloutPhase::Halted && updates.iter().any(NodeUpdate::halts_others) {
             line("Run `refit resume` to try again.");
@@ -60,7 +66,7 @@ pub fn status(
                 printable(holder)
             )),
             None => line(
-                "\nNo Refit holds the Lease, so this may be out of date. Run `refit resume --agent-image IMAGE` to continue.",
+                "\nNo Refit holds the Lease, so this may be out of date. Run `refit resume` to continue.",
             ),
         }
     }
@@ -95,16 +101,44 @@ pub(super) fn waits_for(update: &NodeUpdate) -> &str {
     }
 }
 
+/// How many control planes have each version, by their oldest static pod. Without any, the API server's counts.
+pub fn control_plane_versions(nodes: &Table<Node>, server: Option<&Version>) -> BTreeMap<String, usize> {
+    let known =
+        Node::control_planes(nodes).filter_map(|node| Some(node.components.as_ref()?.oldest.to_string()));
+    let versions = tally(known);
+    if versions.is_empty() { tally(server.map(ToString::to_string).into_iter()) } else { versions }
+}
+
+pub fn kubelet_versions(nodes: &Table<Node>) -> BTreeMap<String, usize> {
+    tally(
+        nodes
+            .iter()
+            .map(|node| node.version.as_ref().map_or("an unknown version".into(), ToString::to_string)),
+    )
+}
+
+fn tally(versions: impl Iterator<Item = String>) -> BTreeMap<String, usize> {
+    let mut counts = BTreeMap::new();
+    versions.for_each(|version| *counts.entry(version).or_default() += 1);
+    counts
+}
+
+fn at_each(versions: &BTreeMap<String, usize>) -> Option<String> {
+    versions
+        .iter()
+        .map(|(version, nodes)| format!("{nodes} at {version}"))
+        .reduce(|all, next| all + ", " + &next)
+}
+
+/// "v1.34.3", or "2 at v1.33.4, 1 at v1.34.3".
+pub(super) fn control_plane(nodes: &Table<Node>, server: Option<&Version>) -> Option<String> {
+    let versions = control_plane_versions(nodes, server);
+    if versions.len() == 1 { versions.into_keys().next() } else { at_each(&versions) }
+}
+
 /// "2 at v1.33.4, 1 at v1.34.3; 1 node cordoned".
 pub(super) fn census(nodes: &Table<Node>) -> String {
-    let mut versions: BTreeMap<String, usize> = BTreeMap::new();
-    for node in nodes.iter() {
-        *versions
-            .entry(node.version.as_ref().map_or("an unknown version".into(), ToString::to_string))
-            .or_default() += 1;
-    }
-    let versions: Vec<_> = versions.iter().map(|(version, nodes)| format!("{nodes} at {version}")).collect();
-    let mut parts = vec![if versions.is_empty() { "none".into() } else { versions.join(", ") }];
+    let mut parts = vec![at_each(&kubelet_versions(nodes)).unwrap_or_else(|| "none".into())];
     let unready = nodes.iter().filter(|node| !node.ready).count();
     let cordoned = nodes.iter().filter(|node| node.cordoned).count();
     parts.extend((unready > 0).then(|| format!("{} not Ready", count(unready, "node"))));

@@ -15,7 +15,7 @@ use refit_upgrade::delivery::{Answer, Delivery, Host, Runner, clean};
 use refit_upgrade::observe::unfit::{Description, Unfit};
 use refit_upgrade::words::count;
 
-use super::own::has_refit;
+use super::own::{has_refit, remove_agent_parts};
 use super::ownership::{holds_users_objects, refit_wrote};
 use super::survey::Survey;
 use super::{Flags, say};
@@ -114,10 +114,10 @@ impl Site {
     }
 
     /// Says how many hosts failed.
-    async fn clean(&self, image: &str, flags: &Flags) -> kube::Result<usize> {
+    async fn clean(&self, delivery: &Delivery, flags: &Flags) -> kube::Result<usize> {
         let place =
             self.cluster.as_ref().map(|cluster| format!(" of the Cluster {cluster}")).unwrap_or_default();
-        let runner = Runner::new(&self.client, &self.namespace.name_any(), Delivery { image: image.into() });
+        let runner = Runner::new(&self.client, &self.namespace.name_any(), delivery.clone());
         let task =
             |host| clean::task(runner.id(), host, &flags.image_pull_secret, flags.delete_etcd_snapshots);
         let answers = runner.run(self.hosts.iter().map(task), HOST_TIMEOUT, std::future::pending()).await;
@@ -140,6 +140,7 @@ impl Site {
 
         let agents = ListParams::default().labels(&format!("{}={}", AGENT_LABEL.0, AGENT_LABEL.1));
         self.pods().delete_collection(&DeleteParams::default(), &agents).await?;
+        remove_agent_parts(&self.client, &self.namespace.name_any()).await?;
         let made_by_refit = refit_wrote(&self.namespace.metadata, &["f:metadata", "f:labels", "."]);
         if failed == 0 && self.cluster.is_some() && made_by_refit {
             let name = self.namespace.name_any();
@@ -171,11 +172,13 @@ fn host_of(node: &Node) -> Option<Host> {
 
 /// One host or cluster that fails keeps no other from being cleaned.
 pub async fn clean(survey: &Survey, flags: &Flags) -> Result<()> {
-    let Survey { sites, agent_image, .. } = survey;
+    let Survey { sites, delivery, .. } = survey;
     let mut whole = sites.unreachable.is_empty();
     sites.unreachable.iter().for_each(|cause| show::warning(&format!("cannot clean {cause}")));
+    // Without an agent, the survey has made sure that these have no hosts.
+    let delivery = delivery.clone().unwrap_or(Delivery::Image(String::new()));
     for site in &sites.reached {
-        match site.clean(agent_image.as_deref().unwrap_or_default(), flags).await {
+        match site.clean(&delivery, flags).await {
             Ok(failed) => whole &= failed == 0,
             Err(error) => {
                 show::warning(&format!("cannot remove the agent's pods: {}", describe(&error)));

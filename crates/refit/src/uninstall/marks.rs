@@ -11,7 +11,7 @@ use refit_api::names::{
     SCALE_DOWN_DISABLED_BY,
 };
 use refit_cluster_api::names as capi;
-use refit_pools::scale_sets::REMOVING;
+use refit_pools::scale_sets::{MODELS, REMOVING};
 use refit_upgrade::observe::Node;
 use refit_upgrade::triggers::eks_anywhere::names as chain;
 use serde_json::{Map, Value, json};
@@ -41,6 +41,7 @@ const KINDS: &[(&str, &str, Plan)] = &[
     (INFRASTRUCTURE, "AzureASOManagedControlPlane", reported_on),
     (INFRASTRUCTURE, "AzureASOManagedMachinePool", reported_on),
     (INFRASTRUCTURE, "AzureMachinePool", scale_set_pool),
+    ("karpenter.azure.com", "AKSNodeClass", node_class),
 ];
 
 /// How often a kind is listed again because others wrote to its objects meanwhile.
@@ -72,7 +73,11 @@ fn reported_on(object: &ObjectMeta) -> Undo {
 }
 
 fn scale_set_pool(pool: &ObjectMeta) -> Undo {
-    without(pool, &[REMOVING])
+    without(pool, &[REMOVING, MODELS])
+}
+
+fn node_class(class: &ObjectMeta) -> Undo {
+    without(class, &[refit_karpenter::IMAGE_STATE])
 }
 
 fn node(node: &ObjectMeta) -> Undo {
@@ -149,6 +154,11 @@ impl Undo {
 }
 
 pub async fn remove(connection: &Connection) -> Result<()> {
+    // Before the classes, whose change has Karpenter look at the window again.
+    let windows = refit_karpenter::release_window(&connection.client).await;
+    for key in windows.map_err(|error| connection.failure("give Karpenter its window back", &error))? {
+        say(&format!("Released ConfigMap {key}"));
+    }
     'kinds: for &(group, kind, plan) in KINDS {
         let Some(resource) = served(connection, group, kind).await? else { continue };
         for _ in 0..PASSES {

@@ -4,7 +4,7 @@ mod discovery;
 mod extensions;
 mod hosts;
 mod marks;
-mod operators;
+pub mod operators;
 mod own;
 mod ownership;
 mod survey;
@@ -35,7 +35,7 @@ pub async fn run(global: &Global, flags: &Flags) -> Result<ExitCode> {
     // Cluster API's manager cannot start while an extension that it knows of is unreachable.
     extensions::unregister(connection, &survey.extensions).await?;
     operators::stop(connection, &survey.operators).await?;
-    wind_down::run(connection, survey.agent_image.as_deref(), &flags.agent.queries).await?;
+    wind_down::run(connection, &survey.agent).await?;
     marks::remove(connection).await?;
     if !flags.skip_hosts {
         hosts::clean(&survey, flags).await?;
@@ -44,6 +44,10 @@ pub async fn run(global: &Global, flags: &Flags) -> Result<ExitCode> {
 
     show::line("\nRefit is uninstalled.");
     let commands = survey.last_commands(&connection.namespace);
+    if let Some(format) = global.output {
+        let done = serde_json::json!({"uninstalled": true, "steps": survey.steps(flags), "remainingCommands": commands});
+        show::data(format, &done)?;
+    }
     if !commands.is_empty() {
         show::line("To remove what deployed it:\n");
         for command in commands {

@@ -1,9 +1,10 @@
-//! Refit's own Leases and CRDs.
+//! Refit's own Leases, ConfigMaps and CRDs.
 
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{DeleteParams, ListParams};
 use kube::runtime::wait::delete::delete_and_finalize;
@@ -25,6 +26,9 @@ pub async fn remove(connection: &Connection) -> Result<()> {
         delete(&api, &lease.name_any()).await.map_err(failed)?;
     }
 
+    let removed = remove_agent_parts(client, namespace).await;
+    removed.map_err(|error| connection.failure("delete the agent's ConfigMaps", &error))?;
+
     let api = Api::<CustomResourceDefinition>::all(client.clone());
     for name in refit_api::crds().iter().map(ResourceExt::name_any) {
         let found = api.get_metadata_opt(&name).await;
@@ -41,6 +45,13 @@ pub async fn remove(connection: &Connection) -> Result<()> {
         say(&format!("Deleted the CRD {name}"));
     }
     Ok(())
+}
+
+/// Those that commands have brought the agent in.
+pub async fn remove_agent_parts(client: &kube::Client, namespace: &str) -> kube::Result<()> {
+    let parts = ListParams::default().labels(refit_api::names::AGENT_PART);
+    let maps = Api::<ConfigMap>::namespaced(client.clone(), namespace);
+    maps.delete_collection(&DeleteParams::default(), &parts).await.map(drop)
 }
 
 /// Whether a cluster has Refit's CRDs.

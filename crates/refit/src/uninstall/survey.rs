@@ -7,12 +7,15 @@ use kube::ResourceExt;
 use refit_api::{ClusterUpgrade, NodeUpdate, UpgradePolicy, names};
 use refit_cluster_api::connect_once;
 use refit_runtime::{Key, Scope, describe};
+use refit_upgrade::delivery::Delivery;
 use refit_upgrade::words::{count, some_of};
 
 use super::hosts::Sites;
 use super::operators::{self, Operator};
 use super::ownership::holds_users_objects;
 use super::{Flags, extensions, wind_down};
+use crate::agent::MISSING;
+use crate::args::Agent;
 use crate::connection::Connection;
 use crate::objects::list_in;
 use crate::{fate, leases};
@@ -20,11 +23,14 @@ use crate::{fate, leases};
 pub struct Survey {
     pub extensions: Vec<String>,
     pub operators: Vec<Operator>,
-    pub agent_image: Option<String>,
+    /// The flags, with the operator's image where they name no agent.
+    pub agent: Agent,
+    pub delivery: Option<Delivery>,
     pub sites: Sites,
     updates: Vec<NodeUpdate>,
     upgrades: usize,
     policies: usize,
+    held_classes: Vec<String>,
     shares_namespace: bool,
 }
 
@@ -46,20 +52,28 @@ impl Survey {
             Sites::find(connection, own_cluster_too).await?
         };
 
-        let operators_image = || operators.iter().find_map(|operator| operator.agent_image.clone());
-        let agent_image = flags.agent.agent_image.clone().or_else(operators_image);
-        if agent_image.is_none() && updates.iter().any(fate::is_finished_first) {
-            bail!("a host is being changed, and finishing that needs --agent-image");
+        let mut agent = flags.agent.clone();
+        if agent.agent_image.is_none() && agent.agent_file.is_empty() {
+            agent.agent_image = operators.iter().find_map(|operator| operator.agent_image.clone());
         }
-        if agent_image.is_none() && sites.hosts() > 0 {
-            bail!("cleaning the hosts needs --agent-image; --skip-hosts leaves Refit's files on them");
+        let delivery = agent.delivery()?;
+        if delivery.is_none() && updates.iter().any(fate::is_finished_first) {
+            bail!("a host is being changed, finishing that needs the agent, and {MISSING}");
+        }
+        if delivery.is_none() && sites.hosts() > 0 {
+            bail!(
+                "cleaning the hosts needs the agent, and {MISSING}. --skip-hosts leaves Refit's files on them"
+            );
         }
         Ok(Self {
             extensions: extensions::find(connection).await?,
             policies: list_in::<UpgradePolicy>(connection, Scope::default()).await?.len(),
             shares_namespace: shares_namespace(connection).await?,
+            held_classes: (refit_karpenter::held_classes(&connection.client).await)
+                .map_err(|error| connection.failure("list Karpenter's classes", &error))?,
             operators,
-            agent_image,
+            agent,
+            delivery,
             sites,
             updates,
             upgrades,
@@ -76,6 +90,10 @@ impl Survey {
             ("Stop the operator", some_of(self.operators.iter().map(|operator| &operator.name))),
             ("Call off the upgrade of", nodes(|it| !fate::is_finished_first(it) && !it.phase().is_final())),
             ("Finish the upgrade of", nodes(fate::is_finished_first)),
+            (
+                "Let Karpenter move to the latest image, and so replace, the nodes of",
+                some_of(&self.held_classes),
+            ),
         ]
         .into_iter()
         .filter(|(_, objects)| !objects.is_empty())
@@ -83,10 +101,11 @@ impl Survey {
         .collect();
 
         steps.push("Undo Refit's cordons, pauses, annotations and finalizers.".into());
-        if let Some(image) = self.agent_image.as_ref().filter(|_| self.sites.hosts() > 0) {
+        if let Some(delivery) = self.delivery.as_ref().filter(|_| self.sites.hosts() > 0) {
+            let image = delivery.image().map(|image| format!(", with {image}")).unwrap_or_default();
             let snapshots = if flags.delete_etcd_snapshots { "go too" } else { "stay" };
             steps.push(format!(
-                "Remove the agent and its backups from {}, with {image}. etcd's snapshots and copies {snapshots}.",
+                "Remove the agent and its backups from {}{image}. etcd's snapshots and copies {snapshots}.",
                 count(self.sites.hosts(), "host"),
             ));
         }
@@ -97,7 +116,7 @@ impl Survey {
         }
         let policies = if self.policies == 1 { "UpgradePolicy" } else { "UpgradePolicies" };
         steps.push(format!(
-            "Delete Refit's Leases and CRDs, with {} and {} {policies}.",
+            "Delete Refit's Leases and CRDs, with its history, {} and {} {policies}.",
             count(self.upgrades, "ClusterUpgrade"),
             self.policies,
         ));

@@ -13,7 +13,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use super::say;
-use crate::args::Queries;
+use crate::args::Agent;
 use crate::connection::Connection;
 use crate::driver::Driver;
 use crate::fate::Fate;
@@ -22,7 +22,7 @@ use crate::objects::{certain_table, list_in};
 
 const POLL: Duration = Duration::from_millis(500);
 
-pub async fn run(connection: &Connection, agent_image: Option<&str>, queries: &Queries) -> Result<()> {
+pub async fn run(connection: &Connection, agent: &Agent) -> Result<()> {
     let abort = Patch::Merge(json!({"metadata": {"annotations": {names::ABORTED: "true"}}}));
     for upgrade in list_in::<ClusterUpgrade>(connection, Scope::namespace(&connection.namespace)).await? {
         let aborted = connection.upgrades().patch(&upgrade.name_any(), &PatchParams::default(), &abort).await;
@@ -35,8 +35,9 @@ pub async fn run(connection: &Connection, agent_image: Option<&str>, queries: &Q
             continue;
         }
         install::ensure_crds(connection).await?;
-        let driver = Driver::find(connection, trigger, agent_image, false).await?;
-        let operator = driver.with_queries(queries, &Procedure::default(), false)?.operator(connection);
+        let driver = Driver::find(connection, trigger, agent, false).await?;
+        let operator =
+            driver.with_queries(&agent.queries, &Procedure::default(), false)?.operator(connection);
         let done = CancellationToken::new();
         tokio::join!(operator.run(done.clone()), async {
             until_ended(connection, trigger).await;

@@ -91,7 +91,7 @@ async fn a_release_installs_upgrades_its_crds_and_keeps_its_certificate() -> Res
 async fn the_roles_are_exactly_the_generated_ones_and_aggregate_into_nothing() -> Result<()> {
     let Some(helm) = Helm::find_or_skip()? else { return Ok(()) };
     let all = "--set karpenter.mode=own,controllers={upgrade,cluster-api,eks-anywhere,aso-pools,scale-set-pools,karpenter}";
-    let mut rendered = json!({"karpenter-own": {"namespace": []}});
+    let mut rendered = json!({});
     for object in documents(&helm.template(all).ends_with(0).await?)? {
         let reach = match object["kind"].as_str() {
             Some("ClusterRole") => "cluster",

@@ -19,7 +19,7 @@ async fn each_mistake_gets_one_clear_message_and_changes_nothing() -> Result<()>
         (format!("plan --to {far}"), 1, "kubeadm cannot skip a minor version; upgrade to"),
         (format!("plan --to v1.{}.0", old.minor()), 1, "cannot be downgraded"),
         (format!("plan --to {new} -l no=such"), 1, "no node matches the selector"),
-        (format!("upgrade --to {new} --yes"), 1, "make image IMAGE="),
+        (format!("upgrade --to {new} --yes"), 1, "carries no agent; pass --agent-file"),
         (format!("upgrade --to {new} {IMAGE}"), 1, "not confirmed, so nothing was changed"),
         (format!("upgrade --to {new} --machine-deployment md"), 1, "does not run Cluster API"),
         ("pause".into(), 1, "no upgrade is under way"),
@@ -51,7 +51,10 @@ async fn each_mistake_gets_one_clear_message_and_changes_nothing() -> Result<()>
     fs::write(&garbled, "users: [hunter2")?;
     assert_eq!(
         Program::refit(&garbled, &plan).ends_with(1).await?,
-        "error: the kubeconfig is not valid; `kubectl config view` shows where\n"
+        format!(
+            "error: the kubeconfig {} is not valid; `kubectl config view` shows where\n",
+            garbled.display()
+        )
     );
 
     // A newer Refit's definitions stay.

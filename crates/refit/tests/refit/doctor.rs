@@ -12,6 +12,19 @@ use crate::fleet::Fleet;
 use crate::helm::EXTENSION_CONFIG;
 use crate::program::{Program, apply, kubectl};
 
+const STRICT_POLICY: &str = "
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata: {name: strict}
+spec:
+  matchConstraints: {resourceRules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [pods]}]}
+  validations: [{expression: '!has(object.spec.hostPID)', message: no host processes}]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata: {name: strict}
+spec: {policyName: strict, validationActions: [Deny]}";
+
 fn doctor(plane: &ControlPlane, flags: &str) -> Program {
     Program::refit(&plane.kubeconfig(User::Refit), format!("doctor -o json {flags}").trim())
 }
@@ -49,7 +62,7 @@ async fn an_installation_is_mended_by_following_the_advice() -> Result<()> {
     let plane = ControlPlane::start(Controllers::None).await?;
     let run = async |arguments: &str| kubectl(&plane, arguments).ends_with(0).await;
     let untouched = findings(doctor(&plane, ""), 0).await?;
-    assert_has(&untouched, "warning crds: not installed");
+    assert_has(&untouched, "ok crds: `refit upgrade` will install");
     assert_has(&untouched, "ok rights: you may");
     let powerless = findings(Program::refit(&plane.kubeconfig(User::Nobody), "doctor -o json"), 1).await?;
     assert_has(&powerless, "failure rights: you may not");
@@ -82,19 +95,7 @@ async fn an_installation_is_mended_by_following_the_advice() -> Result<()> {
     assert!(mended.lines().all(|line| line.starts_with("ok ")), "{mended}");
     assert_eq!(run("get pods --all-namespaces -o name").await?, "");
 
-    let policy = "
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata: {name: strict}
-spec:
-  matchConstraints: {resourceRules: [{apiGroups: [''], apiVersions: [v1], operations: [CREATE], resources: [pods]}]}
-  validations: [{expression: '!has(object.spec.hostPID)', message: no host processes}]
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata: {name: strict}
-spec: {policyName: strict, validationActions: [Deny]}";
-    apply(&plane, policy).ends_with(0).await?;
+    apply(&plane, STRICT_POLICY).ends_with(0).await?;
     assert_has(
         &wait_until("the policy holds", async || findings(doctor(&plane, ""), 1).await).await?,
         "no host processes",
@@ -166,5 +167,17 @@ async fn capz_and_azure_are_checked_and_no_secret_is_told() -> Result<()> {
     assert_has(&found, "failure upstream: refit-system/capz still runs AzureMachinePool");
     assert_has(&found, "would also stop 1 AzureManagedControlPlane");
     assert_has(&found, "failure azure-identities: the AzureClusterIdentity prod/");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_policy_that_would_refuse_the_agent_is_found_before_the_namespace_exists() -> Result<()> {
+    let plane = ControlPlane::start(Controllers::None).await?;
+    kubectl(&plane, "create serviceaccount default --namespace default").ends_with(0).await?;
+    assert_has(&findings(doctor(&plane, ""), 0).await?, "ok pod-security");
+    apply(&plane, STRICT_POLICY).ends_with(0).await?;
+    let refused = wait_until("the policy holds", async || findings(doctor(&plane, ""), 1).await).await?;
+    assert_has(&refused, "no host processes (tried in the namespace default)");
+    assert!(!kubectl(&plane, "get namespaces -o name").ends_with(0).await?.contains("refit"));
     Ok(())
 }

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "helpers of tests")]
 
 mod bed;
+mod carried;
 mod chain;
 mod chart;
 mod clocks;
@@ -15,9 +16,11 @@ mod faults;
 mod fleet;
 mod foresight;
 mod helm;
+mod history;
 mod hook_caller;
 mod hooks;
 mod hosts;
+mod input;
 mod kinds;
 mod monitoring;
 mod operator;

@@ -35,8 +35,7 @@ impl Program {
     pub fn operator_with(variables: &[(String, String)], kubeconfig: &Path, flags: &str) -> Self {
         let ports = "--metrics-bind-address=127.0.0.1:0 --health-probe-bind-address=127.0.0.1:0";
         let controllers = flags.split([' ', '=']).skip_while(|word| *word != "--controllers").nth(1);
-        let own = flags.contains("--karpenter-mode own").then_some("karpenter-own");
-        let roles: Vec<_> = controllers.unwrap_or("upgrade,cluster-api").split(',').chain(own).collect();
+        let roles: Vec<_> = controllers.unwrap_or("upgrade,cluster-api").split(',').collect();
         let kubeconfig = confined(kubeconfig, &roles).unwrap();
         Self::with(variables, &kubeconfig, format!("run {IMAGE} --log-format=json {ports} {flags}").trim())
     }

@@ -33,7 +33,7 @@ async fn latest_is_resolved_once_and_each_worker_skips_to_it() -> Result<()> {
     bed.simulate("w2", &[Fault::BadKubeletOnce]).await?;
     assert_has(&bed.refit(&command).ends_with(1).await?, "Asking w1 for the newest release");
     let spec = stored(&bed).await?.spec;
-    assert_eq!((spec.version, spec.via), (bed.plane.new_version(), via.into()));
+    assert_eq!((spec.version.clone(), spec.via), (Some(bed.plane.new_version().into()), via.into()));
 
     let said = bed.refit(&command).ends_with(0).await?;
     assert!(!said.contains("Asking"), "{said}");

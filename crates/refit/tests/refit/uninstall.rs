@@ -91,7 +91,7 @@ async fn a_broken_host_stops_it_and_only_refits_cordons_go() -> Result<()> {
     assert_eq!(get(&bed.plane, "node w1").await?["spec"]["unschedulable"], true);
     kubectl(&bed.plane, said.rsplit("kubectl ").next().unwrap().trim()).ends_with(0).await?;
 
-    assert_has(&bed.refit("uninstall --yes").ends_with(1).await?, "cleaning the hosts needs --agent-image");
+    assert_has(&bed.refit("uninstall --yes").ends_with(1).await?, "cleaning the hosts needs the agent");
     bed.refit("uninstall --yes --skip-hosts").ends_with(0).await?;
     assert_no_trace(&bed.plane, "crds").await?;
     let cordoned = kubectl(&bed.plane, "get nodes --field-selector spec.unschedulable=true -o name");

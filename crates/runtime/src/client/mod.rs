@@ -1,7 +1,11 @@
 //! A Kubernetes client with the limits that kube's default one lacks.
 
-mod counted;
+pub mod kubeconfig;
 
+mod counted;
+mod token_file;
+
+use std::sync::Arc;
 use std::time::Duration;
 
 use kube::client::{AuthError, ClientBuilder};
@@ -10,8 +14,10 @@ use secrecy::ExposeSecret;
 use tower::layer::layer_fn;
 use tower::limit::RateLimitLayer;
 use tower::timeout::TimeoutLayer;
+use tower::util::MapRequestLayer;
 
 use self::counted::Counted;
+use self::token_file::TokenFile;
 use crate::Metrics;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -61,11 +67,30 @@ pub fn connect_counted(mut config: Config, metrics: &Metrics, peer: Peer) -> Res
     config.read_timeout = Some(READ_TIMEOUT);
     let agent = http::HeaderValue::from_static(concat!("refit/", env!("CARGO_PKG_VERSION")));
     config.headers.push((http::header::USER_AGENT, agent));
+    let token = take_token_file(&mut config)?.map(Arc::new);
+    let log_in = move |mut request: http::Request<kube::client::Body>| {
+        request.headers_mut().extend(token.as_ref().map(|it| (http::header::AUTHORIZATION, it.header())));
+        request
+    };
     Ok(ClientBuilder::try_from(config)?
+        .with_layer(&MapRequestLayer::new(log_in))
         .with_layer(&TimeoutLayer::new(RESPONSE_TIMEOUT))
         .with_layer(&RateLimitLayer::new(REQUESTS_PER_BURST, BURST))
         .with_layer(&layer_fn(|inner| Counted::new(inner, metrics.clone(), peer)))
         .build())
+}
+
+/// As for kubectl, the file goes before a token beside it and before a plugin, if it can be read.
+fn take_token_file(config: &mut Config) -> Result<Option<TokenFile>, kube::Error> {
+    let login = &mut config.auth_info;
+    match login.token_file.take().map(|path| TokenFile::open(path.into())) {
+        Some(Ok(file)) => {
+            (login.token, login.exec) = (None, None);
+            Ok(Some(file))
+        }
+        Some(Err(error)) if login.token.is_none() => Err(kube::Error::Auth(error)),
+        Some(Err(_)) | None => Ok(None),
+    }
 }
 
 /// kube panics over each of these.
@@ -84,7 +109,6 @@ fn check(config: &Config) -> Result<(), kube::Error> {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
     use std::sync::atomic::{AtomicUsize, Ordering};
 
     use http::StatusCode;

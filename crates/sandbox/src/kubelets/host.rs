@@ -103,6 +103,7 @@ impl Host {
                 self.set_node_info(json!({"kubeletVersion": request.from})).await;
                 Report::new(Outcome::Done, format!("The kubelet runs {} again (simulated).", request.from))
             }
+            Step::UpdateOs => Report::new(Outcome::Done, "The OS updates are installed (simulated)."),
             Step::Reboot => {
                 self.set_node_info(json!({"bootID": request.id})).await;
                 Report::new(Outcome::Done, "The host is rebooting (simulated).")

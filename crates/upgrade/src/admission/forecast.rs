@@ -1,10 +1,11 @@
 //! Plays admission through without a write, for `refit plan`.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use jiff::Timestamp;
 use kube::ResourceExt;
-use refit_api::{Canary, ClusterUpgrade, ClusterUpgradeSpec, NodeNote, NodeUpdate, names};
+use refit_api::{Canary, ClusterUpgrade, ClusterUpgradeSpec, NodeNote, NodePhase, NodeUpdate, names};
+use refit_protocol::{Due, Scope};
 use refit_runtime::{Cached, Full, Key, Table};
 
 use super::picker::{Candidate, NodePicker, Pick};
@@ -12,16 +13,19 @@ use super::{Round, Run, control_planes, risks};
 use crate::CachedUpdate;
 use crate::observe::{ClusterState, Node, TargetCluster};
 use crate::plan::drain::{Drain, Terms};
+use crate::plan::goal::Goal;
 use crate::plan::preview::{PlannedNode, PlannedStage, Preview, Start, estimate, general, note};
-use crate::plan::route::{Begun, Move, NodeGroup, Refusal, Route, Stage};
-use crate::plan::{pacing, rollback};
+use crate::plan::route::{Begun, Move, NodeGroup, Refusal, Route, Stage, Upkeep};
+use crate::plan::{idle_limits, pacing, rollback};
 
-/// For `refit upgrade`. `stored` is its ClusterUpgrade, if this carries that one's run on.
+/// For `refit upgrade`. `stored` is its ClusterUpgrade, if this carries that one's run on. `dues` is what hosts
+/// have said, by node.
 pub fn preview(
     spec: &ClusterUpgradeSpec,
     cluster: &ClusterState,
     updates: &Table<Full<NodeUpdate>>,
     stored: Option<&ClusterUpgrade>,
+    dues: &BTreeMap<String, Due>,
     now: Timestamp,
 ) -> Result<Preview, Refusal> {
     let target = TargetCluster::local(&cluster.agent_namespace);
@@ -30,7 +34,26 @@ pub fn preview(
     };
     let stored = stored.filter(|it| it.has_begun() && it.spec.version == spec.version);
     let run = stored.map(ClusterUpgrade::requested_run);
-    let mut route = Route::take(spec, cluster, run.as_ref().map(|run| Begun { via: &run.via }))?;
+    let upkeep = |node: &Cached<Node>| {
+        let update = updates
+            .get(&target.update_key(node.name()))
+            .filter(|it| stored.is_some_and(|run| run.last_run_has(it)));
+        let is_done =
+            update.is_some_and(|it| it.phase() == NodePhase::Succeeded && it.spec.route.later.is_empty());
+        match dues.get(node.name()) {
+            _ if is_done => Upkeep::Done,
+            // A node that lacks its version is on the route regardless.
+            Some(due)
+                if due.is_nothing()
+                    && spec.exact_version().is_none_or(|it| Goal::kubernetes(it).is_met(node)) =>
+            {
+                Upkeep::Done
+            }
+            due => due.map_or(Upkeep::Unknown, Upkeep::Due),
+        }
+    };
+    let begun = run.as_ref().map(|run| Begun { via: &run.via, has_succeeded: run.succeeded });
+    let mut route = Route::take(spec, cluster, begun, upkeep)?;
     route.leave_out(|node| {
         let update = updates.get(&target.update_key(node.name()))?;
         if is_commands(update) { None } else { rollback::protects(update) }
@@ -54,7 +77,10 @@ pub fn preview_machines(
     let route = Route::of(spec, cluster, selected, others)?;
     let target = TargetCluster::workload(key);
     let is_own = |update: &CachedUpdate| target.holds(update) && names.contains(&&*update.spec.node_name);
-    let own = updates.iter().filter(|update| is_own(update) && update.spec.version == spec.version).collect();
+    let own = updates
+        .iter()
+        .filter(|update| is_own(update) && Some(&update.spec.version) == spec.exact_version())
+        .collect();
     let round = Round::new(cluster, target.clone(), updates, None, now);
     Ok(Planner { has_machines: true, ..Planner::new(spec, cluster, now) }.plan(&route, &round, own, is_own))
 }
@@ -91,18 +117,20 @@ impl<'a> Planner<'a> {
         mut own: Vec<&'a CachedUpdate>,
         is_retried: impl Fn(&CachedUpdate) -> bool,
     ) -> Preview {
-        let ClusterUpgradeSpec { version, pacing, procedure, .. } = self.spec;
+        let ClusterUpgradeSpec { pacing, procedure, .. } = self.spec;
         self.preview.max_unavailable = route.max_unavailable;
         self.preview.up_to_date = route.up_to_date();
         self.preview.blockers.clone_from(&route.excluded);
         if route.stages.is_empty() {
-            self.preview.blockers.extend(route.old_server(self.cluster, version).as_ref().map(general));
+            self.preview.blockers.extend(route.old_server(self.cluster).as_ref().map(general));
             return self.preview;
         }
         self.preview.unresolved = route.releases.unresolved();
         self.preview.facts.releases = route.releases.resolved().cloned().collect();
         // A stage may bring nodes up to the version that the control planes have now.
-        for stage in route.stages.iter().filter(|it| it.version != *version && !it.moves_only_etcd()) {
+        for stage in route.stages.iter().filter(|it| {
+            Some(&it.version) != route.target.as_ref() && !it.moves_only_etcd() && !it.only_maintains()
+        }) {
             if route.releases.is_resolved(&stage.version)
                 && !self.preview.facts.releases.contains(&stage.version)
             {
@@ -110,9 +138,10 @@ impl<'a> Planner<'a> {
             }
         }
         self.preview.judge_release(self.spec, &route.behind().collect::<Vec<_>>());
-        let closed = pacing::closed_window(&pacing.maintenance_windows, self.now);
+        let closed = pacing::closed(pacing, self.now);
         self.preview.warnings.extend(closed.map(|closed| general(&format!("no node starts yet: {closed}"))));
         self.preview.warnings.extend(risks::unread(self.cluster).as_ref().map(general));
+        self.preview.warnings.extend(idle_limits::of(pacing, &route.workers().collect::<Vec<_>>()));
         self.add_stages(route);
 
         let behind: HashSet<&str> = route.behind().map(Cached::name).collect();
@@ -235,6 +264,8 @@ impl<'a> Planner<'a> {
             components_from: (components != from).then_some(components),
             from,
             replaces_kubelet,
+            only_maintained: next.leg.scope == Scope::VersionStays,
+            due: next.due.filter(|_| next.leg.later.is_empty()).cloned(),
             architecture: node.architecture.clone(),
             evictions: pick.drain.as_ref().filter(|drain| drain.evicts()).map(Drain::pods_left),
             estimated_seconds: estimate::of_node(next, pick.rounds, &self.spec.procedure),

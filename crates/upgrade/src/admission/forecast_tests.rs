@@ -5,7 +5,8 @@ use crate::plan::preview::Preview;
 
 fn preview(world: &World, spec: &Value) -> Preview {
     let spec = serde_json::from_value(with(json!({"version": NEW}), spec)).unwrap();
-    crate::preview(&spec, &world.cluster().unwrap(), &world.table("NodeUpdate"), None, world.now).unwrap()
+    crate::preview(&spec, &world.cluster().unwrap(), &world.table("NodeUpdate"), None, &[].into(), world.now)
+        .unwrap()
 }
 
 fn waves(preview: &Preview) -> Vec<(usize, &str)> {

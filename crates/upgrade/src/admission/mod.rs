@@ -29,4 +29,4 @@ mod tests;
 pub use forecast::{preview, preview_machines};
 pub use hold::{Halt, Hold, wait_for_nodes};
 pub use record::forget_cluster;
-pub use round::{Round, Run};
+pub use round::{Round, Run, on_the_way};

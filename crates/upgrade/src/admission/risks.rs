@@ -26,7 +26,7 @@ pub fn of(
     if is_undrained && node.version.as_ref().is_ok_and(|from| from.minors_behind(goal.kubernetes) > 0) {
         risks.push("gets a new minor version undrained, which may restart its containers".into());
     }
-    if is_undrained && procedure.reboot {
+    if drain.is_none() && goal.work(procedure, node).may_reboot {
         risks.push("is rebooted undrained, which stops its pods".into());
     }
     if let Some(pod) = pick.unschedulable.filter(|pod| drain.is_some_and(|drain| !drain.is_pinned(pod))) {
@@ -78,8 +78,14 @@ fn refusal_by_kubelet(node: &Cached<Node>, cluster: &ClusterState) -> Option<Str
 
 /// A worker that goes up without a drain still needs one to go back.
 pub fn going_back(stage: &Stage<'_>, procedure: &Procedure, cluster: &ClusterState) -> Option<String> {
-    let undrained =
-        stage.moves.iter().filter(|it| !drain::is_needed(procedure, it.node, it.goal())).map(|it| it.node);
+    let undrained = stage
+        .moves
+        .iter()
+        .filter(|it| {
+            it.goal().work(procedure, it.node).restarts_kubelet
+                && !drain::is_needed(procedure, it.node, it.goal())
+        })
+        .map(|it| it.node);
     let mut stuck = undrained.filter_map(|node| {
         let drain = Drain::of(node, cluster, Terms::back(&procedure.drain, node)?).ok()?;
         Some((node.name(), drain.blockers().pop()?))

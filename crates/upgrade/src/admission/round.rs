@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use jiff::Timestamp;
 use refit_api::{Admission, DrainPolicy, NodeNote, NodeUpdate, Pacing, Procedure, Slot, conditions};
+use refit_protocol::Version;
 use refit_runtime::{Cached, Full, Key, Table, Wait};
 
 use super::canary::Canaries;
@@ -198,7 +199,7 @@ impl<'a> Round<'a> {
         self.check_blockers(run)?;
         let queue = self.within_skew(run, stage)?;
         let windows = &run.pacing.maintenance_windows;
-        let closed = pacing::closed_window(windows, self.now).map_or(Ok(()), Err);
+        let closed = pacing::closed(run.pacing, self.now).map_or(Ok(()), Err);
         let start_by = pacing::window_end(windows, self.now).map(conditions::time);
         match stage.group {
             NodeGroup::ControlPlanes => {
@@ -225,7 +226,7 @@ impl<'a> Round<'a> {
                 let is_canary = |update: &CachedUpdate| {
                     let soaks = update.spec.soak.is_some()
                         || self.pending.get(&*update.id.uid).is_some_and(|it| it.soak.is_some());
-                    soaks && update.spec.version == stage.version
+                    soaks && on_the_way(update) == stage.on_the_way()
                 };
                 let canaries = run.updates.iter().copied().filter(|update| is_canary(update));
                 let wanted =
@@ -328,6 +329,11 @@ impl<'a> Round<'a> {
             _ => Ok(allowed),
         }
     }
+}
+
+/// Its version, unless its node's route ends there. That tells one stage of workers from the next.
+pub fn on_the_way(update: &NodeUpdate) -> Option<&Version> {
+    (!update.spec.route.later.is_empty()).then_some(&update.spec.version)
 }
 
 /// When one of the run's nodes last began a step.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::Namespace;
-use kube::api::{DeleteParams, PostParams};
+use kube::api::DeleteParams;
 use kube::{Api, Client};
 use refit_api::{Leg, NodeNote, Procedure};
 use refit_protocol::{Channel, Outcome, Report, Step, Version};
@@ -24,10 +24,13 @@ pub struct HostCheck {
 pub struct Verdicts {
     pub blockers: Vec<NodeNote>,
     pub warnings: Vec<NodeNote>,
+    pub checked: usize,
     /// How many hosts are fit.
     pub passed: usize,
     /// By release, as its kubeadm names them on a control plane.
     pub images: BTreeMap<String, Vec<String>>,
+    /// What each host needs, of all that it was asked about.
+    pub dues: BTreeMap<String, refit_protocol::Due>,
     /// Why a control plane will take kubeadm's slow way.
     pub slow_way: Option<NodeNote>,
 }
@@ -59,13 +62,13 @@ impl HostCheck {
     pub async fn run(
         &self,
         candidates: &[Candidate<'_>],
-        target: &Version,
+        target: Option<&Version>,
         procedure: &Procedure,
         interrupted: impl Future<Output = ()>,
     ) -> Result<Verdicts, RunError> {
         self.create_namespace().await.map_err(RunError::Refused)?;
         let tasks = candidates.iter().map(|Candidate { host, version, leg }| {
-            let own = procedure.for_release(target, version);
+            let own = target.and_then(|target| procedure.for_release(target, version));
             let own = own.as_ref().unwrap_or(procedure);
             let request =
                 request(self.runner.id(), Step::Check, &host.name, host.role, &host.version, version, own);
@@ -115,26 +118,25 @@ impl HostCheck {
     }
 
     async fn create_namespace(&self) -> Result<(), kube::Error> {
-        if !self.is_temporary {
-            return Ok(());
-        }
-        Api::all(self.client.clone())
-            .create(&PostParams::default(), &namespace::privileged(self.namespace()))
-            .await?;
-        match Api::namespaced(self.client.clone(), self.namespace())
-            .create(&PostParams::default(), &namespace::default_account())
-            .await
-        {
-            Err(kube::Error::Api(status)) if status.code == 409 => Ok(()),
-            created => created.map(drop),
-        }
+        if self.is_temporary { namespace::ensure(&self.client, self.namespace()).await } else { Ok(()) }
     }
 }
 
 impl Verdicts {
+    /// A host that failed its checks may need more than it could say.
+    pub fn unblocked_dues(&self) -> BTreeMap<String, refit_protocol::Due> {
+        let mut dues = self.dues.clone();
+        for note in &self.blockers {
+            if dues.get(&note.node).is_some_and(refit_protocol::Due::is_nothing) {
+                dues.remove(&note.node);
+            }
+        }
+        dues
+    }
+
     /// A host that gave no answer has not passed.
     fn of<'a>(answers: BTreeMap<String, Answer>, version_of: impl Fn(&str) -> Option<&'a Version>) -> Self {
-        let mut verdicts = Self::default();
+        let mut verdicts = Self { checked: answers.len(), ..Self::default() };
         for (node, answer) in answers {
             if let Answer::Reported(report) = &answer {
                 let own = (!report.images.is_empty())
@@ -144,6 +146,7 @@ impl Verdicts {
                 for (version, images) in report.later.iter().map(|it| (&it.version, &it.images)).chain(own) {
                     verdicts.images.entry(version.to_string()).or_default().extend(images.iter().cloned());
                 }
+                verdicts.dues.extend(report.due.clone().map(|due| (node.clone(), *due)));
                 let reason = report.slow_way.clone().map(|message| NodeNote { node: node.clone(), message });
                 verdicts.slow_way = verdicts.slow_way.or(reason);
             }

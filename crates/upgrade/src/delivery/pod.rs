@@ -8,21 +8,17 @@ use k8s_openapi::api::core::v1::{
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::core::ObjectMeta;
-use refit_api::{Leg, NodeRole, Procedure, names};
+use refit_api::{DrainMode, Leg, NodeRole, Procedure, names};
 use refit_protocol::{
     AGENT_PATH, IMAGE_SOURCE_PATH, Kubeadm, PROXY_VARIABLES, REPORT_PATH, REQUEST_VARIABLE, Request, Role,
     Source, Step, Version,
 };
 
+use super::Delivery;
+
 /// Where an image in EKS Anywhere's layout keeps Kubernetes, containerd and the CNI plugins.
 const IMAGE_BINARIES: &str = "/eksa-upgrades/binaries/.";
 const SOURCE_VOLUME: &str = "source";
-
-/// How the agent gets to a host.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Delivery {
-    pub image: String,
-}
 
 /// One attempt at one step on one host.
 #[derive(Clone, Debug, PartialEq)]
@@ -87,6 +83,8 @@ pub fn request(
         boot_id: None,
         drained: false,
         host: procedure.host.for_agent(),
+        maintenance: procedure.maintenance,
+        will_be_drained: procedure.drain.mode != DrainMode::Never,
         delete_snapshots: false,
     }
 }
@@ -94,7 +92,10 @@ pub fn request(
 /// The request for a node that is at that place on its route.
 pub fn on_leg(request: Request, leg: &Leg) -> Request {
     let Leg { via, later, scope, etcd_floor } = leg.clone();
-    Request { via, later, scope, etcd_floor, ..request }
+    // A node is maintained at the end of its route.
+    let maintenance =
+        if later.is_empty() { request.maintenance } else { refit_protocol::Maintenance::default() };
+    Request { via, later, scope, etcd_floor, maintenance, ..request }
 }
 
 impl Delivery {
@@ -107,7 +108,7 @@ impl Delivery {
         };
         let agent = Container {
             name: "agent".into(),
-            image: Some(self.image.clone()),
+            image: self.image().map(Into::into),
             image_pull_policy: Some("IfNotPresent".into()),
             command: Some(vec![AGENT_PATH.into(), "step".into()]),
             env: Some(variables(request)),
@@ -231,7 +232,7 @@ mod tests {
         let request = request("id", Step::Stage, "w1", NodeRole::Worker, &version, &version, &procedure);
         let task = Task { request, attempt: 0, pull_secrets: vec!["registry".into()], owner: None };
 
-        let pod = to_value(Delivery { image: "refit".into() }.pod(&task).spec).unwrap();
+        let pod = to_value(Delivery::Image("refit".into()).pod(&task).spec).unwrap();
         assert_eq!(pod["imagePullSecrets"], json!([{"name": "registry"}]));
         let found = &pod["containers"][0]["env"];
         let password = json!({"name": "login", "key": "password", "optional": true});

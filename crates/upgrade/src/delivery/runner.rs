@@ -14,7 +14,7 @@ use refit_protocol::{Report, Version};
 use refit_runtime::{Index, Key, Scope, Table, describe};
 use tokio::time::{Instant, sleep};
 
-use super::{Delivery, Progress, RESTARTS, Task, pod_name, progress};
+use super::{Delivery, NotCarried, Progress, RESTARTS, Task, pod_name, progress};
 use crate::observe::{AgentPod, AgentState};
 
 const CREATED_AT_ONCE: usize = 25;
@@ -127,18 +127,29 @@ impl Runner {
     async fn create_pods(&self, visits: &mut [Visit]) -> Result<(), RunError> {
         let creations =
             visits.iter_mut().filter(|visit| !visit.has_pod && visit.answer.is_none()).map(async |visit| {
-                match self.pods().create(&PostParams::default(), &self.delivery.pod(&visit.task)).await {
-                    Ok(_) => visit.has_pod = true,
-                    Err(kube::Error::Api(status)) if matches!(status.code, 401 | 403) => {
+                match Box::pin(self.create_pod(&visit.task)).await {
+                    Ok(()) => visit.has_pod = true,
+                    Err(NotCarried::Request(kube::Error::Api(status)))
+                        if matches!(status.code, 401 | 403) =>
+                    {
                         return Err(RunError::Refused(kube::Error::Api(status)));
                     }
-                    Err(error) => visit.answer = Some(Answer::Missing(describe(&error))),
+                    Err(error) => visit.answer = Some(Answer::Missing(error.to_string())),
                 }
                 Ok(())
             });
         // Every request is awaited, so that none can land after the cleaning up.
         let created: Vec<_> = stream::iter(creations).buffer_unordered(CREATED_AT_ONCE).collect().await;
         created.into_iter().collect()
+    }
+
+    async fn create_pod(&self, task: &Task) -> Result<(), NotCarried> {
+        let mut pod = self.delivery.pod(task);
+        if let Delivery::Carried(carried) = &self.delivery {
+            carried.equip(&self.client, &self.namespace, &mut pod).await?;
+        }
+        self.pods().create(&PostParams::default(), &pod).await?;
+        Ok(())
     }
 
     fn pod_of(&self, task: &Task, listed: &Result<Table<AgentPod>, kube::Error>) -> AgentPod {

@@ -25,7 +25,7 @@ pub use plan::{Snapshot, plan};
 pub use save::start_staging;
 pub use wakers::Wakers;
 
-use crate::delivery::Delivery;
+use crate::delivery::{self, Delivery};
 use crate::observe::evictions::Answers;
 use crate::observe::management::{TargetClusters, about};
 use crate::observe::prometheus::Prometheus;
@@ -110,6 +110,7 @@ impl Controller for NodeUpdates {
             || cluster.as_deref().ok_or_else(|| Error::Failed("its cluster is out of reach".into()));
         let outcome = match effect {
             Effect::Write(write) => {
+                let write = &*delivery::equipped(self.delivery.as_ref(), write, cluster.as_deref()).await?;
                 self.own_writes.lock().sending(write);
                 self.clusters.apply(write, cluster.as_deref(), writer).await?;
                 self.own_writes.lock().answered(write);

@@ -29,7 +29,7 @@ pub struct Component {
 impl View for Component {}
 
 impl Component {
-    pub(super) fn scope() -> Scope {
+    pub fn scope() -> Scope {
         Scope::namespace("kube-system")
             .labelled("component in (etcd,kube-apiserver,kube-controller-manager,kube-scheduler)")
     }

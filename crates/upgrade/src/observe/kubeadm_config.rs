@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{Api, Client};
 use refit_runtime::{Scope, Table, View};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -40,6 +42,12 @@ impl From<Wire> for KubeadmConfig {
         let configuration = data.get(KEY).and_then(|text| read(text)).unwrap_or_default();
         Self { pins_etcd: etcd_pin(&configuration).is_some() }
     }
+}
+
+/// Null if the cluster has no readable one.
+pub async fn fetch(client: &Client) -> Result<Value, kube::Error> {
+    let map = Api::<ConfigMap>::namespaced(client.clone(), NAMESPACE).get_opt(NAME).await?;
+    Ok(map.and_then(|map| read(map.data?.get(KEY)?)).unwrap_or_default())
 }
 
 /// The image tag that the user has chosen for a local etcd.

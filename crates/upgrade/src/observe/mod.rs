@@ -211,6 +211,12 @@ impl Cluster {
         })
     }
 
+    /// Only the Nodes, once. They lack what [`components::join`] adds if pods may not be listed.
+    pub async fn read_nodes(&self) -> Result<Arc<Table<Node>>, kube::Error> {
+        let (nodes, components) = tokio::join!(self.nodes.list(), self.components.list());
+        Ok(components::join(&nodes?.into(), &components.unwrap_or_default()))
+    }
+
     /// Reads what a plan needs once, without a watch.
     pub async fn read(&self, server: Version) -> Result<ClusterState, kube::Error> {
         let (nodes, components, pods, (budgets, replicas), daemon_sets, dependencies, configuration) = tokio::try_join!(

@@ -22,6 +22,8 @@ pub struct Reading {
     pub at: Timestamp,
     /// The first that did not pass, and why.
     pub unmet: Option<String>,
+    /// The first that got no verdict at all, and why.
+    pub unanswered: Option<String>,
 }
 
 /// The server that the operator's flags name.
@@ -53,16 +55,28 @@ impl Prometheus {
         self.readings().get(update_uid).cloned()
     }
 
-    /// A server that cannot be read is an answer, not a failure.
     pub(crate) async fn ask(&self, update_uid: &str, queries: &[String]) {
+        let reading = self.read(queries).await;
+        let mut readings = self.readings();
+        readings.retain(|_, earlier| reading.at.duration_since(earlier.at) < REMEMBERED_FOR);
+        readings.insert(update_uid.to_owned(), reading);
+    }
+
+    /// A server that cannot be read is an answer, not a failure.
+    pub async fn read(&self, queries: &[String]) -> Reading {
         let verdicts = join_all(queries.iter().map(|query| async move {
-            let why = self.answer(query).await.and_then(|body| judge(&body)).err()?;
-            Some(printable(&format!("the query `{}` {}", shortened(query, 200), shortened(&why, 300))))
+            let verdict = self.answer(query).await.and_then(|body| values_of(&body)).map(|it| judge(&it));
+            let is_answered = verdict.is_ok();
+            let why = verdict.flatten().err()?;
+            let text = printable(&format!("the query `{}` {}", shortened(query, 200), shortened(&why, 300)));
+            Some((is_answered, text))
         }));
-        let unmet = verdicts.await.into_iter().flatten().next();
-        let (at, mut readings) = (refit_runtime::clock::now(), self.readings());
-        readings.retain(|_, reading| at.duration_since(reading.at) < REMEMBERED_FOR);
-        readings.insert(update_uid.to_owned(), Reading { at, unmet });
+        let failed: Vec<_> = verdicts.await.into_iter().flatten().collect();
+        Reading {
+            at: refit_runtime::clock::now(),
+            unmet: failed.first().map(|it| it.1.clone()),
+            unanswered: failed.into_iter().find(|it| !it.0).map(|it| it.1),
+        }
     }
 
     async fn answer(&self, query: &str) -> Result<Vec<u8>, String> {
@@ -94,7 +108,7 @@ impl Prometheus {
 }
 
 /// Without the URL, which may hold a password.
-fn cause_of(error: reqwest::Error) -> String {
+pub(crate) fn cause_of(error: reqwest::Error) -> String {
     let error = error.without_url();
     let causes = std::iter::successors(error.source(), |&cause| cause.source());
     causes.last().map_or_else(|| error.to_string(), ToString::to_string)
@@ -122,15 +136,18 @@ struct Sample {
 /// A time and a value.
 type Point = (f64, String);
 
-fn judge(body: &[u8]) -> Result<(), String> {
-    let values = match serde_json::from_slice(body) {
+fn values_of(body: &[u8]) -> Result<Vec<String>, String> {
+    Ok(match serde_json::from_slice(body) {
         Ok(Answer::Success { data: Data::Scalar((_, value)) }) => vec![value],
         Ok(Answer::Success { data: Data::Vector(samples) }) => {
             samples.into_iter().map(|it| it.value.1).collect()
         }
         Ok(Answer::Error { error }) => return Err(format!("is refused: {error}")),
         Err(_) => return Err("cannot be read: the answer is not an instant vector or a scalar".into()),
-    };
+    })
+}
+
+fn judge(values: &[String]) -> Result<(), String> {
     let fails = |value: &&String| !value.parse::<f64>().is_ok_and(|number| number.abs() > 0.0);
     match values.iter().find(fails) {
         None if values.is_empty() => Err("returns nothing".into()),
@@ -146,6 +163,10 @@ mod tests {
 
     use super::*;
     use crate::fixtures::fuzz;
+
+    fn judge(body: &[u8]) -> Result<(), String> {
+        super::judge(&values_of(body)?)
+    }
 
     #[test]
     fn only_samples_that_are_all_true_pass() {

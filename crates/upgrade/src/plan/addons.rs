@@ -1,20 +1,9 @@
 //! What a control plane's upgrade will do to kube-proxy and CoreDNS, for the plan.
 
-use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{Api, Client};
+use kube::Client;
 use refit_protocol::Addon;
 pub use refit_protocol::AddonPlan;
 use serde_json::Value;
-
-use crate::observe::kubeadm_config;
-
-/// kubeadm's ClusterConfiguration; null if the cluster has no readable one.
-pub async fn configuration(client: &Client) -> Result<Value, kube::Error> {
-    let maps = Api::<ConfigMap>::namespaced(client.clone(), kubeadm_config::NAMESPACE);
-    let text =
-        maps.get_opt(kubeadm_config::NAME).await?.and_then(|map| map.data?.remove(kubeadm_config::KEY));
-    Ok(text.and_then(|text| kubeadm_config::read(&text)).unwrap_or_default())
-}
 
 /// Each host decides again, in the same way, just before its kubeadm runs.
 pub async fn read(

@@ -74,9 +74,9 @@ pub fn list<'a>(
         downloads.add_runtime(procedure, architecture);
     }
     if procedure.host.packages.applies(&procedure.source) {
-        minors
-            .into_iter()
-            .for_each(|(major, minor)| downloads.add_repositories(Channel::Minor(major, minor)));
+        for (major, minor) in minors {
+            downloads.add_repositories(Channel::Minor(major, minor));
+        }
     }
     downloads
 }
@@ -91,6 +91,12 @@ impl Downloads {
         self.images.extend(images);
         self.images_without_tag.extend(images_without_tag);
         self.package_repositories.extend(package_repositories);
+    }
+
+    /// For a plan in which no node gets a release of Kubernetes.
+    pub fn keep_only_runtime(&mut self) {
+        self.files.retain(|url| !url.contains("/bin/linux/"));
+        self.package_repositories.clear();
     }
 
     /// A release of etcd that no kubeadm names.

@@ -8,6 +8,7 @@ pub mod rollback;
 pub(crate) mod drain;
 pub mod drain_rules;
 pub(crate) mod goal;
+pub(crate) mod idle_limits;
 pub(crate) mod pacing;
 pub(crate) mod route;
 pub(crate) mod skew;

@@ -1,6 +1,9 @@
 //! Reads a policy's pacing.
 
+use std::ops::Range;
+
 use jiff::Timestamp;
+use jiff::civil::Date;
 use kube::core::Selector;
 use refit_api::{Pacing, Procedure, Window};
 use refit_protocol::printable;
@@ -14,8 +17,40 @@ pub fn check(pacing: &Pacing, procedure: &Procedure) -> Result<(), String> {
             .current_or_next(Timestamp::UNIX_EPOCH)
             .map_err(|error| format!("maintenanceWindows: {error}"))?;
     }
+    for freeze in &pacing.freezes {
+        days_of(freeze).map_err(|error| printable(&format!("freezes: {freeze}: {error}")))?;
+    }
     let selector = pacing.long_jobs.selector.clone().map(Selector::try_from).transpose();
     selector.map(drop).map_err(|error| printable(&format!("longJobs.selector: {error}")))
+}
+
+/// Why no node may start now.
+pub fn closed(pacing: &Pacing, now: Timestamp) -> Option<Wait> {
+    let freezes = pacing.freezes.iter().filter_map(|freeze| Some((freeze, days_of(freeze).ok()?)));
+    match freezes.filter(|(_, days)| days.contains(&now)).max_by_key(|(_, days)| days.end) {
+        Some((freeze, days)) => {
+            Some(Wait::until(days.end, format!("waiting for the end of the freeze {freeze}")))
+        }
+        None => closed_window(&pacing.maintenance_windows, now),
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum InvalidFreeze {
+    #[error(transparent)]
+    Date(#[from] jiff::Error),
+    #[error("its last day is before its first")]
+    Backwards,
+}
+
+fn days_of(freeze: &str) -> Result<Range<Timestamp>, InvalidFreeze> {
+    let (days, zone) = freeze.split_once(' ').unwrap_or((freeze, "UTC"));
+    let (first, last) = days.split_once('/').unwrap_or((days, days));
+    let (first, last): (Date, Date) = (first.parse()?, last.parse()?);
+    if last < first {
+        return Err(InvalidFreeze::Backwards);
+    }
+    Ok(first.in_tz(zone)?.timestamp()..last.tomorrow()?.in_tz(zone)?.timestamp())
 }
 
 /// `None` inside a window, or if there are none.

@@ -14,6 +14,8 @@ use crate::observe::ClusterState;
 pub const CONTROL_PLANES_STAY: &str = "a control plane is never rolled back: once it has served at a new minor \
      version, etcd and the objects in it may have moved on; repair it forwards";
 
+pub const NO_WAY_BACK: &str = "OS updates and reboots cannot be undone";
+
 /// What `refit rollback` would do.
 #[derive(Debug, Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -42,9 +44,10 @@ pub fn obstacle(update: &NodeUpdate, cluster: &ClusterState) -> Option<String> {
         return Some("this update has not changed the node".into());
     };
     let server = cluster.newest_control_plane();
-    let mut steps = update.status.iter().flat_map(|status| &status.steps);
-    if node.is_control_plane() || steps.any(|step| !step.name.can_be_undone()) {
+    if node.is_control_plane() || update.is_control_plane() {
         Some(CONTROL_PLANES_STAY.into())
+    } else if !has_backup(update) {
+        Some(NO_WAY_BACK.into())
     } else if !Goal::of(update).is_met(node) {
         Some(format!("the node does not run {}", Goal::of(update)))
     } else if before.kubernetes.minors_behind(server) > KUBELET_LAG {
@@ -54,6 +57,11 @@ pub fn obstacle(update: &NodeUpdate, cluster: &ClusterState) -> Option<String> {
     }
 }
 
+/// Whether it replaces anything that its host can put back.
+pub fn has_backup(update: &NodeUpdate) -> bool {
+    !update.only_maintains() || update.due().is_some_and(refit_protocol::Due::restarts_components)
+}
+
 /// Whether the node is as it was before an update that changed it.
 pub fn is_back(update: &NodeUpdate, cluster: &ClusterState) -> bool {
     let runs_old =
@@ -61,7 +69,7 @@ pub fn is_back(update: &NodeUpdate, cluster: &ClusterState) -> bool {
     let has_ended = update.phase().is_final();
     has_ended
         && (update.host() == HostState::Restored
-            || (runs_old && update.is_released() && !update.needs_repair()))
+            || (runs_old && !update.only_maintains() && update.is_released() && !update.needs_repair()))
 }
 
 /// Why no other ClusterUpgrade may upgrade the update's node, if someone has rolled it back.
@@ -83,7 +91,9 @@ pub fn preview_rollback(
     updates: &Table<Full<NodeUpdate>>,
 ) -> RollbackPreview {
     let mut preview = RollbackPreview::default();
-    let changed = updates.iter().filter(|update| upgrade.last_run_has(update) && update.has_applied());
+    let changed = updates
+        .iter()
+        .filter(|update| upgrade.last_run_has(update) && update.has_applied() && has_backup(update));
     for update in changed.filter(|update| !is_back(update, cluster)) {
         let (Some(node), Some(before)) = (cluster.node_of(update), Goal::before(update)) else { continue };
         let name = node.name().to_owned();

@@ -103,7 +103,7 @@ impl<'a> Skew<'a> {
     /// Whether `node`, whose kubelet runs `from`, may go to `goal` now.
     pub fn allows(&self, node: &Cached<Node>, from: &Version, goal: Goal<'_>) -> Result<(), Violation> {
         let (target, control_plane) = (goal.kubernetes, node.is_control_plane());
-        if control_plane && goal.scope == Scope::Etcd {
+        if goal.scope == Scope::VersionStays || (control_plane && goal.scope == Scope::Etcd) {
             return Ok(());
         }
         self.allows_at_all(node, from, target)?;

@@ -28,17 +28,21 @@ pub fn choose(steps: &[NodeStep], update: &NodeUpdate, node: &Node, going_back: 
 pub fn is_needed(step: NodeStep, update: &NodeUpdate, node: &Node, going_back: bool) -> bool {
     let procedure = &update.spec.procedure;
     let goal = Goal::of(update);
-    let in_one_restart = node.is_control_plane() && goal.scope == Scope::WithKubelet;
-    let replaces_kubelet = goal.replaces_kubelet(node);
+    let work = goal.work(procedure, node);
+    let in_one_restart =
+        node.is_control_plane() && matches!(goal.scope, Scope::WithKubelet | Scope::VersionStays);
     match step {
-        NodeStep::BeforeDrain => replaces_kubelet && procedure.hooks.before_drain.is_some(),
+        NodeStep::BeforeDrain => work.touches_pods() && procedure.hooks.before_drain.is_some(),
         NodeStep::ControlPlane => node.is_control_plane() && !in_one_restart,
         NodeStep::Drain if going_back => drain::is_needed_going_back(update.drain_back()),
         NodeStep::Drain => drain::is_needed(procedure, node, goal),
-        NodeStep::ControlPlaneAndKubelet => in_one_restart,
-        NodeStep::Apply => replaces_kubelet && !in_one_restart,
-        NodeStep::Reboot => replaces_kubelet && procedure.reboot,
-        NodeStep::BeforeUncordon => replaces_kubelet && procedure.hooks.before_uncordon.is_some(),
+        NodeStep::ControlPlaneAndKubelet => {
+            in_one_restart && (work.restarts_kubelet || work.restarts_static_pods)
+        }
+        NodeStep::Apply => work.restarts_kubelet && !in_one_restart,
+        NodeStep::UpdateOs => work.updates_os,
+        NodeStep::Reboot => work.may_reboot,
+        NodeStep::BeforeUncordon => work.touches_pods() && procedure.hooks.before_uncordon.is_some(),
         NodeStep::Soak => update.spec.soak.is_some() && !node.is_control_plane(),
         NodeStep::Stage
         | NodeStep::Start

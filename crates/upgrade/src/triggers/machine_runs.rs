@@ -159,7 +159,7 @@ impl<'a> Runs<'a> {
             Ok(policy) => policy,
             Err(mistake) => return self.explain(&members, Some(&Wait::blocked(mistake))),
         };
-        let all = Stage::all(&first.update.spec.version, members.iter().map(|it| it.node).collect());
+        let all = Stage::all(&first.update.spec.version, members.iter().map(Member::asked));
         if let Some(halt) = self.round.halt(&Run { stages: &all, ..self.run_of(first, spec) }) {
             return self.explain(&members, reason_for(&Hold::Halted(halt), first, policy).as_ref());
         }
@@ -177,7 +177,7 @@ impl<'a> Runs<'a> {
         if is_unchecked || !members.iter().all(Member::is_prepared) {
             return self.explain(&members, None);
         }
-        let stages = Stage::all(&first.update.spec.version, members.iter().map(|it| it.node).collect());
+        let stages = Stage::all(&first.update.spec.version, members.iter().map(Member::asked));
         let run = Run {
             stages: &stages,
             queue: members.iter().map(|it| it.update).collect(),
@@ -281,6 +281,10 @@ fn reason_for(
 impl<'a> Member<'a> {
     fn deployment(&self) -> Option<&'a str> {
         self.machine.meta.label(capi::DEPLOYMENT_NAME)
+    }
+
+    fn asked(&self) -> (&'a Cached<Node>, &'a refit_api::NodeUpdate) {
+        (self.node, self.update)
     }
 
     fn is_prepared(&self) -> bool {

@@ -1,6 +1,7 @@
 //! Finds hand edits that kubeadm would discard, and keeps those that the user asked for.
 
 mod cause;
+mod changes;
 mod file;
 mod kept;
 mod kubelet_config;
@@ -15,6 +16,7 @@ use anyhow::Result;
 use refit_protocol::{Binary, Step, Version};
 use serde_json::Value;
 
+pub use changes::{to_kubelet as changes_to_kubelet, to_manifest as changes_to_manifest};
 use file::{Edit, File};
 use kept::Plan;
 pub use kept::{record_written, with_kept_edits};

@@ -6,7 +6,6 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::host::kubectl::Kubectl;
-use crate::host::manifests::CONTROLLERS;
 use crate::log;
 use crate::work::census::lease_path;
 
@@ -14,10 +13,10 @@ use crate::work::census::lease_path;
 const RENEWAL: Duration = Duration::from_secs(3);
 
 /// Only saves time, so it cannot fail.
-pub fn release(kubectl: &Kubectl, has_other_control_planes: bool) {
+pub fn release(kubectl: &Kubectl, ended: &[&str], has_other_control_planes: bool) {
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let own = |name| Some((name, released(kubectl.get(&lease_path(name)).ok()?, &host)?));
-    let leases: Vec<_> = CONTROLLERS.into_iter().filter_map(own).collect();
+    let leases: Vec<_> = ended.iter().copied().filter_map(own).collect();
     if has_other_control_planes && !leases.is_empty() {
         // Another host may have this one's name. Its renewal makes the write below a conflict.
         sleep(RENEWAL);

@@ -16,11 +16,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use jiff::SignedDuration;
-use refit_protocol::{Binary, Request, Version};
+use refit_protocol::{Request, Version};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use credentials::{put_back as put_back_credentials, renew};
+pub use credentials::{await_served, put_back as put_back_credentials, renew};
 pub use prepare::prepare;
 use startup::Startup;
 pub use waiting_room::WaitingRoom;
@@ -50,7 +50,8 @@ pub struct Replacement {
     /// As in the names of kubeadm's own backups.
     date: String,
     has_other_api_servers: bool,
-    restarts_etcd: bool,
+    /// The components that go on running.
+    kept: Vec<String>,
     /// Where the only member keeps its data, if it gets another image. Of several, the others hold the data.
     etcd_data: Option<PathBuf>,
 }
@@ -65,8 +66,16 @@ impl Replacement {
         Path::new(KUBEADMS_BACKUPS).join(format!("kubeadm-backup-etcd-{}", self.date))
     }
 
+    pub fn restarts(&self, component: &str) -> bool {
+        self.kept.iter().all(|kept| kept != component)
+    }
+
+    fn controllers(&self) -> Vec<&'static str> {
+        CONTROLLERS.into_iter().filter(|component| self.restarts(component)).collect()
+    }
+
     fn components(&self) -> impl Iterator<Item = &'static str> {
-        CONTROLLERS.into_iter().chain([API_SERVER]).chain(self.restarts_etcd.then_some(ETCD))
+        CONTROLLERS.into_iter().chain([API_SERVER, ETCD]).filter(|component| self.restarts(component))
     }
 }
 
@@ -89,10 +98,14 @@ impl Restart<'_> {
         systemd::stop(kubelet::UNIT)?;
         self.replacement.components().try_for_each(|component| files::remove(&manifests::path(component)))?;
 
-        self.end(&CONTROLLERS)?;
+        let controllers = self.replacement.controllers();
+        self.end(&controllers)?;
         let (api_server, is_shared) = (self.pod(API_SERVER), self.replacement.has_other_api_servers);
         if api_server.runs() {
-            leases::release(&Kubectl::staged(self.state, ADMIN_KUBECONFIG), is_shared);
+            leases::release(&Kubectl::staged(self.state, ADMIN_KUBECONFIG), &controllers, is_shared);
+        }
+        if !self.replacement.restarts(API_SERVER) {
+            return Ok(());
         }
         let old = read(&self.replacement.old_manifests(), API_SERVER)?;
         let grace = if is_shared { GRACE_BEHIND_A_BALANCER } else { GRACE_ALONE };
@@ -104,7 +117,7 @@ impl Restart<'_> {
         api_server.await_end(deadline)?;
         room.expect_clients();
 
-        if self.replacement.restarts_etcd {
+        if self.replacement.restarts(ETCD) {
             self.end(&[ETCD])?;
         }
         match &self.replacement.etcd_data {
@@ -139,12 +152,14 @@ impl Restart<'_> {
     /// The controllers come last, since one that finds no API server exits and is backed off.
     pub fn start(&self, room: &mut WaitingRoom) -> Result<(), Failure> {
         systemd::start(kubelet::UNIT)?;
-        let api_server = self.place(API_SERVER).map_err(Failure::from).and_then(Startup::wait);
+        let start = || self.place(API_SERVER)?.wait();
+        let api_server = if self.replacement.restarts(API_SERVER) { start() } else { Ok(()) };
         room.dismiss();
         if self.direction == Direction::Forwards {
             api_server.clone()?;
         }
-        let controllers: Vec<_> = CONTROLLERS.iter().map(|name| self.place(name)).collect::<Result<_>>()?;
+        let controllers: Vec<_> =
+            self.replacement.controllers().into_iter().map(|name| self.place(name)).collect::<Result<_>>()?;
         api_server?;
         controllers.into_iter().try_for_each(Startup::wait)
     }
@@ -179,12 +194,11 @@ impl Restart<'_> {
 
     /// The release of the kubelet that runs after this restart.
     pub fn kubelet(&self) -> &Version {
-        let is_new = self.direction == Direction::Forwards && self.request.replaces(Binary::Kubelet);
-        if is_new { &self.request.target } else { &self.request.from }
+        if self.direction == Direction::Forwards { self.request.next_kubelet() } else { &self.request.from }
     }
 
     fn start_kubelet_and_etcd(&self) -> Result<(), Failure> {
-        let etcd = self.replacement.restarts_etcd.then(|| self.place(ETCD)).transpose();
+        let etcd = self.replacement.restarts(ETCD).then(|| self.place(ETCD)).transpose();
         log(format_args!("starting the kubelet as {}", self.kubelet()));
         systemd::restart(kubelet::UNIT)?;
         etcd?.map_or(Ok(()), Startup::wait)
@@ -226,7 +240,8 @@ impl Restart<'_> {
 
     /// Says so if the way back leaves the new etcd. The old one cannot read what a new minor version has written.
     fn kept_etcd(&self) -> Result<Option<String>> {
-        if !self.replacement.restarts_etcd || self.direction != (Direction::Back { new_etcd_came_up: true }) {
+        if !self.replacement.restarts(ETCD) || self.direction != (Direction::Back { new_etcd_came_up: true })
+        {
             return Ok(None);
         }
         let version =

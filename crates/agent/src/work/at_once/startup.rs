@@ -58,8 +58,8 @@ impl<'a> Startup<'a> {
         let new: Vec<_> = self.pod.logs().into_iter().filter(is_new).collect();
         self.logs.extend(new);
         let problem = format!("{} is not ready ({error:#})", self.image);
-        let Some(verdict) = verdict(self.logs.len(), || self.pod.runs(), self.since.elapsed(), self.patience)
-        else {
+        let runs = || self.pod.main_container_runs();
+        let Some(verdict) = verdict(self.logs.len(), runs, self.since.elapsed(), self.patience) else {
             return Ok(Some(problem));
         };
         let cause = match verdict {

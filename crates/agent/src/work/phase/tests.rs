@@ -6,7 +6,7 @@ use super::*;
 use crate::journal::tests::request;
 
 fn work(step: Step, role: Role, phase: Phase) -> Work {
-    Work { phase, ..Work::new(&Request { role, ..request("a", step) }) }
+    Work { phase, ..Work::new(&Request { role, ..request("a", step) }, refit_protocol::Due::default()) }
 }
 
 fn failure() -> Failure {
@@ -105,7 +105,7 @@ fn long_causes_leave_room_for_the_outcome_and_the_remedy() {
 
 #[test]
 fn a_rollback_is_never_given_up_and_ends_done_or_broken() {
-    let work = Work { starts: 50, ..Work::new(&request("a", Step::Restore)) };
+    let work = Work { starts: 50, ..Work::new(&request("a", Step::Restore), refit_protocol::Due::default()) };
     assert!(work.phase == Phase::RollBack && !work.was_interrupted_too_often());
     assert_eq!(
         work.after_success(),
@@ -118,8 +118,9 @@ fn a_rollback_is_never_given_up_and_ends_done_or_broken() {
 fn a_short_deadline_binds_only_the_new_kubelet() {
     let deadlines = |kubelet_timeout_seconds| {
         let request = Request { kubelet_timeout_seconds, ..request("a", Step::Apply) };
-        [Restart, Restore(failure())]
-            .map(|phase| Work { phase, ..Work::new(&request) }.kubelet_deadline().as_secs())
+        [Restart, Restore(failure())].map(|phase| {
+            Work { phase, ..Work::new(&request, refit_protocol::Due::default()) }.kubelet_deadline().as_secs()
+        })
     };
     assert_eq!(deadlines(1), [1, 300]);
     assert_eq!(deadlines(900), [900, 900]);

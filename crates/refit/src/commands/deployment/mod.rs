@@ -20,7 +20,7 @@ use refit_upgrade::triggers::eks_anywhere::{self, names as chain};
 use serde_json::json;
 
 use self::policy::Policy;
-use super::{refuse_if_stopped, rerun};
+use super::{preflight, refuse_if_stopped, rerun};
 use crate::args::{Format, Global, Goal, Upgrade};
 use crate::connection::Connection;
 use crate::driver::Driver;
@@ -40,7 +40,8 @@ struct Deployment {
 pub async fn plan(global: &Global, goal: &mut Goal, name: &str) -> Result<ExitCode> {
     let connection = Connection::for_machines(global).await?;
     let deployment = Deployment::read(&connection, name, goal).await?;
-    let preview = deployment.preview(&connection, goal, global.output).await??;
+    let mut preview = deployment.preview(&connection, goal, global.output).await??;
+    preflight::for_machines(&connection, goal, &deployment.policy.spec.procedure, &mut preview).await?;
     match global.output {
         Some(format) => {
             rerun::explain(deployment.policy.rerun.as_ref());
@@ -56,7 +57,10 @@ pub async fn upgrade(global: &Global, args: &mut Upgrade, name: &str) -> Result<
     let deployment = Deployment::read(&connection, name, &mut args.goal).await?;
     let goal = &args.goal;
     let (key, version) = (&deployment.object.id.key, deployment.policy.version.clone());
-    let preview = deployment.preview(&connection, goal, None).await;
+    let mut preview = deployment.preview(&connection, goal, None).await;
+    if let (Ok(Ok(preview)), false) = (&mut preview, args.no_wait) {
+        preflight::for_machines(&connection, goal, &deployment.policy.spec.procedure, preview).await?;
+    }
     if let Ok(preview) = &preview {
         let preview = preview.as_ref().map_err(|refusal| anyhow!("{refusal}"))?;
         let at_rest = preview.nodes.is_empty()
@@ -79,9 +83,8 @@ pub async fn upgrade(global: &Global, args: &mut Upgrade, name: &str) -> Result<
         rerun::explain(deployment.policy.rerun.as_ref());
     }
     require_chain_kinds(&connection).await?;
-    let image = goal.agent.agent_image.as_deref();
     let driver =
-        Driver::for_cluster(&connection, &key.beside(&deployment.object.cluster), image, !args.no_wait)
+        Driver::for_cluster(&connection, &key.beside(&deployment.object.cluster), &goal.agent, !args.no_wait)
             .await?;
     let driver = driver.with_queries(&goal.agent.queries, &deployment.policy.spec.procedure, args.no_wait)?;
     let alone = driver.other.is_none();
@@ -94,7 +97,7 @@ pub async fn upgrade(global: &Global, args: &mut Upgrade, name: &str) -> Result<
             false
         }
     };
-    if !args.yes && !show::confirm_upgrade(&version, blocked).await? {
+    if !args.yes && !show::confirm_upgrade(Some(&version), blocked).await? {
         bail!("not confirmed, so nothing was changed; --yes skips the question");
     }
     if alone {
@@ -176,12 +179,12 @@ impl Deployment {
         let cluster = Cluster::new(&client, &connection.namespace);
         let state = cluster.read(server).await.map_err(|error| unreachable(describe(&error)))?;
 
-        let mut spec = goal.spec(&self.policy.version);
+        let mut spec = goal.spec(Some(&self.policy.version));
         let images = Api::<ConfigMap>::namespaced(connection.client.clone(), &key.namespace)
             .get_opt(chain::IMAGES)
             .await;
         let images = images.map_err(|error| connection.failure("read the ConfigMap of images", &error))?;
-        if let Some(image) = images.and_then(|map| map.data?.remove(&spec.version.to_string())) {
+        if let Some(image) = images.and_then(|map| map.data?.remove(&self.policy.version.to_string())) {
             spec.procedure.source = format!("image:{}", image.trim()).parse()?;
         }
         // The machines of one MachineDeployment have the same labels.

@@ -35,8 +35,7 @@ impl Policy {
         goal: &mut Goal,
     ) -> Result<Self> {
         let version = goal
-            .to
-            .exact()
+            .exact_version()
             .cloned()
             .context("--machine-deployment needs all three numbers in --to, as in v1.34.3")?;
         let key = deployment.id.key.beside(format!("{}-flags", deployment.name()));
@@ -60,7 +59,7 @@ impl Policy {
         {
             rerun = Some(carry_over(goal, &settings(&earlier.spec, &its_version), &standing)?);
         }
-        let asked = goal.spec(&version);
+        let asked = goal.spec(Some(&version));
         let has_flags = asked != standing;
         let spec = UpgradePolicySpec {
             cluster_name: Some(deployment.cluster.clone()),

@@ -7,7 +7,7 @@ mod tests;
 use anyhow::{Result, bail};
 use refit_api::ClusterUpgradeSpec;
 
-use crate::args::Goal;
+use crate::args::{Goal, forget_goals};
 use crate::show;
 
 pub struct Rerun {
@@ -24,18 +24,20 @@ pub fn carry_over(
     unfinished: &ClusterUpgradeSpec,
     standing: &ClusterUpgradeSpec,
 ) -> Result<Rerun> {
-    let earlier = &unfinished.version;
+    let (earlier, version) = (unfinished.aim(), standing.exact_version());
     if goal.reset {
         goal.start_from(standing.clone());
         let headline =
             format!("This begins a new run, and forgets the settings of the unfinished one to {earlier}.");
-        let remark = headline + &difference::between(unfinished, &goal.spec(&standing.version), standing);
+        let remark = headline + &difference::between(unfinished, &goal.spec(version), standing);
         return Ok(Rerun { is_same_run: false, remark });
     }
 
     goal.start_from(unfinished.clone());
-    let asked = goal.spec(&standing.version);
-    let is_same_run = asked.version == *earlier && asked.node_selector == unfinished.node_selector;
+    let asked = goal.spec(version);
+    let is_same_run = asked.version == unfinished.version
+        && asked.goals() == unfinished.goals()
+        && asked.node_selector == unfinished.node_selector;
     if is_same_run {
         let headline = format!(
             "This continues the unfinished run to {earlier} with its settings; --reset starts afresh."
@@ -47,18 +49,25 @@ pub fn carry_over(
     }
 
     let mut limits = without_consents(unfinished, standing);
-    if asked.version != *earlier && unfinished.procedure.digests != standing.procedure.digests {
+    if asked.version.is_none() != unfinished.version.is_none() {
+        forget_goals(&mut limits.procedure, &standing.procedure);
+    }
+    if asked.version.is_none() {
+        limits.procedure.digests.clear();
+    } else if asked.version != unfinished.version
+        && unfinished.procedure.digests != standing.procedure.digests
+    {
         if !unfinished.procedure.digests.is_empty() && !goal.pins_digests() {
             bail!(
                 "the unfinished run pins digests for {earlier}, which cannot match {}; give --digest for the new \
                  version, or --reset to forget all of that run's settings",
-                asked.version
+                asked.aim()
             );
         }
         limits.procedure.digests.clone_from(&standing.procedure.digests);
     }
     goal.start_from(limits);
-    let asked = goal.spec(&standing.version);
+    let asked = goal.spec(version);
     let mut remark = format!(
         "This begins a new run in place of the unfinished one to {earlier}, and keeps its limits; --reset starts afresh.{}",
         difference::between(unfinished, &asked, standing)

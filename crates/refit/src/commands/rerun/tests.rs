@@ -8,7 +8,7 @@ const CONSENTS: &str = "--force --delete-emptydir-data --skip-blocked-nodes";
 
 impl Goal {
     fn asked(&self) -> ClusterUpgradeSpec {
-        self.spec(self.to.exact().unwrap())
+        self.spec(self.exact_version())
     }
 }
 
@@ -20,7 +20,7 @@ fn goal(flags: &str) -> Goal {
 
 fn rerun(first: &str, second: &str) -> Result<(ClusterUpgradeSpec, Rerun)> {
     let mut second = goal(second);
-    let standing = ClusterUpgradeSpec::to(second.to.exact().unwrap().clone());
+    let standing = ClusterUpgradeSpec::to(second.exact_version().unwrap().clone());
     let rerun = carry_over(&mut second, &goal(first).asked(), &standing)?;
     Ok((second.asked(), rerun))
 }

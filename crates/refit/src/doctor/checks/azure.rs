@@ -45,7 +45,7 @@ pub fn karpenter(facts: &Facts) -> Verdict<'_> {
         // An operator has variables of its own.
         AzureTrial::Unconfigured(cause) => Finding::failure(
             format!("no sign-in was tried: {cause}"),
-            "give this command Karpenter's variables and a credential, as docs/karpenter.md lists them",
+            "give this command an Azure credential, and any setting that Karpenter's Deployment does not show",
         )
         .only_a_warning_if(facts.has_operator()),
     };

@@ -7,7 +7,7 @@ use refit_api::SCHEMA_REVISION;
 use refit_upgrade::words::some_of;
 
 use super::{Verdict, or_ok};
-use crate::args::Controllers::{self, AsoPools, ClusterApi, EksAnywhere, Karpenter, ScaleSetPools};
+use crate::args::Controllers::{self, AsoPools, ClusterApi, EksAnywhere, Karpenter, ScaleSetPools, Upgrade};
 use crate::doctor::Finding;
 use crate::doctor::facts::Facts;
 
@@ -96,10 +96,12 @@ pub fn own(facts: &Facts) -> Verdict<'_> {
         Some(some_of(names.iter().filter(|name| holds(name)))).filter(|list| !list.is_empty())
     };
     let revision = |name: &String| crds.get(name).map(|crd| crd.revision);
+    let is_for_command = !facts.has_operator() && facts.controllers == [Upgrade];
     let finding = if let Some(list) = those(&|name| revision(name) > Some(SCHEMA_REVISION)) {
         Finding::warning(format!("from a newer Refit: {list}"), "use that release of the command")
+    } else if is_for_command && those(&|name| revision(name) < Some(SCHEMA_REVISION)).is_some() {
+        Finding::ok("`refit upgrade` will install this release's kinds")
     } else if let Some(list) = those(&|name| revision(name).is_none()) {
-        // Without an operator, `refit upgrade` installs them.
         Finding::failure(format!("not installed: {list}"), APPLY).only_a_warning_if(!facts.has_operator())
     } else if let Some(list) = those(&|name| revision(name) < Some(SCHEMA_REVISION)) {
         Finding::failure(format!("from an older Refit, so newer fields would be dropped: {list}"), APPLY)

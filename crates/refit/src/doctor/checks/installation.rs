@@ -1,9 +1,11 @@
 //! Whether Refit itself can run.
 
+use std::collections::BTreeMap;
+
 use refit_api::names::POD_SECURITY;
 use refit_upgrade::words::{count, some_of};
 
-use super::Verdict;
+use super::{Verdict, or_ok};
 use crate::args::Controllers;
 use crate::doctor::Finding;
 use crate::doctor::facts::{Account, Facts};
@@ -67,9 +69,15 @@ pub fn pod_security(facts: &Facts) -> Verdict<'_> {
     }
     let name = &facts.namespace;
     let Some(namespace) = facts.namespaces.get()?.iter().find(|it| it.name() == name) else {
-        return Ok(vec![Finding::ok(format!(
-            "the namespace {name} will be made with privileged pods allowed"
-        ))]);
+        return Ok(vec![match facts.agent_refusal.get()? {
+            None => Finding::ok(format!("the namespace {name} will be made with privileged pods allowed")),
+            Some(cause) => Finding::failure(
+                format!("the agent's privileged pod would be refused: {cause}"),
+                format!(
+                    "exempt the namespace {name} from what refuses it; once that namespace exists, this tries there"
+                ),
+            ),
+        }]);
     };
     let relabel = format!("run `kubectl label --overwrite namespace {name} {POD_SECURITY}=privileged`");
     if let Some(level) = namespace.metadata.label(POD_SECURITY).filter(|level| *level != "privileged") {
@@ -94,10 +102,7 @@ pub fn agent_image(facts: &Facts) -> Verdict<'_> {
         return Ok(Vec::new());
     }
     let Some(image) = &facts.agent_image else {
-        let fix = "build one with `make image`, push it where the nodes can pull it, and pass --agent-image";
-        return Ok(vec![
-            Finding::failure("no image is named for the agent", fix).only_a_warning_if(!facts.has_operator()),
-        ]);
+        return carried_agent(facts);
     };
     let (name, pinned) = image.split_once('@').map_or((&**image, false), |(name, _)| (name, true));
     let tag = name.rsplit('/').next().and_then(|last| last.split_once(':')).map(|(_, tag)| tag);
@@ -131,4 +136,31 @@ pub fn agent_image(facts: &Facts) -> Verdict<'_> {
         (None, nodes) => Finding::ok(format!("{image} is on {} here", count(nodes, "node"))),
     });
     Ok(findings)
+}
+
+/// With no image, a command brings the agent itself. An operator cannot.
+fn carried_agent(facts: &Facts) -> Verdict<'_> {
+    const BUILD: &str =
+        "build one with `make image`, push it where the nodes can pull it, and pass --agent-image";
+    let Some(carried) = facts.carried.as_ref().filter(|_| !facts.has_operator()) else {
+        let message = if facts.has_operator() {
+            "the operator names no image for the agent"
+        } else {
+            "this build of refit carries no agent, and no image is named"
+        };
+        return Ok(vec![Finding::failure(message, BUILD).only_a_warning_if(!facts.has_operator())]);
+    };
+    let mut unreached = BTreeMap::<_, Vec<_>>::new();
+    for node in facts.nodes.get()?.iter().filter(|node| node.unfit.is_none()) {
+        if let Some(refusal) = carried.refusal(&node.architecture) {
+            unreached.entry(refusal).or_default().push(node.name());
+        }
+    }
+    let findings = unreached
+        .into_iter()
+        .map(|(fix, nodes)| Finding::failure(format!("no agent suits {}", some_of(nodes)), fix));
+    Ok(or_ok(
+        findings.collect(),
+        "none is needed: refit brings its agent to the nodes through the API server",
+    ))
 }

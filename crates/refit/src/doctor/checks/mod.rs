@@ -1,6 +1,7 @@
 //! Each check is a pure function of the [`Facts`]. One that does not apply finds nothing.
 
 mod azure;
+mod cluster;
 mod cluster_api;
 mod crds;
 mod installation;
@@ -29,6 +30,8 @@ const CHECKS: &[(&str, Check)] = &[
     ("other-crds", crds::foreign),
     ("pod-security", installation::pod_security),
     ("agent-image", installation::agent_image),
+    ("skew", cluster::skew),
+    ("clocks", cluster::clocks),
     ("shares", shards::shards),
     ("feature-gates", cluster_api::gates),
     ("rollouts", cluster_api::rollouts),

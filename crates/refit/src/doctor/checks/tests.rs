@@ -41,7 +41,7 @@ fn manager(provider: &str, arguments: &str) -> Manager {
         is_refit: provider == "refit",
         wanted: 1,
         available: 1,
-        arguments: arguments.split(' ').map(String::from).collect(),
+        arguments: refit_pools::capz::Arguments(arguments.split(' ').map(String::from).collect()),
         ..Manager::default()
     }
 }
@@ -200,12 +200,13 @@ fn capz_must_stop_without_leaving_its_other_kinds_behind() {
         ("--watch-filter=a", ""),
         ("", "--watch-filter=b"),
         ("--watch-filter=a", "--watch-filter=a"),
+        ("--watch-filter=a", "--watch-filter b"),
     ] {
         finds(&with(capz, refit), "upstream", &[(Level::Failure, "still runs AzureMachinePool")]);
         finds(&with(capz, refit), "capz-gates", &[(Level::Warning, "also stop 2 AzureManagedMachinePools")]);
     }
     for check in ["upstream", "capz-gates"] {
-        finds(&with("--watch-filter=a", "--watch-filter b"), check, FINE);
+        finds(&with("--namespace=a", ""), check, FINE);
     }
     let off = with("--feature-gates=MachinePool=false", "");
     finds(&off, "upstream", FINE);
@@ -214,6 +215,9 @@ fn capz_must_stop_without_leaving_its_other_kinds_behind() {
         (Level::Failure, "writes: azuremachinepoolmachine.kb.io"),
     ];
     finds(&off, "capz-gates", &expected);
+    let flexible =
+        Facts { flexible_pools: 1, capz_objects: Read::default(), webhooks: Read::default(), ..off };
+    finds(&flexible, "capz-gates", &[(Level::Warning, "enableVmssFlexNodes")]);
 }
 
 #[test]
@@ -285,4 +289,39 @@ fn a_cluster_needs_exactly_one_instance() {
     finds(&with(&[a, whole]), "shares", &[(Level::Failure, "all cover a/c")]);
     let twice = [leader("x", Upgrade, None), leader("y", Upgrade, None)];
     finds(&with(&twice), "shares", &[(Level::Failure, "x/refit and y/refit overlap")]);
+}
+
+fn with_kubelets(server: &str, kubelets: &[&str]) -> Facts {
+    let node = |(number, version): (usize, &&str)| {
+        let status = json!({"nodeInfo": {"kubeletVersion": version}, "conditions": [{"type": "Ready", "status": "True"}]});
+        Cached {
+            id: Identity { key: Key::unscoped(format!("w{number}")), ..Identity::default() },
+            view: serde_json::from_value(json!({"status": status})).unwrap(),
+        }
+    };
+    let nodes = std::sync::Arc::new(kubelets.iter().enumerate().map(node).collect());
+    Facts { server: server.parse().ok(), nodes: read(nodes), ..facts(&[Upgrade]) }
+}
+
+#[test]
+fn kubelets_that_break_the_skew_rules_are_named() {
+    finds(&with_kubelets("v1.33.4", &["v1.30.0", "v1.33.9"]), "skew", FINE);
+    let broken = with_kubelets("v1.33.4", &["v1.29.9", "v1.34.0"]);
+    finds(&broken, "skew", &[(Level::Failure, "w1 (v1.34.0)"), (Level::Failure, "w0 (v1.29.9)")]);
+}
+
+#[test]
+fn a_wrong_clock_is_named_and_a_dead_node_is_not_taken_for_one() {
+    let seconds = jiff::SignedDuration::from_secs;
+    let with = |own, leads: &[i64]| Facts {
+        clock_lead: Some(seconds(own)),
+        renewals: read(
+            leads.iter().enumerate().map(|(number, &lead)| (format!("w{number}"), seconds(lead))).collect(),
+        ),
+        ..with_kubelets("v1.33.4", &["v1.33.4"; 2])
+    };
+    finds(&with(2, &[-45, 1, -9000]), "clocks", FINE);
+    let expected =
+        [(Level::Warning, "clock is 1h behind"), (Level::Warning, "w0 (5m behind) and w1 (1m ahead)")];
+    finds(&with(-3600, &[-300, 60]), "clocks", &expected);
 }

@@ -1,5 +1,6 @@
 //! Whether the controllers that Refit stands in for have stopped, and only those.
 
+use refit_pools::capz::{ASO_GATE, SCALE_SET_GATE};
 use refit_upgrade::words::{count, some_of};
 
 use super::{Verdict, or_ok};
@@ -21,14 +22,14 @@ pub struct Gate {
 
 pub const CAPZ_GATES: [Gate; 2] = [
     Gate {
-        name: "ASOAPI",
+        name: ASO_GATE,
         replaced_by: Controllers::AsoPools,
         replaced: &["AzureASOManagedCluster", "AzureASOManagedControlPlane", "AzureASOManagedMachinePool"],
         not_replaced: &[],
         webhooks: &["validation.azureasomanaged"],
     },
     Gate {
-        name: "MachinePool",
+        name: SCALE_SET_GATE,
         replaced_by: Controllers::ScaleSetPools,
         replaced: &["AzureMachinePool"],
         not_replaced: &["AzureManagedCluster", "AzureManagedControlPlane", "AzureManagedMachinePool"],
@@ -46,18 +47,9 @@ fn capz(facts: &Facts) -> Result<Vec<&Manager>, &str> {
     Ok(facts.provider("infrastructure-azure")?.into_iter().filter(|it| it.wanted > 0).collect())
 }
 
-/// Whether CAPZ and each operator that runs these controllers are kept apart by label or by namespace.
-fn are_apart(facts: &Facts, capz: &Manager, controllers: Controllers) -> bool {
-    let mut operators = facts.operators().filter(|it| it.controllers().contains(&controllers)).peekable();
-    let flags = [("--watch-filter", "--watch-filter"), ("--namespace", "--watch-namespace")];
-    if operators.peek().is_none() {
-        return flags.iter().any(|(theirs, _)| capz.flag(theirs).is_some());
-    }
-    operators.all(|refit| {
-        flags
-            .iter()
-            .any(|(theirs, ours)| capz.flag(theirs).zip(refit.flag(ours)).is_some_and(|(a, b)| a != b))
-    })
+/// Refit keeps out of the one namespace that CAPZ is given. A `--watch-filter` does not hold CAPZ back.
+fn is_confined(capz: &Manager) -> bool {
+    capz.flag("--namespace").is_some()
 }
 
 pub fn rivals(facts: &Facts) -> Verdict<'_> {
@@ -68,12 +60,18 @@ pub fn rivals(facts: &Facts) -> Verdict<'_> {
     }
     let mut findings = Vec::new();
     for gate in CAPZ_GATES.iter().filter(|gate| facts.runs(gate.replaced_by)) {
-        for capz in
-            capz(facts)?.into_iter().filter(|it| gate.is_on(it) && !are_apart(facts, it, gate.replaced_by))
-        {
+        for capz in capz(facts)?.into_iter().filter(|it| gate.is_on(it) && !is_confined(it)) {
             findings.push(Finding::failure(
-                format!("{} still runs {}, and would fight {}", capz.key, some_of(gate.replaced), gate.replaced_by.name()),
-                format!("put {}=false in its --feature-gates, or give it and Refit different values of --watch-filter", gate.name),
+                format!(
+                    "{} still runs {}, so {} writes nothing",
+                    capz.key,
+                    some_of(gate.replaced),
+                    gate.replaced_by.name()
+                ),
+                format!(
+                    "put {}=false in its --feature-gates; --watch-filter does not keep CAPZ away",
+                    gate.name
+                ),
             ));
         }
     }
@@ -110,19 +108,25 @@ pub fn stopped_by_gates(facts: &Facts) -> Verdict<'_> {
         let left = some_of(
             left.filter_map(|kind| Some(count(counts.get(kind).copied().filter(|&it| it > 0)?, kind))),
         );
-        let by_cluster = format!("keep CAPZ's gate {name} on, and divide the clusters with --watch-filter");
+        let advice =
+            format!("keep CAPZ's gate {name} on, and move Refit's pools to another management cluster");
         if !left.is_empty() && is_off {
-            findings.push(Finding::failure(
-                format!("with CAPZ's gate {name} off, nothing runs {left}"),
-                by_cluster,
-            ));
-        } else if !left.is_empty()
-            && is_replaced
-            && !managers.iter().all(|it| are_apart(facts, it, gate.replaced_by))
-        {
+            findings
+                .push(Finding::failure(format!("with CAPZ's gate {name} off, nothing runs {left}"), advice));
+        } else if !left.is_empty() && is_replaced && !managers.iter().all(|it| is_confined(it)) {
             findings.push(Finding::warning(
                 format!("turning CAPZ's gate {name} off would also stop {left}"),
-                by_cluster,
+                advice,
+            ));
+        }
+        if is_off && name == SCALE_SET_GATE && facts.flexible_pools > 0 {
+            findings.push(Finding::warning(
+                format!(
+                    "with its gate {name} off, CAPZ leaves enableVmssFlexNodes out of new control planes' azure.json, \
+                     and the cloud provider needs it for {}",
+                    count(facts.flexible_pools, "Flexible pool")
+                ),
+                "give those control planes a cloud config of your own, as docs/scale-set-pools.md shows",
             ));
         }
         let webhooks =

@@ -59,7 +59,10 @@ impl Timeline {
         let mut lines: Vec<_> =
             wrap("", &title, width).iter().map(|it| style(it).bold().to_string()).collect();
         lines.push(String::new());
-        lines.push(format!("{:name_width$}  {}", "", style(axis(self.seconds, bar_width)).dim()));
+        let axis = if self.has_clock { self.clock_axis(bar_width) } else { axis(self.seconds, bar_width) };
+        // A record has a title of its own.
+        lines.retain(|_| !self.has_clock);
+        lines.push(format!("{:name_width$}  {}", "", style(axis).dim()));
         // Where not all fit, those at work stay in view.
         let legend = self.legend(width, in_colour);
         let rows = height.saturating_sub(lines.len() + legend.len() + 3).clamp(1, self.nodes.len());
@@ -78,6 +81,17 @@ impl Timeline {
         lines.push(String::new());
         lines.extend(legend);
         lines
+    }
+
+    fn clock_axis(&self, width: usize) -> String {
+        const LABEL: usize = "12:34:56".len();
+        let label = |cell: usize| {
+            let share = |cells: usize| i64::try_from(cells).unwrap_or(1);
+            let time = self.start + SignedDuration::from_secs(self.seconds * share(cell) / share(width));
+            time.strftime("%H:%M:%S").to_string()
+        };
+        let labels = (0..=width.saturating_sub(LABEL)).step_by(2 * LABEL).map(label);
+        labels.collect::<Vec<_>>().join(&" ".repeat(LABEL))
     }
 
     /// Also says where the time went.

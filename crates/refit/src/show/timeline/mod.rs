@@ -5,7 +5,7 @@ mod draw;
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use refit_api::{NodePhase, NodeUpdate};
+use refit_api::{NodePhase, NodeUpdate, PhaseEntry, RunRecord};
 use serde::Serialize;
 
 pub use draw::timelines;
@@ -16,6 +16,9 @@ pub struct Timeline {
     /// `None` for the cluster that holds the NodeUpdates.
     cluster: Option<String>,
     version: String,
+    /// Whether the axis has the time of day, and not the time since the start.
+    #[serde(skip)]
+    has_clock: bool,
     start: Timestamp,
     seconds: i64,
     /// In the order in which they had their turn.
@@ -37,6 +40,13 @@ struct Step {
     to: i64,
 }
 
+/// A node's way through one stage.
+struct Visit<'a> {
+    node: &'a str,
+    phase: NodePhase,
+    history: &'a [PhaseEntry],
+}
+
 impl Step {
     fn is_idle(self) -> bool {
         is_idle(self.phase)
@@ -53,29 +63,46 @@ impl Timeline {
     pub fn all(updates: &[&NodeUpdate], now: Option<Timestamp>) -> Vec<Self> {
         let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for &update in updates {
-            groups
-                .entry((super::cluster_of(update), update.spec.version.to_string()))
-                .or_default()
-                .push(update);
+            groups.entry((super::cluster_of(update), update.spec.version.to_string())).or_default().push(
+                Visit {
+                    node: &update.spec.node_name,
+                    phase: update.phase(),
+                    history: update.status.as_ref().map_or(&[], |status| &status.history),
+                },
+            );
         }
         let timeline =
             |((cluster, version), updates): (_, Vec<_>)| Self::new(cluster, version, &updates, now);
         groups.into_iter().filter_map(timeline).collect()
     }
 
+    pub fn of_record(record: &RunRecord) -> Option<Self> {
+        let updates = record.spec.updates.iter();
+        let visits: Vec<_> =
+            updates.map(|it| Visit { node: &it.node, phase: it.phase, history: &it.history }).collect();
+        Some(Self { has_clock: true, ..Self::new(None, record.spec.summary.to.clone(), &visits, None)? })
+    }
+
     fn new(
         cluster: Option<String>,
         version: String,
-        updates: &[&NodeUpdate],
+        updates: &[Visit<'_>],
         now: Option<Timestamp>,
     ) -> Option<Self> {
-        let times = || updates.iter().flat_map(|it| &it.status).flat_map(|it| &it.history).map(|it| it.at.0);
+        let times = || updates.iter().flat_map(|it| it.history).map(|it| it.at.0);
         // While all only wait, as after a halt, a growing axis would just squeeze the bars.
-        let underway = updates.iter().any(|update| !update.phase().is_final() && !is_idle(update.phase()));
+        let underway = updates.iter().any(|update| !update.phase.is_final() && !is_idle(update.phase));
         let (start, end) = (times().min()?, times().chain(now.filter(|_| underway)).max()?);
         let mut nodes: Vec<_> = updates.iter().map(|update| Track::new(update, start, end)).collect();
         nodes.sort_by_cached_key(|track| (track.turn().unwrap_or(i64::MAX), track.node.clone()));
-        Some(Self { cluster, version, start, seconds: start.duration_until(end).as_secs(), nodes })
+        Some(Self {
+            cluster,
+            version,
+            has_clock: false,
+            start,
+            seconds: start.duration_until(end).as_secs(),
+            nodes,
+        })
     }
 
     /// Each phase that took any time, the slowest first, with each node's time in it, the shortest first.
@@ -97,8 +124,7 @@ impl Timeline {
 }
 
 impl Track {
-    fn new(update: &NodeUpdate, start: Timestamp, end: Timestamp) -> Self {
-        let history = update.status.as_ref().map_or(&[][..], |status| &status.history);
+    fn new(&Visit { node, phase, history }: &Visit<'_>, start: Timestamp, end: Timestamp) -> Self {
         let ends = history.iter().skip(1).map(|next| next.at.0).chain([end]);
         let second = |time| start.duration_until(time).as_secs();
         let steps =
@@ -106,7 +132,7 @@ impl Track {
                 // Two replicas' clocks may differ.
                 Step { phase: entry.phase, from: second(entry.at.0), to: second(end.max(entry.at.0)) }
             });
-        Self { node: update.spec.node_name.clone(), phase: update.phase(), steps: steps.collect() }
+        Self { node: node.into(), phase, steps: steps.collect() }
     }
 
     /// When the node was first disturbed.

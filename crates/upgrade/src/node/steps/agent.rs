@@ -101,7 +101,7 @@ impl<'a> Runner<'a> {
     pub(super) fn shows_no_change(&self, step: Step) -> bool {
         let Some(node) = self.cluster.node_of(self.update).filter(|node| node.ready) else { return false };
         match step {
-            Step::Resolve | Step::Check | Step::Stage | Step::Clean => true,
+            Step::Resolve | Step::Check | Step::Stage | Step::UpdateOs | Step::Clean => true,
             Step::ControlPlane => self.cluster.workloads.as_ref().is_ok_and(|workloads| {
                 let mut components =
                     workloads.pods.group(node.name()).filter(|it| it.is_control_plane_component());
@@ -154,7 +154,7 @@ impl<'a> Runner<'a> {
             }
             Step::Apply | Step::Restore => request.drained = self.status.started(NodeStep::Drain).is_some(),
             Step::Reboot => request.boot_id.clone_from(&self.status.boot_id),
-            Step::Resolve | Step::Check | Step::Stage | Step::Clean => {}
+            Step::Resolve | Step::Check | Step::Stage | Step::UpdateOs | Step::Clean => {}
         }
         let pod = delivery.pod(&Task {
             request,
@@ -175,6 +175,7 @@ impl<'a> Runner<'a> {
             // The new kubelet has that long, and then the old one.
             Step::Apply => timeouts.step_allowing(kubelet.saturating_mul(2)),
             Step::Restore => timeouts.step_allowing(kubelet),
+            Step::UpdateOs => timeouts.step_allowing(KUBEADM_TIMEOUT),
             Step::Resolve | Step::Check | Step::Stage | Step::Reboot | Step::Clean => timeouts.step,
         }
     }

@@ -13,6 +13,7 @@ impl Runner<'_> {
     pub(super) fn upgrade_control_plane(&mut self, node: &Cached<Node>) -> Flow {
         let doing = match self.goal.scope {
             Scope::Etcd => format!("going to {}", self.goal),
+            Scope::VersionStays => "applying what has changed".into(),
             Scope::WithKubelet => format!("taking the control plane and the kubelet to {}", self.goal),
             Scope::BeforeKubelet | Scope::KubeletStays => {
                 format!("taking the control plane to {}", self.goal)
@@ -21,7 +22,7 @@ impl Runner<'_> {
         if self.turns_aside(Step::ControlPlane)? {
             return Continue(());
         }
-        if self.goal.scope != Scope::Etcd
+        if self.runs_kubeadm()
             && self.agent_pod(Step::ControlPlane).is_none()
             && let Some(mark) = marks::begin_kubeadm(node, &self.update.id.uid, self.goal.kubernetes)
         {
@@ -31,6 +32,9 @@ impl Runner<'_> {
         match report.outcome {
             Outcome::Done => {
                 self.note_kubeadm_finished(node)?;
+                if let Some(due) = self.status.due.as_mut().filter(|due| !due.certificates.is_empty()) {
+                    due.certificates_expire_at = None;
+                }
                 if self.goal.scope == Scope::BeforeKubelet { self.advance(node) } else { self.arrive(node) }
             }
             Outcome::Restored => self.follow_restored_host(report, node),
@@ -40,6 +44,10 @@ impl Runner<'_> {
             }
             Outcome::Broken => self.fail(&report),
         }
+    }
+
+    fn runs_kubeadm(&self) -> bool {
+        !matches!(self.goal.scope, Scope::Etcd | Scope::VersionStays)
     }
 
     /// kubeadm's preflight runs a test Job, which tolerates only the control planes' taint.
@@ -53,8 +61,7 @@ impl Runner<'_> {
     /// For after the host has reported that it is done.
     pub(super) fn note_kubeadm_finished(&mut self, node: &Cached<Node>) -> Flow {
         let steps = [NodeStep::ControlPlane, NodeStep::ControlPlaneAndKubelet];
-        let has_run =
-            self.goal.scope != Scope::Etcd && steps.iter().any(|&it| self.status.started(it).is_some());
+        let has_run = self.runs_kubeadm() && steps.iter().any(|&it| self.status.started(it).is_some());
         if has_run && node.unfinished.is_some() {
             return act(vec![marks::end_kubeadm(node).into()], self.update.message());
         }

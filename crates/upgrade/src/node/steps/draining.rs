@@ -159,8 +159,10 @@ impl<'a> Runner<'a> {
     }
 
     pub(super) fn will_reboot(&self) -> bool {
-        let has_new_kubelet = self.goal.scope.replaces_kubelet() || !self.update.is_control_plane();
-        self.procedure.reboot && has_new_kubelet && !self.status.going_back
+        let is_dropped = self.status.started(NodeStep::UpdateOs).is_some()
+            && self.status.steps.iter().all(|it| it.name != NodeStep::Reboot);
+        let node = self.cluster.node_of(self.update).filter(|_| !self.status.going_back && !is_dropped);
+        node.is_some_and(|node| self.goal.work(self.procedure, node).may_reboot)
     }
 
     pub(super) fn with_own_drain<T>(

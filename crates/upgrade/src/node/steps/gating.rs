@@ -64,7 +64,26 @@ impl Runner<'_> {
         stop_until(self.next_query().map_or(end, |next| next.min(end)), soaking)
     }
 
-    pub(super) fn require_prometheus(&mut self) -> Flow<()> {
+    /// A gate that cannot be asked would fail the first node, after its upgrade.
+    pub(super) fn require_answers(&mut self) -> Flow<()> {
+        self.require_prometheus()?;
+        let reading = self.snapshot.reading;
+        let is_fresh = reading.is_some_and(|it| (it.at..it.at + QUERY_EVERY).contains(&self.now));
+        let wait = match reading.and_then(|it| it.unanswered.as_ref()) {
+            None if is_fresh || self.procedure.gates.queries.is_empty() => return Continue(()),
+            None => Wait::transient("asking Prometheus whether it answers the gates' queries"),
+            Some(why) => Wait::blocked(format!("{why}; check --prometheus-url and the query")),
+        };
+        let mut flow = self.wait(&wait);
+        if let Break(stop) = &mut flow {
+            let (update_uid, queries) = (self.update.id.uid.clone(), gates::queries_of(self.update));
+            stop.effects.extend((!is_fresh).then_some(Effect::Query { update_uid, queries }));
+            stop.wake_at = if is_fresh { self.next_query() } else { Some(self.now) };
+        }
+        flow
+    }
+
+    fn require_prometheus(&mut self) -> Flow<()> {
         if self.procedure.gates.queries.is_empty() || self.snapshot.has_prometheus {
             return Continue(());
         }
@@ -109,9 +128,13 @@ impl Runner<'_> {
     /// Wide enough to hold by the API server's clock too, which dates the pods. The agent's pod shows that
     /// clock at the drain's end.
     fn time_of_drain(&self) -> Option<Range<Timestamp>> {
-        let (began, ended) = (self.status.started(NodeStep::Drain)?, self.status.kubelet_started()?);
-        let step =
-            if self.status.started(NodeStep::Apply).is_some() { Step::Apply } else { Step::ControlPlane };
+        let (began, (step, ended)) = (self.status.started(NodeStep::Drain)?, self.status.after_drain()?);
+        let step = match step {
+            NodeStep::Apply => Step::Apply,
+            NodeStep::UpdateOs => Step::UpdateOs,
+            NodeStep::Reboot => Step::Reboot,
+            _ => Step::ControlPlane,
+        };
         let name = delivery::pod_name(&self.update.id.uid, &self.update.spec.node_name, step, 0);
         let there =
             agents_of(self.update, self.cluster).find(|pod| pod.name() == name).and_then(|pod| pod.created);

@@ -11,7 +11,7 @@ use super::{Flow, Runner, stop, stop_until};
 use crate::observe::Node;
 use crate::plan::drain::{Drain, Terms};
 use crate::plan::goal::Goal;
-use crate::plan::rollback::{self, CONTROL_PLANES_STAY};
+use crate::plan::rollback::{self, CONTROL_PLANES_STAY, NO_WAY_BACK};
 
 impl Runner<'_> {
     /// Echoes a new request to go back, and says whether there was one.
@@ -36,6 +36,16 @@ impl Runner<'_> {
     }
 
     pub(super) fn fail_gate(&mut self, node: &Cached<Node>, failure: &str) -> Flow {
+        let is_for_good =
+            self.update.due().is_some_and(|due| due.os_updates > 0) || !rollback::has_backup(self.update);
+        if is_for_good {
+            self.status.failure = Some(failure.to_owned());
+            let advice = "repair it, then run `refit resume` or delete its NodeUpdate";
+            return self.end(
+                NodePhase::Failed,
+                format!("{failure}; it stays cordoned, since {NO_WAY_BACK}; {advice}"),
+            );
+        }
         if node.is_control_plane() {
             let message = format!("{failure}; it stays at {}, since {CONTROL_PLANES_STAY}", self.goal);
             return self.end(NodePhase::Failed, message);
@@ -72,7 +82,9 @@ impl Runner<'_> {
         if self.turns_aside(Step::Restore)? {
             return Continue(());
         }
-        let report = self.run_agent(Step::Restore, &format!("putting back the kubelet {from}"))?;
+        let what =
+            if self.update.only_maintains() { "its old files".into() } else { format!("the kubelet {from}") };
+        let report = self.run_agent(Step::Restore, &format!("putting back {what}"))?;
         match report.outcome {
             Outcome::Done | Outcome::Restored => self.advance(node),
             Outcome::Untouched => {
@@ -95,7 +107,12 @@ impl Runner<'_> {
     }
 
     pub(super) fn arrive_back(&mut self, hook_failure: Option<String>) -> Flow {
-        let back = format!("Ready at {} again", self.origin()?);
+        let from = self.origin()?;
+        let back = if self.update.only_maintains() {
+            "Ready as it was".into()
+        } else {
+            format!("Ready at {from} again")
+        };
         let remark = hook_failure.map(|failure| format!("; on the way back, {failure}")).unwrap_or_default();
         match self.status.failure.clone() {
             None => self.end(NodePhase::RolledBack, back + &remark),

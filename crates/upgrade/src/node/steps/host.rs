@@ -7,8 +7,8 @@ use refit_api::{Finding, HostState, NodePhase, NodeRole, NodeStep};
 use refit_protocol::{Outcome, Report, Step};
 use refit_runtime::Cached;
 
-use super::{Flow, Runner, stop_until};
-use crate::observe::Node;
+use super::{Flow, Runner, act, stop_until};
+use crate::observe::{Node, marks};
 use crate::plan::goal::Goal;
 use crate::words;
 
@@ -18,7 +18,9 @@ const DEREGISTRATION: SignedDuration = SignedDuration::from_secs(30);
 impl Runner<'_> {
     pub(super) fn apply(&mut self, node: &Cached<Node>) -> Flow {
         let is_worker = self.status.role == NodeRole::Worker;
-        let doing = if is_worker {
+        let doing = if self.update.only_maintains() {
+            "restarting the kubelet with what has changed"
+        } else if is_worker {
             "replacing the kubelet"
         } else {
             "replacing the kubelet, then letting the control plane settle"
@@ -55,6 +57,8 @@ impl Runner<'_> {
 
     /// Only the Node's boot ID proves a reboot; the agent's pod may well die before it reports.
     pub(super) fn reboot(&mut self, node: &Cached<Node>) -> Flow {
+        // It may be the only step that changes the host.
+        self.status.host = HostState::AtGoal;
         match self.status.boot_id.as_deref() {
             None | Some("") => {
                 return self.fail_gate(node, "its Node has no boot ID that could prove a reboot");
@@ -62,8 +66,15 @@ impl Runner<'_> {
             Some(old) if !node.boot_id.is_empty() && node.boot_id != old => return self.advance(node),
             Some(_) => {}
         }
-        let labelled =
-            self.status.kubelet_started().filter(|_| node.excluded_from_load_balancers.by().is_some());
+        let is_first = self.status.kubelet_started().is_none() && self.agent_pod(Step::Reboot).is_none();
+        if is_first
+            && node.has_provider_id
+            && let Some(mark) = marks::protect(node, &self.update.id.uid, true)
+        {
+            return act(vec![mark.into()], "rebooting");
+        }
+        let labelled = self.status.kubelet_started().or_else(|| self.status.started(NodeStep::Reboot));
+        let labelled = labelled.filter(|_| node.excluded_from_load_balancers.by().is_some());
         let settled = labelled.and_then(|since| since.checked_add(DEREGISTRATION).ok());
         if let Some(settled) = settled.filter(|&time| node.has_provider_id && self.now < time)
             && self.workloads()?.dependencies.has_load_balancers()

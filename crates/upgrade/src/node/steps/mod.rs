@@ -1,8 +1,8 @@
 //! Runs a node's steps. `plan::steps` chooses them, and each either stops the runner or moves its cursor.
 //!
 //! ```text
-//! Stage → Start → [BeforeDrain] → [ControlPlane] → [Drain] → [ControlPlaneAndKubelet or Apply] → [Reboot]
-//!     → Verify → [BeforeUncordon] → Gate → [Soak]
+//! Stage → Start → [BeforeDrain] → [ControlPlane] → [Drain] → [ControlPlaneAndKubelet or Apply] → [UpdateOs]
+//!     → [Reboot] → Verify → [BeforeUncordon] → Gate → [Soak]
 //!
 //! After a failed gate or on request, a worker goes back:
 //!     [AwaitRollback] → [BeforeDrain] → [Drain] → RollBack → VerifyRollback → [BeforeUncordon]
@@ -21,6 +21,7 @@ mod gating;
 mod going_back;
 mod hooks;
 mod host;
+mod maintenance;
 mod starting;
 
 use std::ops::ControlFlow::{self, Break, Continue};
@@ -146,6 +147,7 @@ impl<'a> Runner<'a> {
             NodeStep::AwaitVolumes => self.await_volumes(node),
             NodeStep::AwaitBudgets => self.await_budgets(node),
             NodeStep::Apply => self.apply(node),
+            NodeStep::UpdateOs => self.update_os(node),
             NodeStep::Reboot => self.reboot(node),
             NodeStep::Verify => self.verify(node),
             NodeStep::BeforeUncordon => self.before_uncordon(node),
@@ -178,7 +180,7 @@ impl<'a> Runner<'a> {
                 Continue(())
             }
             None if self.status.going_back => self.arrive_back(None),
-            None => self.end(NodePhase::Succeeded, format!("Ready at {}", self.goal)),
+            None => self.end(NodePhase::Succeeded, self.result()),
         }
     }
 

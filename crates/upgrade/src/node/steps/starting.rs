@@ -32,7 +32,7 @@ impl Runner<'_> {
             self.status.role = NodeRole::ControlPlane;
         }
         if let Some(unfit) = &node.unfit
-            && !self.goal.is_met(node)
+            && (!self.goal.is_met(node) || self.goal.maintains(self.procedure))
         {
             return self.end(NodePhase::Failed, unfit.to_string());
         }
@@ -46,14 +46,21 @@ impl Runner<'_> {
         if report.outcome != Outcome::Done {
             return self.fail(&report);
         }
+        self.learn_due(report.due, node)?;
         // Admission's reason stands whatever the step.
         let wait = self.status.wait.take();
         self.advance(node)?;
         self.status.wait = wait;
-        Continue(())
+        // The steps are chosen by the status as it is stored.
+        if self.status.due.is_some() && !self.update.spec.hold {
+            stop("its host is checked")
+        } else {
+            Continue(())
+        }
     }
 
     pub(super) fn start(&mut self, node: &Cached<Node>) -> Flow {
+        self.forget_past_reboot(node)?;
         if self.update.spec.hold {
             return stop(
                 self.status.wait.as_ref().map_or("waiting for its turn".into(), |it| printable(&it.message)),
@@ -93,7 +100,7 @@ impl Runner<'_> {
             self.status.role = NodeRole::ControlPlane;
             self.require_no_removed_apis()?;
         }
-        self.require_prometheus()?;
+        self.require_answers()?;
         self.require_hooks()?;
         let workloads =
             if self.procedure.gates.has(Gate::DaemonSets) { Some(self.workloads()?) } else { None };
@@ -152,7 +159,7 @@ impl Runner<'_> {
             Err(error) => return self.end(NodePhase::Failed, format!("the kubelet's version {error}")),
         };
         self.status.from_version = Some(from.clone());
-        if self.goal.is_met(node) {
+        if self.goal.is_met(node) && !self.goal.maintains(self.procedure) {
             return self.end(NodePhase::Succeeded, format!("already at {}", self.goal));
         }
         if let Err(why) = self.goal.check().and_then(|()| self.goal.check_node(self.procedure, node)) {

@@ -20,8 +20,7 @@ pub struct Terms<'a> {
 impl<'a> Terms<'a> {
     /// `None` if the pods keep running.
     pub fn forward(procedure: &'a Procedure, node: &Node, goal: Goal<'_>) -> Option<Self> {
-        let (evicts, reboots) =
-            (is_needed(procedure, node, goal), procedure.reboot && goal.replaces_kubelet(node));
+        let (evicts, reboots) = (is_needed(procedure, node, goal), goal.work(procedure, node).may_reboot);
         (evicts || reboots).then(|| Self { evicts, reboots, ..Self::drained(&procedure.drain, node) })
     }
 
@@ -51,18 +50,20 @@ impl<'a> Terms<'a> {
 /// A restarted kubelet has killed pods that hold devices, so such a node is drained even for a patch.
 /// So is one that gets another containerd, under which running pods would keep the old one's shims.
 pub fn is_needed(procedure: &Procedure, node: &Node, goal: Goal<'_>) -> bool {
+    let (work, mode) = (goal.work(procedure, node), procedure.drain.mode);
+    let has_devices = node.allocatable.extended().next().is_some();
+    let disturbs =
+        work.may_reboot || work.updates_os || work.changes_runtime || (work.restarts_kubelet && has_devices);
     if !goal.replaces_kubelet(node) {
-        return false;
+        return work.touches_pods() && (mode == DrainMode::Always || (mode == DrainMode::Auto && disturbs));
     }
-    let mode = procedure.drain.mode;
     let runs = node.runtime.strip_prefix("containerd://").and_then(|text| text.parse::<Version>().ok());
     let is_new = |wanted: &Version| runs.as_ref().is_none_or(|runs| !runs.is_same_release(wanted));
     let changes_runtime = procedure.may_take_runtime_from_image()
         || procedure.host.runtime.containerd.as_ref().is_some_and(|release| is_new(&release.version));
-    let disturbs = procedure.reboot || changes_runtime || node.allocatable.extended().next().is_some();
     let for_version =
         node.version.as_ref().map_or(mode != DrainMode::Never, |from| mode.drains(from, goal.kubernetes));
-    for_version || (mode == DrainMode::Auto && disturbs)
+    for_version || (mode == DrainMode::Auto && (disturbs || changes_runtime))
 }
 
 /// An older kubelet may not understand what a newer one has left of its pods.

@@ -18,14 +18,24 @@ const SLOW_HOP_SECONDS: u64 = 180;
 const SLOW_RESTART_SECONDS: u64 = 120;
 /// For a pod to stop and its replacement to be Ready.
 const ROUND_SECONDS: u64 = 30;
+const UPDATES_SECONDS: u64 = 60;
 const REBOOT_SECONDS: u64 = 120;
 const HOOK_SECONDS: u64 = 30;
 
 pub fn of_node(next: &Move<'_>, rounds: usize, procedure: &Procedure) -> u64 {
     let host = if next.node.is_control_plane() { HOP_SECONDS } else { WORKER_SECONDS };
-    let around =
-        REBOOT_SECONDS * u64::from(procedure.reboot) + HOOK_SECONDS * procedure.hooks.iter().count() as u64;
-    host + ROUND_SECONDS * rounds as u64 + if next.goal().replaces_kubelet(next.node) { around } else { 0 }
+    let work = next.goal().work(procedure, next.node);
+    host + ROUND_SECONDS * rounds as u64
+        + UPDATES_SECONDS * u64::from(work.updates_os)
+        + REBOOT_SECONDS * u64::from(work.may_reboot)
+        + HOOK_SECONDS * procedure.hooks.iter().filter(|_| work.touches_pods()).count() as u64
+}
+
+/// For the maintenance of a cluster's only control plane.
+pub fn api_away_for(due: &refit_protocol::Due) -> u64 {
+    let restarts = |setting: &String| setting.starts_with("etcd ") || setting.starts_with("kube-apiserver ");
+    RESTART_SECONDS * u64::from(due.control_plane_settings.iter().any(restarts))
+        + REBOOT_SECONDS * u64::from(due.reboot)
 }
 
 /// What kubeadm's own way adds to a control plane's time.

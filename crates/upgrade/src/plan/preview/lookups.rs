@@ -7,7 +7,7 @@ use refit_protocol::removed_apis::REMOVED_APIS_CHECK;
 use refit_runtime::describe;
 
 use super::{Preview, StageKind, general};
-use crate::observe::{Cluster, removed_apis};
+use crate::observe::{Cluster, kubeadm_config, removed_apis};
 use crate::plan::addons;
 use crate::plan::downloads::{self, ControlPlane, Downloads, Host};
 
@@ -23,22 +23,23 @@ impl Preview {
                 .known(&format!("the hook's CronJob {}", hook.cron_job), cluster.hook_template(hook).await);
             self.blockers.extend(found.and_then(Result::err).map(|missing| general(&missing)));
         }
-        if !self.nodes.iter().any(|node| node.control_plane) {
+        if !self.nodes.iter().any(|node| node.control_plane && !node.only_maintained) {
             return self.list_downloads(spec, agent_image);
         }
         let client = cluster.nodes.client();
         self.facts.configuration =
-            self.known("kubeadm's configuration", addons::configuration(client).await).unwrap_or_default();
+            self.known("kubeadm's configuration", kubeadm_config::fetch(client).await).unwrap_or_default();
         self.name_etcd_pin(procedure);
         self.total_stages(spec);
         self.list_downloads(spec, agent_image);
         let add_ons = addons::read(client, &self.facts.configuration, &procedure.kubeadm.skip_phases).await;
         self.add_ons = self.known("who owns kube-proxy and CoreDNS", add_ons).unwrap_or_default();
 
-        if self.server_version.minors_behind(&self.version) > 0 && !procedure.ignores(REMOVED_APIS_CHECK) {
+        let Some(version) = self.version.clone() else { return };
+        if self.server_version.minors_behind(&version) > 0 && !procedure.ignores(REMOVED_APIS_CHECK) {
             let requested = self.known("which removed APIs are in use", removed_apis::read(client).await);
             self.removed_apis = requested.unwrap_or_default();
-            self.removed_apis.retain(|api| api.is_gone_in(&self.version));
+            self.removed_apis.retain(|api| api.is_gone_in(&version));
             self.blockers.extend(self.removed_apis.iter().map(general));
         }
     }
@@ -47,7 +48,7 @@ impl Preview {
     pub fn learn_from_hosts(
         &mut self,
         spec: &ClusterUpgradeSpec,
-        agent_image: &str,
+        agent_image: Option<&str>,
         images: BTreeMap<String, Vec<String>>,
         slow_way: Option<&str>,
     ) {
@@ -56,13 +57,14 @@ impl Preview {
             self.take_slow_way(reason);
         }
         self.total_stages(spec);
-        self.list_downloads(spec, Some(agent_image));
+        self.list_downloads(spec, agent_image);
     }
 
     fn list_downloads(&mut self, spec: &ClusterUpgradeSpec, agent_image: Option<&str>) {
         let mut all = Downloads::default();
-        for release in self.facts.releases.iter().chain([&self.version]) {
-            let Some(procedure) = spec.procedure.for_release(&self.version, release) else { continue };
+        let target = self.version.as_ref().unwrap_or(&self.server_version);
+        for release in self.facts.releases.iter().chain([target]) {
+            let Some(procedure) = spec.procedure.for_release(target, release) else { continue };
             let hosts = self
                 .hosts()
                 .map(|(node, start)| Host { architecture: &node.architecture, version: &start.kubelet });
@@ -79,6 +81,9 @@ impl Preview {
             if self.facts.etcd.as_ref().is_some_and(|running| running.is_older_than(floor)) {
                 all.add_etcd(floor, &self.facts.configuration);
             }
+        }
+        if self.version.is_none() {
+            all.keep_only_runtime();
         }
         all.add_channels(&spec.procedure, &self.unresolved);
         self.downloads = all;

@@ -7,7 +7,7 @@ mod stages;
 
 use refit_api::{ClusterUpgradeSpec, Leg, NodeNote};
 use refit_protocol::removed_apis::RemovedApi;
-use refit_protocol::{Channel, Source, Version};
+use refit_protocol::{Channel, Due, Source, Version};
 use refit_runtime::Cached;
 use serde::Serialize;
 
@@ -21,7 +21,11 @@ use crate::plan::route::Refusal;
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Preview {
-    pub version: Version,
+    /// None if the nodes are only maintained.
+    pub version: Option<Version>,
+    /// What else they are to get, spelled like the flags.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub goals: Vec<String>,
     pub server_version: Version,
     pub source: Source,
     /// How many workers may be down at once.
@@ -55,11 +59,14 @@ pub struct Preview {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hosts_passed: Option<usize>,
     #[serde(skip)]
+    pub hosts_checked: usize,
+    #[serde(skip)]
     pub(crate) facts: Facts,
 }
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
+#[expect(clippy::struct_excessive_bools, reason = "each is a field of the plan")]
 pub struct PlannedNode {
     /// Its place in `stages`, from 1.
     pub stage: usize,
@@ -74,6 +81,10 @@ pub struct PlannedNode {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub components_from: Option<String>,
     pub replaces_kubelet: bool,
+    pub only_maintained: bool,
+    /// What its host says that it needs besides a version, if it was asked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub due: Option<Due>,
     pub architecture: String,
     /// How many pods its drain evicts; none if it is not drained.
     pub evictions: Option<usize>,
@@ -105,7 +116,8 @@ impl Preview {
     pub(crate) fn empty(spec: &ClusterUpgradeSpec, cluster: &ClusterState) -> Self {
         let planes = || Node::control_planes(&cluster.nodes);
         Self {
-            version: spec.version.clone(),
+            version: spec.exact_version().cloned(),
+            goals: spec.goals(),
             server_version: cluster.server.clone(),
             source: spec.procedure.source.clone(),
             max_unavailable: 0,
@@ -121,6 +133,7 @@ impl Preview {
             add_ons: Vec::new(),
             downloads: Downloads::default(),
             hosts_passed: None,
+            hosts_checked: 0,
             stopped_by: None,
             facts: Facts {
                 etcd: planes()

@@ -23,7 +23,7 @@ impl Preview {
     }
 
     pub(crate) fn judge_release(&mut self, spec: &ClusterUpgradeSpec, nodes: &[&Cached<Node>]) {
-        let ClusterUpgradeSpec { version, procedure, .. } = spec;
+        let (Some(version), procedure) = (spec.exact_version(), &spec.procedure) else { return };
         self.warnings.extend(releases::caveats(version).iter().map(general));
 
         let faulty = self.facts.releases.iter().filter(|it| releases::fails_on_empty_kubelet_flags(it));

@@ -44,6 +44,8 @@ pub enum StageKind {
     ControlPlanes,
     Etcd,
     Workers,
+    /// Control planes whose version stays.
+    Maintenance,
 }
 
 /// What a plan has learned besides the route.
@@ -64,6 +66,7 @@ impl PlannedStage {
     pub(crate) fn of(stage: &Stage<'_>, releases: &Releases) -> Self {
         let kind = match stage.group {
             NodeGroup::Workers => StageKind::Workers,
+            NodeGroup::ControlPlanes if stage.only_maintains() => StageKind::Maintenance,
             NodeGroup::ControlPlanes if stage.moves_only_etcd() => StageKind::Etcd,
             NodeGroup::ControlPlanes => StageKind::ControlPlanes,
         };
@@ -94,7 +97,11 @@ impl Preview {
         {
             stage.evictions = nodes.iter().filter_map(|node| node.evictions).sum();
             stage.estimated_seconds = estimate::of_stage(nodes, &spec.pacing);
-            if stage.kind == StageKind::Workers {
+            if stage.kind == StageKind::Maintenance && self.facts.has_one_control_plane {
+                stage.api_away_seconds =
+                    nodes.iter().filter_map(|node| node.due.as_ref()).map(estimate::api_away_for).sum();
+            }
+            if matches!(stage.kind, StageKind::Workers | StageKind::Maintenance) {
                 continue;
             }
             let is_slow = stage.slow_way.is_some();

@@ -33,6 +33,7 @@ impl<'a> Climb<'a> {
     /// `nodes` are behind the target, and nothing forbids them to reach it.
     pub fn plan(
         spec: &ClusterUpgradeSpec,
+        target: &Version,
         cluster: &'a ClusterState,
         nodes: &[&'a Cached<Node>],
         releases: &mut Releases,
@@ -43,13 +44,13 @@ impl<'a> Climb<'a> {
         let mut climb =
             Self { stages: Vec::new(), reads_etcd_pin: false, cluster, skips_etcd, control_planes, workers };
 
-        let hops = climb.hops(&spec.version, releases);
+        let hops = climb.hops(target, releases);
         for (number, hop) in hops.iter().enumerate() {
             climb.catch_up(hop, releases);
             climb.raise_etcd(hop);
             climb.take_hop(hop, hops.get(number + 1));
         }
-        climb.move_workers(&spec.version, |_| true, releases);
+        climb.move_workers(target, |_| true, releases);
         climb.note_later_versions();
         climb
     }
@@ -77,7 +78,7 @@ impl<'a> Climb<'a> {
     fn move_workers(&mut self, to: &Version, is_due: impl Fn(&Climber<'_>) -> bool, releases: &mut Releases) {
         let moves = self.workers.iter_mut().filter(|it| is_due(it)).map(|worker| {
             let via = releases.between(&std::mem::replace(&mut worker.kubelet, to.clone()), to);
-            Move { node: worker.node, version: to.clone(), leg: Leg { via, ..Leg::default() } }
+            Move { node: worker.node, version: to.clone(), leg: Leg { via, ..Leg::default() }, due: None }
         });
         let stage = Stage::of(NodeGroup::Workers, to, moves.collect());
         self.stages.extend(stage);
@@ -92,7 +93,7 @@ impl<'a> Climb<'a> {
         let moves = self.control_planes.iter_mut().filter(is_low).map(|member| {
             member.etcd = Some(floor.clone());
             let leg = Leg { scope: Scope::Etcd, etcd_floor: Some(floor.clone()), ..Leg::default() };
-            Move { node: member.node, version: member.level.clone(), leg }
+            Move { node: member.node, version: member.level.clone(), leg, due: None }
         });
         let moves: Vec<_> = moves.collect();
         let Some(version) = moves.first().map(|it| it.version.clone()) else { return };
@@ -124,7 +125,7 @@ impl<'a> Climb<'a> {
             // What it runs after this hop suits the next, or is pinned.
             climber.etcd = None;
             let leg = Leg { scope, etcd_floor: etcd_floor.clone(), ..Leg::default() };
-            moves.push(Move { node: climber.node, version: hop.clone(), leg });
+            moves.push(Move { node: climber.node, version: hop.clone(), leg, due: None });
         }
         self.stages.extend(Stage::of(NodeGroup::ControlPlanes, hop, moves));
     }

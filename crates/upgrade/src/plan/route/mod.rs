@@ -1,6 +1,7 @@
 //! The stages that lead from a cluster as it is to a goal, if Kubernetes allows it.
 
 mod climb;
+mod maintenance;
 mod releases;
 mod stage;
 
@@ -8,12 +9,13 @@ use std::collections::HashSet;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};
-use refit_api::{ClusterUpgradeSpec, NodeNote};
+use refit_api::{ClusterUpgradeSpec, NodeNote, VersionGoal};
 use refit_protocol::{Version, printable};
 use refit_runtime::Cached;
 
 use self::climb::Climb;
 pub use self::climb::scope_with_kubelet;
+pub use self::maintenance::Upkeep;
 pub use self::releases::{Releases, Unobtainable};
 pub use self::stage::{Move, NodeGroup, Stage};
 use crate::observe::unfit::Unfit;
@@ -31,6 +33,12 @@ pub enum Refusal {
     NoNodes(String),
     #[error("the policy is not valid: {0}")]
     InvalidPolicy(String),
+    #[error("it asks for nothing; set version, maintenance or runtime")]
+    NoGoal,
+    #[error(
+        "reboot: true is for nodes that get a new version, and there is none; set maintenance.reboot instead"
+    )]
+    RebootWithoutVersion,
     #[error(transparent)]
     Skew(#[from] Box<Violation>),
     #[error(transparent)]
@@ -48,6 +56,8 @@ impl From<Violation> for Refusal {
 /// Made afresh in every reconcile, so joins, removals and edits need no handling of their own.
 #[derive(Debug)]
 pub struct Route<'a> {
+    /// The version that it leads to, if any is asked for and known.
+    pub target: Option<Version>,
     pub selected: Vec<&'a Cached<Node>>,
     /// What is left to do, in order.
     pub stages: Vec<Stage<'a>>,
@@ -68,6 +78,7 @@ pub struct Route<'a> {
 pub struct Begun<'r> {
     /// The releases that it has resolved.
     pub via: &'r [Version],
+    pub has_succeeded: bool,
 }
 
 impl<'a> Route<'a> {
@@ -76,6 +87,7 @@ impl<'a> Route<'a> {
         spec: &ClusterUpgradeSpec,
         cluster: &'a ClusterState,
         begun: Option<Begun<'_>>,
+        upkeep: impl Fn(&Cached<Node>) -> Upkeep<'a>,
     ) -> Result<Self, Refusal> {
         let selector = Selector::try_from(spec.node_selector.clone())
             .map_err(|error| Refusal::InvalidSelector(printable(&error.to_string())))?;
@@ -85,10 +97,50 @@ impl<'a> Route<'a> {
             return Err(Refusal::NoNodes(selector.to_string()));
         }
 
-        let unfit = |node: &Node| {
-            node.unfit.clone().or_else(|| node.machine.as_deref().map(printable).map(Unfit::Machine))
+        pacing::check(&spec.pacing, &spec.procedure).map_err(Refusal::InvalidPolicy)?;
+        let running = cluster.newest_control_plane();
+        let target = match &spec.version {
+            Some(VersionGoal::Exact(version)) => Some(version),
+            // A mirror may lag the one that the cluster was installed from.
+            Some(VersionGoal::Patch) => begun
+                .and_then(|run| run.via.iter().find(|it| it.minor() == running.minor()))
+                .map(|newest| if newest.is_older_than(running) { running } else { newest }),
+            None if spec.procedure.reboot => return Err(Refusal::RebootWithoutVersion),
+            None if !spec.maintains() => return Err(Refusal::NoGoal),
+            None => None,
         };
-        Self::judge(spec, cluster, (selected, others), begun, unfit)
+        let mut route = match target {
+            Some(target) => Self::judge(spec, target, cluster, (selected, others), begun, unfit)?,
+            None => Self::without_version(spec, cluster, selected)?,
+        };
+        if !begun.is_some_and(|run| run.has_succeeded) {
+            if spec.version.is_some() && target.is_none() {
+                route.releases.ask_for_patch();
+            }
+            if spec.maintains() {
+                route.add_maintenance(running, upkeep);
+            }
+        }
+        Ok(route)
+    }
+
+    fn without_version(
+        spec: &ClusterUpgradeSpec,
+        cluster: &ClusterState,
+        selected: Vec<&'a Cached<Node>>,
+    ) -> Result<Self, Refusal> {
+        Ok(Self {
+            target: None,
+            max_unavailable: spec
+                .max_unavailable
+                .of(selected.iter().filter(|node| !node.is_control_plane()).count()),
+            selected,
+            stages: Vec::new(),
+            excluded: Vec::new(),
+            releases: Releases::new(spec, cluster.newest_control_plane().clone(), &[], cluster)?,
+            reads_etcd_pin: false,
+            behind: Vec::new(),
+        })
     }
 
     /// For nodes that Cluster API's objects have chosen, rather than the spec's selector. They skip no minor version.
@@ -98,29 +150,30 @@ impl<'a> Route<'a> {
         selected: Vec<&'a Cached<Node>>,
         others: Vec<&'a Cached<Node>>,
     ) -> Result<Self, Refusal> {
+        pacing::check(&spec.pacing, &spec.procedure).map_err(Refusal::InvalidPolicy)?;
+        let target = spec.exact_version().ok_or(Refusal::NoGoal)?;
         let skew = Skew::among(&cluster.server, others.iter().copied());
         for node in selected.iter().filter(|node| node.unfit.is_none()) {
             if let Ok(from) = &node.version
-                && from.minors_behind(&spec.version) > 1
+                && from.minors_behind(target) > 1
             {
-                skew.allows(node, from, Goal::kubernetes(&spec.version))?;
+                skew.allows(node, from, Goal::kubernetes(target))?;
             }
         }
-        Self::judge(spec, cluster, (selected, others), None, |node| node.unfit.clone())
+        Self::judge(spec, target, cluster, (selected, others), None, |node| node.unfit.clone())
     }
 
     fn judge(
         spec: &ClusterUpgradeSpec,
+        target: &Version,
         cluster: &'a ClusterState,
         (mut selected, mut staying): (Vec<&'a Cached<Node>>, Vec<&'a Cached<Node>>),
         begun: Option<Begun<'_>>,
         unfit: impl Fn(&Node) -> Option<Unfit>,
     ) -> Result<Self, Refusal> {
-        pacing::check(&spec.pacing, &spec.procedure).map_err(Refusal::InvalidPolicy)?;
-        let target = &spec.version;
         let goal = Goal::kubernetes(target);
         Goal { via: &spec.via, ..goal }.check()?;
-        let mut releases = Releases::new(spec, begun.map_or(&[], |run| run.via), cluster)?;
+        let mut releases = Releases::new(spec, target.clone(), begun.map_or(&[], |run| run.via), cluster)?;
         // Workers come last, so they are judged by the cluster as the selected control planes will leave it.
         let moves_server =
             selected.iter().any(|node| node.is_control_plane() && (begun.is_some() || !goal.is_met(node)));
@@ -170,14 +223,23 @@ impl<'a> Route<'a> {
             }
         }
 
-        let Climb { stages, reads_etcd_pin, .. } = Climb::plan(spec, cluster, &behind, &mut releases);
+        let Climb { stages, reads_etcd_pin, .. } = Climb::plan(spec, target, cluster, &behind, &mut releases);
         let workers = selected.iter().filter(|node| !node.is_control_plane()).count();
         let max_unavailable = spec.max_unavailable.of(workers);
         // A worker that a user has cordoned leads, as in its stage.
         behind.sort_by_key(|node| {
             (!node.is_control_plane(), !node.is_control_plane() && !node.is_cordoned_by_user())
         });
-        Ok(Self { selected, stages, excluded, max_unavailable, releases, reads_etcd_pin, behind })
+        Ok(Self {
+            target: Some(target.clone()),
+            selected,
+            stages,
+            excluded,
+            max_unavailable,
+            releases,
+            reads_etcd_pin,
+            behind,
+        })
     }
 
     /// False while a release on the way, or whether etcd is pinned, has yet to be learned.
@@ -194,7 +256,8 @@ impl<'a> Route<'a> {
     }
 
     /// Once no node is behind: why the API server contradicts that. Its pods may be missing, or pinned by digest.
-    pub fn old_server(&self, cluster: &ClusterState, target: &Version) -> Option<String> {
+    pub fn old_server(&self, cluster: &ClusterState) -> Option<String> {
+        let target = self.target.as_ref()?;
         let selected = self.selected.iter().filter(|node| node.is_control_plane()).count();
         let has_all = selected > 0 && selected == Node::control_planes(&cluster.nodes).count();
         let is_done = self.up_to_date() == self.selected.len();
@@ -233,6 +296,11 @@ impl<'a> Route<'a> {
     pub fn up_to_date(&self) -> usize {
         self.selected.len() - self.behind.len() - self.excluded.len()
     }
+}
+
+/// Why a ClusterUpgrade leaves the node out.
+fn unfit(node: &Node) -> Option<Unfit> {
+    node.unfit.clone().or_else(|| node.machine.as_deref().map(printable).map(Unfit::Machine))
 }
 
 /// Whatever their versions.

@@ -45,10 +45,10 @@ impl Releases {
     /// The spec's word counts first, then what the run has `stored`, so that a run never changes its mind.
     pub(super) fn new(
         spec: &ClusterUpgradeSpec,
+        target: Version,
         stored: &[Version],
         cluster: &ClusterState,
     ) -> Result<Self, Box<Unobtainable>> {
-        let target = spec.version.clone();
         let is_before =
             |release: &Version| release.major() == target.major() && release.minor() < target.minor();
         let mut known = BTreeMap::new();
@@ -110,6 +110,11 @@ impl Releases {
         let minors = from.minor() + 1..to.minor();
         self.used.extend(minors.clone());
         minors.map(|minor| self.or_first(minor)).collect()
+    }
+
+    /// Has the source asked for the newest release of the target's own minor version.
+    pub(super) fn ask_for_patch(&mut self) {
+        self.used.insert(self.target.minor());
     }
 
     /// What the source has yet to be asked. Until then the route is only for show.

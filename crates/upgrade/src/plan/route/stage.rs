@@ -1,7 +1,7 @@
 //! One stage of a route, and what it does to each of its nodes.
 
-use refit_api::Leg;
-use refit_protocol::{Scope, Version};
+use refit_api::{Leg, NodeUpdate};
+use refit_protocol::{Due, Scope, Version};
 use refit_runtime::Cached;
 
 use crate::observe::Node;
@@ -29,19 +29,28 @@ pub struct Move<'a> {
     /// Its stage's, except that etcd moves beside whichever patch release the node has.
     pub version: Version,
     pub leg: Leg,
+    /// What its host needs besides, if that has said so.
+    pub due: Option<&'a Due>,
 }
 
 impl Move<'_> {
     pub fn goal(&self) -> Goal<'_> {
-        Goal::on(&self.version, &self.leg)
+        Goal::on(&self.version, &self.leg, self.due)
     }
 }
 
 impl<'a> Stage<'a> {
-    /// For nodes that go straight to `version`: control planes first.
-    pub fn all(version: &Version, nodes: Vec<&'a Cached<Node>>) -> Vec<Self> {
-        let moves =
-            nodes.into_iter().map(|node| Move { node, version: version.clone(), leg: Leg::default() });
+    /// For nodes that have their NodeUpdates already: control planes first.
+    pub fn all(
+        version: &Version,
+        nodes: impl Iterator<Item = (&'a Cached<Node>, &'a NodeUpdate)>,
+    ) -> Vec<Self> {
+        let moves = nodes.map(|(node, it)| Move {
+            node,
+            version: it.spec.version.clone(),
+            leg: it.spec.route.clone(),
+            due: it.due(),
+        });
         let (control_planes, workers) = moves.partition(|it| it.node.is_control_plane());
         let groups = [(NodeGroup::ControlPlanes, control_planes), (NodeGroup::Workers, workers)];
         groups.into_iter().filter_map(|(group, moves)| Self::of(group, version, moves)).collect()
@@ -61,6 +70,15 @@ impl<'a> Stage<'a> {
 
     pub fn moves_only_etcd(&self) -> bool {
         self.moves.iter().all(|it| it.leg.scope == Scope::Etcd)
+    }
+
+    pub fn only_maintains(&self) -> bool {
+        self.moves.iter().all(|it| it.leg.scope == Scope::VersionStays)
+    }
+
+    /// Its version, unless its nodes' routes end here.
+    pub fn on_the_way(&self) -> Option<&Version> {
+        self.moves.iter().any(|it| !it.leg.later.is_empty()).then_some(&self.version)
     }
 
     pub fn etcd_floor(&self) -> Option<&Version> {

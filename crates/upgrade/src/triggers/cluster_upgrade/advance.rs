@@ -27,7 +27,16 @@ impl<'a> Rollout<'a> {
         let unchecked = self.unchecked(route);
         // No node starts while a check that could halt the rollout is still open.
         let is_checking = !unchecked.is_empty() || !decision.writes.is_empty();
-        let hold = if is_checking { None } else { round.start(run).err() };
+        let mut hold = if is_checking { None } else { round.start(run).err() };
+        // Workers that cannot be maintained must not let a control plane's certificates expire.
+        let is_stuck = match &hold {
+            None => run.queue.is_empty(),
+            Some(Hold::Halted(_) | Hold::Blockers { .. } | Hold::Promotion(_)) => false,
+            Some(hold) => hold.wait().is_blocked(),
+        };
+        if is_stuck && !is_checking && matches!(run.stages, [_, last] if last.only_maintains()) {
+            hold = round.start(&self.as_run(route, 1)).err().or(hold);
+        }
         if let Some(hold) = &hold {
             decision.note_wait(&hold.wait());
         }

@@ -3,6 +3,7 @@
 mod advance;
 mod plan;
 mod progress;
+mod repeat;
 mod resolve;
 mod rollback;
 mod updates;
@@ -20,7 +21,7 @@ use refit_runtime::{Change, Controller, Error, Event, Index, Plan, Reconcile, Vi
 
 pub use plan::{Planned, Snapshot, plan};
 
-use crate::delivery::Delivery;
+use crate::delivery::{self, Delivery};
 use crate::observe::management::TargetClusters;
 use crate::observe::{Cluster, Write};
 use crate::{CachedUpdate, CachedUpgrade};
@@ -191,6 +192,7 @@ impl Controller for Rollouts {
     }
 
     async fn perform(&self, write: &Write, writer: &Writer) -> Result<(), Error> {
+        let write = &*delivery::equipped(self.delivery.as_ref(), write, Some(&self.cluster)).await?;
         self.clusters.apply(write, Some(&self.cluster), writer).await
     }
 

@@ -3,16 +3,17 @@
 use std::collections::HashMap;
 
 use jiff::Timestamp;
-use refit_api::{ClusterUpgradeStatus, NodeNote, Pacing, Procedure, RolloutPhase, conditions};
+use refit_api::{ClusterUpgradeStatus, NodeNote, NodePhase, Pacing, Procedure, RolloutPhase, conditions};
 use refit_protocol::Version;
-use refit_runtime::{Kind as _, Wait};
+use refit_runtime::{Cached, Kind as _, Wait};
 
 use super::Snapshot;
-use crate::admission::{Halt, Round, Run};
-use crate::observe::{ClusterState, Kind, TargetCluster, Write};
+use crate::admission::{Halt, Round, Run, on_the_way};
+use crate::observe::{ClusterState, Kind, Node, TargetCluster, Write};
 use crate::plan::goal::Goal;
+use crate::plan::idle_limits;
 use crate::plan::rollback;
-use crate::plan::route::{Begun, Move, NodeGroup, Refusal, Route};
+use crate::plan::route::{Begun, Move, NodeGroup, Refusal, Route, Upkeep};
 use crate::{CachedUpdate, CachedUpgrade, words};
 
 pub const LISTED_PROBLEMS: usize = 20;
@@ -72,8 +73,15 @@ impl<'a> Rollout<'a> {
     ) -> Self {
         let target = TargetCluster::local(snapshot.namespace);
         let run = upgrade.requested_run();
-        let mut route =
-            Route::take(&upgrade.spec, cluster, upgrade.has_begun().then_some(Begun { via: &run.via }));
+        let upkeep =
+            |node: &Cached<Node>| {
+                let update = snapshot.updates.get(&target.update_key(node.name()));
+                upkeep_by(update.filter(|it| {
+                    upgrade.owns(it) && it.is_of_run(&run.id) && it.spec.node_uid == node.id.uid
+                }))
+            };
+        let begun = upgrade.has_begun().then_some(Begun { via: &run.via, has_succeeded: run.succeeded });
+        let mut route = Route::take(&upgrade.spec, cluster, begun, upkeep);
         if let Ok(route) = &mut route {
             route.leave_out(|node| {
                 let update = snapshot.updates.get(&target.update_key(node.name()))?;
@@ -116,6 +124,10 @@ impl<'a> Rollout<'a> {
 
     /// `ahead` names the upgrade whose turn it is, if that is another.
     pub fn decide(&self, ahead: Option<&str>, round: &mut Round<'a>) -> Decision {
+        self.repeat(self.decide_in_run(ahead, round))
+    }
+
+    fn decide_in_run(&self, ahead: Option<&str>, round: &mut Round<'a>) -> Decision {
         let mut decision = self.tidy(round);
         let is_retrying = self.is_retrying();
         if !is_retrying && let Some(token) = self.upgrade.pending_retry() {
@@ -143,16 +155,18 @@ impl<'a> Rollout<'a> {
             Err(refusal) => return decision.with(RolloutPhase::Refused, format!("{refusal}{finishing}")),
             Ok(route) => route,
         };
-        let run = self.as_run(route);
+        let run = self.as_run(route, 0);
         let halt = round.halt(&run);
         let tally = format!(
-            "{} of {} upgraded",
+            "{} of {} {}",
             decision.status.upgraded,
-            words::count(route.selected.len(), "node")
+            words::count(route.selected.len(), "node"),
+            if self.upgrade.spec.maintains() { "done" } else { "upgraded" }
         );
         let is_released = finishing.is_empty() && self.own.iter().all(|update| update.is_released());
-        if route.up_to_date() == route.selected.len() && is_released && halt.is_none() {
-            let problem = route.old_server(self.cluster, &self.upgrade.spec.version);
+        let is_known = route.releases.unresolved().is_empty();
+        if route.up_to_date() == route.selected.len() && is_known && is_released && halt.is_none() {
+            let problem = route.old_server(self.cluster);
             self.begin(&mut decision.status, problem.is_none());
             match problem {
                 Some(problem) => decision.with(RolloutPhase::Blocked, problem),
@@ -201,17 +215,22 @@ impl<'a> Rollout<'a> {
         let stalled = stalled
             .map(|update| NodeNote { node: update.spec.node_name.clone(), message: update.message().into() });
         let excluded = route.iter().flat_map(|route| route.excluded.iter().cloned());
-        let goal = Goal::kubernetes(&self.upgrade.spec.version);
+        let goal = route.and_then(|route| route.target.as_ref()).map(Goal::kubernetes);
         let unproven = self
             .own
             .iter()
             .filter(|update| (!update.spec.hold && !update.is_released()) || is_stalled(update));
-        let unproven =
-            unproven.filter(|update| self.cluster.node_of(update).is_some_and(|node| goal.is_met(node)));
+        let counts_as_done =
+            |node: &Cached<Node>| !next.contains_key(node.name()) && goal.is_some_and(|it| it.is_met(node));
+        let unproven = unproven.filter(|update| self.cluster.node_of(update).is_some_and(counts_as_done));
         let count = |nodes: usize| u32::try_from(nodes).unwrap_or(u32::MAX);
         status.nodes = count(route.map_or(0, |route| route.selected.len()));
         status.upgraded = count(route.map_or(0, Route::up_to_date).saturating_sub(unproven.count()));
-        status.problems = stalled.chain(excluded).take(LISTED_PROBLEMS).collect();
+        let unfinished = route.filter(|route| !route.stages.is_empty());
+        let idle = unfinished
+            .iter()
+            .flat_map(|it| idle_limits::of(self.pacing(), &it.workers().collect::<Vec<_>>()));
+        status.problems = stalled.chain(excluded).chain(idle).take(LISTED_PROBLEMS).collect();
         status.in_progress = self.in_progress(round);
         status.awaits_promotion = false;
         status.run = if self.upgrade.has_begun() { Some(self.run.clone()) } else { self.upgrade.run() };
@@ -230,38 +249,34 @@ impl<'a> Rollout<'a> {
         admitted.map(|update| update.spec.node_name.clone()).collect()
     }
 
-    fn as_run<'r>(&'r self, route: &'r Route<'a>) -> Run<'r, 'a> {
+    /// From the stage with that number on.
+    pub(super) fn as_run<'r>(&'r self, route: &'r Route<'a>, stage: usize) -> Run<'r, 'a> {
         let updates: Vec<_> = self.own.iter().copied().filter(|update| self.is_current(update)).collect();
-        let first = route.stages.first();
-        let on_the_way = self.canary_version(route);
-        let is_earlier_canary = |update: &&CachedUpdate| {
-            update.spec.soak.is_some() && Some(&update.spec.version) == on_the_way.as_ref()
-        };
+        let stages = route.stages.get(stage..).unwrap_or_default();
+        let version = self.canary_version(route);
+        let is_earlier_canary =
+            |update: &&CachedUpdate| update.spec.soak.is_some() && on_the_way(update) == version.as_ref();
+        let moves = stages.iter().take(1).flat_map(|stage| &stage.moves);
         Run {
+            stages,
             earlier_canaries: updates.iter().copied().filter(is_earlier_canary).collect(),
             updates,
-            queue: first
-                .iter()
-                .flat_map(|stage| &stage.moves)
-                .filter_map(|it| self.staged_update_for(it))
-                .collect(),
+            queue: moves.filter_map(|it| self.staged_update_for(it)).collect(),
             answers_for: self.answered_for().collect(),
-            is_promoted: self.upgrade.is_promoted_at(on_the_way.as_ref()),
+            is_promoted: self.upgrade.is_promoted_at(version.as_ref()),
             ..Run::of(route, self.pacing(), &self.procedure)
         }
     }
 
-    /// The version of the canaries that the first stage depends on, unless it is the run's last.
+    /// The version of the canaries that the first stage depends on, unless they are at their routes' end.
     pub(super) fn canary_version(&self, route: &Route<'a>) -> Option<Version> {
         let stage = route.stages.first()?;
+        if stage.group == NodeGroup::Workers {
+            return stage.on_the_way().cloned();
+        }
         let canaries = self.own.iter().filter(|update| update.spec.soak.is_some() && self.is_current(update));
-        let version = match stage.group {
-            NodeGroup::Workers => &stage.version,
-            NodeGroup::ControlPlanes => {
-                canaries.map(|it| &it.spec.version).max_by(|one, other| one.cmp_release(other))?
-            }
-        };
-        (*version != self.upgrade.spec.version).then(|| version.clone())
+        let versions: Vec<_> = canaries.map(|update| on_the_way(update)).collect::<Option<_>>()?;
+        versions.into_iter().max_by(|one, other| one.cmp_release(other)).cloned()
     }
 
     /// An earlier run's failure counts only until its node is back in service.
@@ -273,7 +288,12 @@ impl<'a> Rollout<'a> {
     }
 
     pub(super) fn is_current(&self, update: &CachedUpdate) -> bool {
-        update.is_of_run(&self.run.id) && *update.last_version() == self.upgrade.spec.version
+        update.is_of_run(&self.run.id) && self.is_for_version(update)
+    }
+
+    pub(super) fn is_for_version(&self, update: &CachedUpdate) -> bool {
+        update.only_maintains()
+            || self.upgrade.spec.exact_version().is_none_or(|it| update.last_version() == it)
     }
 
     pub(super) fn is_releasing(&self) -> bool {
@@ -290,13 +310,21 @@ impl<'a> Rollout<'a> {
 
     fn begin(&self, status: &mut ClusterUpgradeStatus, has_succeeded: bool) {
         if !self.upgrade.has_begun() {
-            status.started_version = Some(self.upgrade.spec.version.clone());
+            status.started_version.clone_from(&self.upgrade.spec.version);
             status.started_at = Some(conditions::time(self.now));
         }
         let mut run = refit_api::Run { succeeded: self.run.succeeded || has_succeeded, ..self.run.clone() };
         // The cluster forgets a version once its control planes have moved on.
         self.remember(&mut run, self.route.iter().flat_map(|route| route.releases.resolved()));
         status.run = Some(run);
+    }
+}
+
+/// By a node's NodeUpdate in this run.
+fn upkeep_by(update: Option<&CachedUpdate>) -> Upkeep<'_> {
+    match update.filter(|it| it.spec.route.later.is_empty()) {
+        Some(update) if update.phase() == NodePhase::Succeeded => Upkeep::Done,
+        update => update.and_then(|it| it.due()).map_or(Upkeep::Unknown, Upkeep::Due),
     }
 }
 

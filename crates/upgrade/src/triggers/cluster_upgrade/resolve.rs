@@ -59,7 +59,12 @@ impl<'a> Rollout<'a> {
     fn question(&self) -> Option<Question> {
         let route = self.route.as_ref().ok().filter(|_| !self.upgrade.is_aborted())?;
         let channels = Some(route.releases.unresolved()).filter(|it| !it.is_empty())?;
-        let host = route.behind().filter(|node| node.ready).find_map(host_of)?;
+        let host = route
+            .selected
+            .iter()
+            .copied()
+            .filter(|node| node.ready && node.unfit.is_none())
+            .find_map(host_of)?;
         let retry = self.upgrade.annotations().get(names::RETRY);
         let mut hasher = DefaultHasher::new();
         let asked: Vec<_> = channels.iter().map(Channel::to_string).collect();

@@ -26,8 +26,9 @@ impl<'a> Rollout<'a> {
         let (wanted, had) = (&self.upgrade.spec, &update.spec);
         update.phase() == NodePhase::Failed
             && update.status.as_ref().is_some_and(|status| status.failure.is_some())
-            && (&wanted.version, &wanted.procedure.gates, &wanted.procedure.hooks)
-                == (update.last_version(), &had.procedure.gates, &had.procedure.hooks)
+            && self.is_for_version(update)
+            && (&wanted.procedure.gates, &wanted.procedure.hooks)
+                == (&had.procedure.gates, &had.procedure.hooks)
             && rollback::obstacle(update, self.cluster).is_none()
     }
 
@@ -45,7 +46,10 @@ impl<'a> Rollout<'a> {
         let run = self.upgrade.run();
         let is_of_run =
             move |update: &CachedUpdate| run.as_ref().is_some_and(|run| update.is_of_run(&run.id));
-        self.own.iter().copied().filter(move |update| update.has_applied() && is_of_run(update))
+        self.own
+            .iter()
+            .copied()
+            .filter(move |update| update.has_applied() && rollback::has_backup(update) && is_of_run(update))
     }
 
     /// The workers that a rollback has yet to ask.

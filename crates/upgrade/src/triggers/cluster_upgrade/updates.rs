@@ -136,15 +136,16 @@ impl<'a> Rollout<'a> {
     }
 
     fn procedure_for(&self, release: &Version) -> Cow<'_, Procedure> {
-        let target = &self.upgrade.spec.version;
-        if release == target {
+        let target =
+            self.route.as_ref().map_or(self.upgrade.spec.exact_version(), |route| route.target.as_ref());
+        let Some(target) = target.filter(|&target| target != release) else {
             return Cow::Borrowed(&self.procedure);
-        }
+        };
         // etcd moves beside the release that its node has, which needs no source.
         self.procedure.for_release(target, release).map_or(Cow::Borrowed(&self.procedure), Cow::Owned)
     }
 
-    fn create_update(&self, Move { node, version, leg }: &Move<'_>) -> Write {
+    fn create_update(&self, Move { node, version, leg, .. }: &Move<'_>) -> Write {
         let spec = NodeUpdateSpec {
             hold: true,
             run: Some(self.run.id.clone()),
@@ -157,11 +158,10 @@ impl<'a> Rollout<'a> {
         update.metadata.finalizers = Some(vec![names::FINALIZER.to_owned()]);
         update.metadata.owner_references = self.upgrade.controller_owner_ref(&()).map(|owner| vec![owner]);
         node::start_staging(&mut update, node, self.now);
-        Kind::NodeUpdate.create(&self.target.update_key(node.name()), json!(update), None).ordering(format!(
-            "create a NodeUpdate for {} to {}",
-            node.name(),
-            Goal::of(&update)
-        ))
+        let purpose =
+            if update.only_maintains() { "maintain it".into() } else { Goal::of(&update).to_string() };
+        let write = Kind::NodeUpdate.create(&self.target.update_key(node.name()), json!(update), None);
+        write.ordering(format!("create a NodeUpdate for {} to {purpose}", node.name()))
     }
 
     pub(super) fn update_of(&self, node: &Cached<Node>) -> Option<&'a CachedUpdate> {

@@ -116,6 +116,7 @@ fn steps_passed(update: &CachedUpdate) -> usize {
         | NodeStep::AwaitBudgets
         | NodeStep::ControlPlaneAndKubelet
         | NodeStep::Apply
+        | NodeStep::UpdateOs
         | NodeStep::Reboot => 4 + usize::from(update.is_control_plane()),
         NodeStep::AwaitRollback | NodeStep::RollBack | NodeStep::VerifyRollback => 5,
         NodeStep::Verify | NodeStep::BeforeUncordon | NodeStep::Gate | NodeStep::Soak => {

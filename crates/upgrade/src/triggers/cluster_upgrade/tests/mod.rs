@@ -299,9 +299,15 @@ fn the_preview_shows_waves_evictions_and_blockers() {
     world.add("Pod", pod("web-1", "web", "w1"));
     world.add("Pod", with(pod("lone", "lone", "w2"), &json!({"metadata": {"ownerReferences": null}})));
     let spec = ClusterUpgradeSpec { max_unavailable: "2".parse().unwrap(), ..ClusterUpgradeSpec::to(v(NEW)) };
-    let preview =
-        crate::preview(&spec, &world.cluster().unwrap(), &world.table("NodeUpdate"), None, world.now)
-            .unwrap();
+    let preview = crate::preview(
+        &spec,
+        &world.cluster().unwrap(),
+        &world.table("NodeUpdate"),
+        None,
+        &[].into(),
+        world.now,
+    )
+    .unwrap();
     let rows: Vec<_> = preview.nodes.iter().map(|it| (it.wave, &*it.name, it.evictions.unwrap())).collect();
     assert_eq!(rows, [(1, "cp", 0), (2, "w3", 0), (2, "w1", 1), (3, "w2", 1)]);
     assert_has(preview.blockers[0].to_string(), "w2: pod apps/lone has no controller");

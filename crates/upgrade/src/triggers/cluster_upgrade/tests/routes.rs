@@ -118,10 +118,7 @@ fn the_source_is_asked_only_for_what_via_leaves_open() {
 fn a_source_that_cannot_answer_blocks_until_the_releases_are_named() {
     let hosts = [("cp", Host::Reports(Step::Resolve, Outcome::Untouched))];
     let mut world = upgrading(World::all_at("v1.32.3", 1, 0), &json!({}), &hosts);
-    assert_has(
-        says(&mut world),
-        "Blocked: 0 of 1 node upgraded; cp cannot find the newest release of v1.33",
-    );
+    assert_has(says(&mut world), "Blocked: 0 of 1 node upgraded; cp cannot find the newest release of v1.33");
     world.patch(KIND, "up", &json!({"spec": {"via": ["v1.33.4"]}}));
     assert_has(says(&mut world), "Succeeded");
 }

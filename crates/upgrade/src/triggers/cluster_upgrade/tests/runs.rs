@@ -25,7 +25,8 @@ fn add_bare_pod(world: &mut World, node: &str) {
 
 fn preview(world: &World, spec: &Value) -> crate::plan::preview::Preview {
     let spec = serde_json::from_value(with(json!({"version": NEW}), spec)).unwrap();
-    crate::preview(&spec, &world.cluster().unwrap(), &world.table("NodeUpdate"), None, world.now).unwrap()
+    crate::preview(&spec, &world.cluster().unwrap(), &world.table("NodeUpdate"), None, &[].into(), world.now)
+        .unwrap()
 }
 
 #[test]
