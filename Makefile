@@ -6,7 +6,7 @@ ARCHIVE := target/refit-image.tar
 BUILT := $(or $(CARGO_TARGET_DIR),target)
 BENCH_PLAN := cargo bench --locked --profile shipped -p refit-upgrade --bench plan
 
-.PHONY: help demo test lint generate bench image dist e2e
+.PHONY: help demo test lint generate bench interop image dist e2e
 
 help: ## List these targets
 	@awk -F ':.*## ' '/^[a-z0-9]+:.*## / { printf "make %-8s %s\n", $$1, $$2 }' Makefile
@@ -41,6 +41,13 @@ else
 	cargo build --locked --profile shipped -p refit -p refit-sandbox
 	status=0; $(if $(BENCH),,$(BENCH_PLAN) || status=1;) $(BUILT)/shipped/refit-sandbox bench $(BENCH) && exit $$status
 endif
+
+# The scenarios that measure need the program as it is shipped.
+INTEROP_PROFILE := $(if $(filter %-cost,$(SCENARIOS)),shipped,dev)
+
+interop: ## Run beside the real CAPZ_MANAGER and KARPENTER, given by path; SCENARIOS="a b" picks some
+	cargo build --locked --profile $(INTEROP_PROFILE) -p refit -p refit-sandbox
+	$(BUILT)/$(INTEROP_PROFILE:dev=debug)/refit-sandbox interop $(SCENARIOS)
 
 image: ## Write the OCI archive target/refit-image.tar, named IMAGE
 	image/build.sh '$(IMAGE)' $(ARCHIVE) $(PROFILE)

@@ -63,9 +63,16 @@ azure:
     # For karpenter. Pools name their identities in their own objects.
     clientId: ""
     tenantId: ""
+  # For aso-pools without local accounts: the client IDs whose AKS tokens each namespace may get, such as
+  # {shop: [00000000-0000-0000-0000-000000000000]}. A credential with its own secret or certificate needs none.
+  asoIdentities: {}
+  # With scale-set-pools, on Kubernetes 1.30 or later: refuses the pools that CAPZ's webhooks would.
+  admissionPolicy: true
 
 karpenter:
-  # beside, or own: Refit then also writes AKSNodeClasses.
+  # Where Karpenter's Deployment is. Refit takes its settings from there.
+  namespace: kube-system
+  # beside, or own for a Karpenter that was built without its class and update controllers.
   mode: beside
 
 metrics:
@@ -88,7 +95,7 @@ log:
   # off, error, warn, info, debug or trace; or several terms, such as refit_karpenter=debug,warn.
   level: ""
 
-# Variables by name, such as Karpenter's CLUSTER_NAME. Take secrets from `envFrom`.
+# Variables by name, such as ARM_CLOUD. Take secrets from `envFrom`.
 env: {}
 envFrom: []
 # Further flags of `refit run`.

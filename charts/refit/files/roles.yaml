@@ -17,6 +17,20 @@ aso-pools:
     - watch
     - patch
   - apiGroups:
+    - apps
+    resources:
+    - deployments
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - pods
+    verbs:
+    - list
+    - watch
+  - apiGroups:
     - ""
     resources:
     - secrets
@@ -121,6 +135,17 @@ cluster-api:
   - apiGroups:
     - refit.dev
     resources:
+    - runrecords
+    verbs:
+    - get
+    - list
+    - watch
+    - create
+    - patch
+    - delete
+  - apiGroups:
+    - refit.dev
+    resources:
     - upgradepolicies
     verbs:
     - list
@@ -195,6 +220,17 @@ eks-anywhere:
     resources:
     - admissions
     verbs:
+    - list
+    - watch
+    - create
+    - patch
+    - delete
+  - apiGroups:
+    - refit.dev
+    resources:
+    - runrecords
+    verbs:
+    - get
     - list
     - watch
     - create
@@ -344,12 +380,36 @@ karpenter:
     verbs:
     - list
     - watch
+    - patch
+  - apiGroups:
+    - karpenter.azure.com
+    resources:
+    - aksnodeclasses/status
+    verbs:
+    - patch
   - apiGroups:
     - ""
     resourceNames:
     - upcoming-maintenance-window
     resources:
     - configmaps
+    verbs:
+    - list
+    - watch
+    - create
+    - patch
+    - delete
+  - apiGroups:
+    - ""
+    resources:
+    - nodes
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - apps
+    resources:
+    - deployments
     verbs:
     - list
     - watch
@@ -369,16 +429,6 @@ karpenter:
     - get
     - create
     - update
-karpenter-own:
-  cluster:
-  - apiGroups:
-    - karpenter.azure.com
-    resources:
-    - aksnodeclasses
-    - aksnodeclasses/status
-    verbs:
-    - patch
-  namespace: []
 scale-set-pools:
   cluster:
   - apiGroups:
@@ -396,6 +446,20 @@ scale-set-pools:
     - list
     - watch
     - patch
+  - apiGroups:
+    - apps
+    resources:
+    - deployments
+    verbs:
+    - list
+    - watch
+  - apiGroups:
+    - ""
+    resources:
+    - pods
+    verbs:
+    - list
+    - watch
   - apiGroups:
     - ""
     resources:
@@ -501,6 +565,17 @@ upgrade:
     resources:
     - admissions
     verbs:
+    - list
+    - watch
+    - create
+    - patch
+    - delete
+  - apiGroups:
+    - refit.dev
+    resources:
+    - runrecords
+    verbs:
+    - get
     - list
     - watch
     - create

@@ -41,6 +41,7 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
   "prometheus-url" .Values.prometheus.url
   "prometheus-token-file" (and .Values.prometheus.tokenSecret "/etc/refit/prometheus/token")
   "karpenter-mode" (and (has "karpenter" .Values.controllers) .Values.karpenter.mode)
+  "karpenter-namespace" (and (has "karpenter" .Values.controllers) .Values.karpenter.namespace)
 -}}
 {{- $args := list "run" -}}
 {{- range $flag, $value := $flags -}}
@@ -51,7 +52,11 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 
 {{/* Empty if there is no variable. */}}
 {{- define "refit.env" -}}
-{{- $own := dict "REFIT_LOG" .Values.log.level -}}
+{{- $lent := list -}}
+{{- range $namespace, $ids := .Values.azure.asoIdentities }}{{ range $ids -}}
+{{- $lent = append $lent (printf "%s=%s" $namespace .) -}}
+{{- end }}{{ end -}}
+{{- $own := dict "REFIT_LOG" .Values.log.level "REFIT_ASO_IDENTITIES" (join "," $lent) -}}
 {{- with .Values.azure.workloadIdentity }}{{ if .enabled -}}
 {{- $own = merge $own (dict
   "AZURE_CLIENT_ID" .clientId

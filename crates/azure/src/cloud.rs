@@ -1,10 +1,22 @@
 use refit_protocol::{printable, shortened};
+use serde::Deserialize;
 use url::Url;
 
 use crate::{Error, Variables};
 
 /// Azure's own reach 4 KiB. A link may be stored in a status.
 const LONGEST_LINK: usize = 16 << 10;
+
+const ENVIRONMENT_FILE: &str = "AZURE_ENVIRONMENT_FILEPATH";
+
+/// How Microsoft's Go programs describe a cloud of one's own.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct EnvironmentFile {
+    active_directory_endpoint: String,
+    resource_manager_endpoint: String,
+    token_audience: String,
+}
 
 /// Where tokens come from, and the only origin that they go to.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -47,20 +59,41 @@ impl Cloud {
         })
     }
 
-    /// The cloud that `AZURE_ENVIRONMENT` or `ARM_CLOUD` names, with the overrides of [`Self::resolve`].
+    /// The cloud in the file `AZURE_ENVIRONMENT_FILEPATH`, or the one that `AZURE_ENVIRONMENT` or `ARM_CLOUD`
+    /// names, with the overrides of [`Self::resolve`].
     pub fn from_variables(variables: &Variables) -> Result<Self, Error> {
         let name = variables.get("AZURE_ENVIRONMENT").or(variables.get("ARM_CLOUD"));
-        Self::resolve(name.unwrap_or_default(), variables)
+        match variables.get(ENVIRONMENT_FILE) {
+            Some(path) => Self::overridden(|| Self::from_file(path), variables),
+            None => Self::resolve(name.unwrap_or_default(), variables),
+        }
+    }
+
+    fn from_file(path: &str) -> Result<Self, Error> {
+        let unusable =
+            |cause: String| Error::Invalid(format!("cannot use {ENVIRONMENT_FILE} ({path}): {cause}"));
+        let text = std::fs::read_to_string(path).map_err(|cause| unusable(cause.to_string()))?;
+        let file: EnvironmentFile = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+            .map_err(|cause| unusable(cause.to_string()))?;
+        Self::custom(
+            &file.active_directory_endpoint,
+            &file.resource_manager_endpoint,
+            Some(&file.token_audience),
+        )
     }
 
     /// A named cloud, in which `AZURE_AUTHORITY_HOST`, `AZURE_RESOURCE_MANAGER_ENDPOINT` and
     /// `AZURE_RESOURCE_MANAGER_AUDIENCE` each replace one address. With the first two, any name will do.
     pub fn resolve(name: &str, variables: &Variables) -> Result<Self, Error> {
+        Self::overridden(|| Self::named(name), variables)
+    }
+
+    fn overridden(base: impl Fn() -> Result<Self, Error>, variables: &Variables) -> Result<Self, Error> {
         let audience = variables.get("AZURE_RESOURCE_MANAGER_AUDIENCE");
         match (variables.get("AZURE_AUTHORITY_HOST"), variables.get("AZURE_RESOURCE_MANAGER_ENDPOINT")) {
             (Some(authority), Some(endpoint)) => Self::custom(authority, endpoint, audience),
             (authority, endpoint) => {
-                let named = Self::named(name)?;
+                let named = base()?;
                 Self::custom(
                     authority.unwrap_or(named.authority.as_str()),
                     endpoint.unwrap_or(named.resource_manager.as_str()),
@@ -158,6 +191,17 @@ mod tests {
             "https://a.test/ https://arm.test:8443/ https://arm.test:8443"
         );
         assert!(addresses(&variables[..2]).unwrap_err().to_string().contains("AZURE_AUTHORITY_HOST"));
+    }
+
+    #[test]
+    fn a_file_describes_a_cloud_and_one_that_is_unusable_never_means_the_public_one() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let variables = [(ENVIRONMENT_FILE, file.path().to_str().unwrap())];
+        assert!(addresses(&variables).unwrap_err().to_string().contains(ENVIRONMENT_FILE));
+        let text = "\u{feff}{\"name\": \"Own\", \"activeDirectoryEndpoint\": \"https://a.test/\",\r\n\
+            \"resourceManagerEndpoint\": \"https://arm.test/\", \"tokenAudience\": \"https://core.test/\"}";
+        std::fs::write(&file, text).unwrap();
+        assert_eq!(addresses(&variables).unwrap(), "https://a.test/ https://arm.test/ https://core.test");
     }
 
     #[test]

@@ -19,6 +19,8 @@ pub struct Connector {
     proxied: reqwest::Client,
     direct: reqwest::Client,
     pub(crate) pacer: Arc<Pacer>,
+    /// In place of the built-in preview, which AKS retires after about a year.
+    pub(crate) aks_api_version: Option<Arc<str>>,
     pub(crate) observer: Arc<dyn Fn(&Exchange) + Send + Sync>,
 }
 
@@ -59,6 +61,7 @@ impl Connector {
             proxied: builder().build().map_err(unbuilt)?,
             direct: builder().no_proxy().build().map_err(unbuilt)?,
             pacer: Arc::new(Pacer::new(paced)),
+            aks_api_version: variables.get("REFIT_AKS_API_VERSION").map(|version| version.trim().into()),
             observer: Arc::new(|_| {}),
         })
     }

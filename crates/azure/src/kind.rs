@@ -27,8 +27,9 @@ pub enum Kind {
 const COMPUTE: &str = "2025-04-01";
 const DISKS: &str = "2023-10-02";
 const NETWORK: &str = "2025-05-01";
-/// Only preview versions write machines and list node images.
-const AKS: &str = "2025-10-02-preview";
+/// Only preview versions write machines and list node images. This is Karpenter's: a machine is put back whole,
+/// so an older version would leave out fields that Karpenter set.
+const AKS: &str = "2026-04-02-preview";
 
 /// Each kind's type and API version, in the order of [`Kind`].
 const KINDS: [(Kind, &str, &str); 17] = [
@@ -62,6 +63,10 @@ impl Kind {
 
     pub fn api_version(self) -> &'static str {
         KINDS[self as usize].2
+    }
+
+    pub(crate) fn is_aks(self) -> bool {
+        self.type_name().starts_with("Microsoft.ContainerService/")
     }
 
     pub(crate) fn named(type_name: &str) -> Option<Self> {

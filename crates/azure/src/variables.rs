@@ -17,6 +17,13 @@ impl Variables {
         self.0.get(name).map(String::as_str).filter(|value| !value.is_empty())
     }
 
+    /// Takes from `defaults` those that are unset here.
+    #[must_use]
+    pub fn or(&self, defaults: &BTreeMap<String, String>) -> Self {
+        let own = self.0.iter().filter(|(_, value)| !value.is_empty());
+        defaults.iter().chain(own).collect()
+    }
+
     pub fn require(&self, name: &str) -> Result<&str, Error> {
         self.get(name).ok_or_else(|| Error::Invalid(format!("set the environment variable {name}")))
     }

@@ -18,12 +18,21 @@ pub struct Write {
     resource: ResourceId,
     pub(crate) precondition: Option<(&'static str, String)>,
     pub(crate) forced: bool,
+    /// Whether it goes to ARM's tags API, and not to the resource's provider.
+    pub(crate) edits_tags: bool,
     pub(crate) body: Option<Value>,
 }
 
 impl Write {
     fn new(method: Method, resource: &ResourceId, body: Option<Value>) -> Self {
-        Self { method, resource: resource.clone(), precondition: None, forced: false, body }
+        Self {
+            method,
+            resource: resource.clone(),
+            precondition: None,
+            forced: false,
+            edits_tags: false,
+            body,
+        }
     }
 
     /// Patches a VM, scale set, NIC, disk or extension. `tags` replaces **all** of its tags.
@@ -36,6 +45,21 @@ impl Write {
             body["identity"] = json!(identity);
         }
         Self::new(Method::Patch, resource, Some(body))
+    }
+
+    /// Sets these tags and leaves the rest, which suits what takes no `If-Match`: NICs, disks and extensions.
+    pub fn merge_tags(resource: &ResourceId, tags: &Tags) -> Self {
+        Self::edit_tags(resource, "Merge", tags)
+    }
+
+    /// Removes the tags that have these names and values, and leaves the rest.
+    pub fn delete_tags(resource: &ResourceId, tags: &Tags) -> Self {
+        Self::edit_tags(resource, "Delete", tags)
+    }
+
+    fn edit_tags(resource: &ResourceId, operation: &str, tags: &Tags) -> Self {
+        let body = json!({"operation": operation, "properties": {"tags": tags}});
+        Self { edits_tags: true, ..Self::new(Method::Patch, resource, Some(body)) }
     }
 
     /// AKS machines have no PATCH, so this puts back all that was read, on condition that it is unchanged.
@@ -107,6 +131,11 @@ impl Write {
         self.body.as_ref()
     }
 
+    pub(crate) fn path(&self) -> String {
+        let suffix = if self.edits_tags { "/providers/Microsoft.Resources/tags/default" } else { "" };
+        format!("{}{suffix}", self.resource)
+    }
+
     /// The API that serves it.
     pub(crate) fn kind(&self) -> Result<Kind, Error> {
         self.resource
@@ -140,7 +169,7 @@ fn redact(value: &mut Value, is_secret: bool, secrets: &mut Vec<Secret>) {
 
 impl fmt::Display for Write {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.method, self.resource)?;
+        write!(f, "{} {}", self.method, self.path())?;
         if self.forced {
             write!(f, "?forceDeletion=true")?;
         }

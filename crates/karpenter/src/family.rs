@@ -1,13 +1,14 @@
-//! Wires the two controllers to their watches.
+//! Wires the three controllers to their watches.
 
 use std::sync::Arc;
 
-use futures::future::{BoxFuture, join};
+use futures::future::{BoxFuture, OptionFuture, join3};
 use refit_runtime::{Executor, Index, Key, Shard, Table, Unknown};
 use tokio_util::sync::CancellationToken;
 
+use crate::class::window::{self, Schedule};
 use crate::kinds::{self, NodeClaim, NodeClass};
-use crate::{Options, Settings, claim, class};
+use crate::{Options, Settings, claim, class, control};
 
 /// The Karpenter controllers and all that they observe. They idle while either kind is not served.
 pub struct Family {
@@ -16,11 +17,14 @@ pub struct Family {
     pub(crate) azure: refit_azure::Client,
     pub(crate) claims: Index<NodeClaim>,
     pub(crate) classes: Index<NodeClass>,
+    pub(crate) schedules: Option<Index<Schedule>>,
 }
 
 impl Family {
     pub fn new(cluster: &kube::Client, azure: refit_azure::Client, settings: Settings) -> Self {
+        let namespace = settings.classes.as_ref().and_then(|it| it.window_namespace.as_deref());
         Self {
+            schedules: namespace.map(|namespace| window::index(cluster, Some(namespace))),
             settings: Arc::new(settings),
             shard: Shard::default(),
             azure,
@@ -51,14 +55,17 @@ impl refit_runtime::Family for Family {
             let group = self.settings.node_group.name();
             tracing::info!(?mode, hash = recipe.name(), group, "watching Karpenter's claims and classes");
             let metrics = executor.metrics().clone();
-            let controllers = join(
+            let controllers = join3(
                 claim::run(&self, executor.clone(), shutdown.clone()),
+                control::run(&self, executor.clone(), shutdown.clone()),
                 class::run(&self, executor, shutdown),
             );
+            let schedules = OptionFuture::from(self.schedules.clone().map(|it| it.watch(metrics.clone())));
             tokio::select! {
                 // The controllers must be listening before the first list arrives.
                 biased;
-                ((), ()) = Box::pin(controllers) => {}
+                ((), (), ()) = Box::pin(controllers) => {}
+                Some(never) = schedules => match never {},
                 never = self.claims.clone().watch(metrics.clone()) => match never {},
                 never = self.classes.clone().watch(metrics) => match never {},
             }

@@ -6,6 +6,8 @@
 mod agenda;
 mod claim;
 mod class;
+mod control;
+mod deployment;
 mod family;
 mod kinds;
 mod reader;
@@ -16,6 +18,9 @@ mod settings;
 #[cfg(test)]
 mod fixtures;
 
+pub use control::{held_classes, release_window};
+pub use deployment::{Error as SourceError, Following, Source};
 pub use family::Family;
-pub use report::{ClaimReport, ClassReport, Report};
+pub use kinds::annotation::IMAGE_STATE;
+pub use report::{ClaimReport, ClassReport, Kinds, Report};
 pub use settings::{Mode, Options, Recipe, Settings, SettingsError};

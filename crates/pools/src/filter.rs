@@ -1,4 +1,4 @@
-//! Which objects are this instance's, where several Refits, or Refit and CAPZ, share a fleet.
+//! Which objects are this instance's, where several Refits share a fleet.
 
 use kube::core::SelectorExt;
 use refit_cluster_api::{Cluster, Meta};

@@ -1,6 +1,7 @@
 //! CAPZ's machine pools, on the objects that users already have.
 
 pub mod aso;
+pub mod capz;
 pub mod filter;
 pub mod machine_pool;
 pub mod nodes;

@@ -211,3 +211,27 @@ impl BarePod {
         create(Api::namespaced(client.clone(), namespace), self.0.clone()).await
     }
 }
+
+/// Another project's Deployment, for Refit to read.
+pub(crate) async fn store_deployment(
+    client: &Client,
+    namespace: &str,
+    name: &str,
+    (label, value): (&str, &str),
+    mut container: Value,
+) -> Result<()> {
+    container["image"] = json!("refit.test/none");
+    let labels = json!({label: value});
+    let deployment = json!({
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {"name": name, "labels": labels},
+        "spec": {
+            "selector": {"matchLabels": labels},
+            "template": {"metadata": {"labels": labels}, "spec": {"containers": [container]}},
+        },
+    });
+    let (params, patch) = (kube::api::PatchParams::apply("sandbox"), kube::api::Patch::Apply(deployment));
+    Api::<Deployment>::namespaced(client.clone(), namespace).patch(name, &params, &patch).await?;
+    Ok(())
+}

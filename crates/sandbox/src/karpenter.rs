@@ -9,6 +9,7 @@ use refit_api::names::DEFAULT_NAMESPACE;
 use serde_json::{Value, json};
 
 use crate::azure::{Azure, LOCATION, group_id};
+use crate::fixtures::store_deployment;
 use crate::{ControlPlane, Controllers, ForeignKind, create_namespace};
 
 pub const NODE_CLASS: ForeignKind = ForeignKind {
@@ -155,6 +156,27 @@ impl Karpenter {
             ("NODE_IDENTITIES", launch.node_identities()),
         ];
         self.azure.variables().into_iter().chain(own.map(|(name, value)| (name.to_owned(), value))).collect()
+    }
+
+    /// Writes the Deployment of a Karpenter that launches `launch`, as its chart does. No pod comes of it.
+    pub async fn deploy(&self, launch: &Launch) -> Result<()> {
+        let is_setting = |name: &str| {
+            !name.starts_with("AZURE_") || name.contains("SUBSCRIPTION") || name.contains("GROUP")
+        };
+        let settings = self.variables(launch).into_iter().filter(|(name, _)| is_setting(name));
+        let own = json!({"name": "SYSTEM_NAMESPACE", "valueFrom": {"fieldRef": {"fieldPath": "metadata.namespace"}}});
+        let env: Vec<_> =
+            settings.map(|(name, value)| json!({"name": name, "value": value})).chain([own]).collect();
+        let container = json!({"name": "controller", "env": env});
+        let client = self.classes.clone().into_client();
+        store_deployment(
+            &client,
+            "kube-system",
+            "karpenter",
+            ("app.kubernetes.io/name", "karpenter"),
+            container,
+        )
+        .await
     }
 
     pub async fn create_class(&self, name: &str, spec: impl Into<Value>) -> Result<()> {

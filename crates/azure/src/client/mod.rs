@@ -19,7 +19,7 @@ use url::Url;
 use crate::credential::Tokens;
 use crate::pacing::{Demand, Target, Ticket};
 use crate::secret::quotable;
-use crate::{ApiError, Cloud, Connector, Error, Exchange, Method, Reason, ResourceId, Secret, Write};
+use crate::{ApiError, Cloud, Connector, Error, Exchange, Kind, Method, Reason, ResourceId, Secret, Write};
 
 /// For a 429 that does not say how long to wait.
 const DEFAULT_PAUSE: Duration = Duration::from_secs(10);
@@ -90,6 +90,11 @@ impl Client {
     /// A token for the cloud's audience, and when it expires. It is renewed in its last five minutes.
     pub async fn access_token(&self) -> Result<(Secret, jiff::Timestamp), Error> {
         self.inner.tokens.get().await.map(|token| (token.bearer, token.expires))
+    }
+
+    fn url(&self, path: &str, kind: Kind) -> Url {
+        let chosen = self.inner.connector.aks_api_version.as_deref().filter(|_| kind.is_aks());
+        self.cloud().url(path, chosen.unwrap_or(kind.api_version()))
     }
 
     /// Any status but 2xx is an error. Only a refused token is retried, once.

@@ -62,7 +62,7 @@ impl Client {
         if id.kind() != Some(R::KIND) {
             return Err(Error::Invalid(format!("{id} is not a {}", R::KIND.type_name())));
         }
-        let url = self.cloud().url(id.as_str(), R::KIND.api_version());
+        let url = self.url(id.as_str(), R::KIND);
         match self.send(&Call { url, target: Target::One(R::KIND), about: id, write: None }).await {
             Ok(reply) => decode(&reply.body).map(Some),
             Err(error) if error.reason() == Reason::NotFound => Ok(None),
@@ -132,7 +132,7 @@ impl Client {
     }
 
     fn listing<R: Resource>(&self, parent: &ResourceId) -> Result<Url, Error> {
-        Ok(self.cloud().url(&parent.collection(R::KIND)?, R::KIND.api_version()))
+        Ok(self.url(&parent.collection(R::KIND)?, R::KIND))
     }
 
     async fn pages<R: Resource>(&self, parent: &ResourceId, url: Url) -> Result<Vec<R>, Error> {

@@ -12,6 +12,7 @@ use crate::{ApiError, Error, Method, Operation, Polling, Progress, Reason, Write
 
 /// Without a `Retry-After`: the pace that Compute sustains for reads of one resource.
 const DEFAULT_INTERVAL: Duration = Duration::from_secs(5);
+const TAGS_API_VERSION: &str = "2021-04-01";
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(50);
 /// Polls in a row that may fail before [`Client::wait`] gives up, or be refused before an operation is lost.
 const POLL_ATTEMPTS: u8 = 3;
@@ -32,7 +33,12 @@ impl Client {
     pub async fn begin(&self, write: &Write) -> Result<Progress, Error> {
         let kind = write.kind()?;
         let method = write.method();
-        let mut url = self.cloud().url(write.resource().as_str(), kind.api_version());
+        // ARM passes a change of tags on to the resource's provider, so the limits of `kind` apply to it too.
+        let mut url = if write.edits_tags {
+            self.cloud().url(&write.path(), TAGS_API_VERSION)
+        } else {
+            self.url(&write.path(), kind)
+        };
         if write.forced {
             url.query_pairs_mut().append_pair("forceDeletion", "true");
         }
@@ -69,9 +75,7 @@ impl Client {
             (Polling::Status(link) | Polling::Location(link), _) => {
                 self.cloud().link(link).map(|url| (url, Target::Operation(kind)))
             }
-            (Polling::Resource, Some(kind)) => {
-                Ok((self.cloud().url(about.as_str(), kind.api_version()), Target::One(kind)))
-            }
+            (Polling::Resource, Some(kind)) => Ok((self.url(about.as_str(), kind), Target::One(kind))),
             (Polling::Resource, None) => Err(Error::OperationLost(format!("Refit cannot read {about}"))),
         };
         let (url, target) = match address {

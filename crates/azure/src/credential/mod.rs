@@ -50,12 +50,16 @@ impl Credential {
         if asked_for(MANAGED) {
             return Self::managed_identity(variables.get("AZURE_CLIENT_ID"), variables);
         }
-        let tenant_id = variables.require("AZURE_TENANT_ID").map(str::to_owned);
-        let client_id = variables.require("AZURE_CLIENT_ID").map(str::to_owned);
+        let tenant_id = variables.require("AZURE_TENANT_ID").map(|id| id.trim().to_owned());
+        let client_id = variables.require("AZURE_CLIENT_ID").map(|id| id.trim().to_owned());
         let unless_workload = |name| if asked_for(WORKLOAD) { None } else { variables.get(name) };
 
         if let Some(secret) = unless_workload("AZURE_CLIENT_SECRET") {
-            Ok(Self::Secret { tenant_id: tenant_id?, client_id: client_id?, secret: Secret::new(secret) })
+            Ok(Self::Secret {
+                tenant_id: tenant_id?,
+                client_id: client_id?,
+                secret: Secret::new(secret.trim()),
+            })
         } else if let Some(path) = unless_workload("AZURE_CLIENT_CERTIFICATE_PATH") {
             let pem = std::fs::read(path).map_err(|cause| {
                 Error::Invalid(format!("cannot read AZURE_CLIENT_CERTIFICATE_PATH ({path}): {cause}"))
@@ -125,6 +129,12 @@ mod tests {
         let secret = chosen(&variables[..2]).unwrap();
         assert_eq!(format!("{secret:?}"), r#"Secret { tenant_id: "t", client_id: "c", secret: (hidden) }"#);
         assert!(matches!(chosen(&variables), Ok(Credential::WorkloadIdentity { .. })));
+    }
+
+    #[test]
+    fn the_newline_that_echo_leaves_in_a_secret_is_no_part_of_it() {
+        let echoed = chosen(&[("AZURE_CLIENT_SECRET", "s\n"), ("AZURE_CLIENT_ID", "c\r\n")]);
+        assert_eq!(echoed, chosen(&[("AZURE_CLIENT_SECRET", "s")]));
     }
 
     #[test]

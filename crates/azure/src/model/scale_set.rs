@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::{Identity, Plan, ProvisioningState, Reference, StorageProfile, VirtualMachine};
 use crate::{ResourceId, Secret, Tags};
@@ -183,6 +183,11 @@ pub struct ExtensionSettings {
     /// Never read back.
     #[serde(skip_deserializing)]
     pub protected_settings: Option<BTreeMap<String, Secret>>,
+    #[serde(skip_serializing)]
+    pub provisioning_state: Option<ProvisioningState>,
+    /// Someone else's extension is sent back as it was read.
+    #[serde(flatten)]
+    pub rest: Map<String, Value>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -63,7 +63,8 @@ pub(super) fn provider(method: Method, target: Target) -> Option<Policy> {
         (Delete, One(VirtualMachine)) => compute("DeleteVM", Some(4), 500),
         (_, One(VirtualMachine | VmExtension)) => compute("UpdateVM", Some(4), 500),
 
-        (Get, One(ScaleSet)) => compute("GetVMScaleSet", Some(12), 800),
+        // Half of the 12 a minute that Compute allows, because the cloud provider and the autoscaler read it too.
+        (Get, One(ScaleSet)) => compute("GetVMScaleSet", Some(6), 800),
         (Get, List(ScaleSet | ScaleSetInstance)) => compute("HighCostGetVMScaleSet", None, 360),
         (Put, One(ScaleSet)) => compute("CreateVMScaleSet", Some(4), 125),
         (Delete, One(ScaleSet)) => compute("DeleteVMScaleSet", Some(4), 175),

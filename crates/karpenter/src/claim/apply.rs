@@ -45,17 +45,18 @@ impl ClaimController {
         writer: &Writer,
     ) -> Result<(), Error> {
         let (observer, refused) = (&self.observer, |error: AzureError| self.refused(claim, update, &error));
-        let place = self.checks.acquire().await;
-        // A PATCH replaces all tags, and only VMs and machines take `If-Match`.
+        let mut place = self.checks.acquire().await.ok();
         let current = observer.read(&claim.key, &update.resource).await.map_err(refused)?;
         let current = current.filter(|current| update.applies_to(current));
         let current = current.ok_or_else(|| Error::Outdated("it changed since it was read".to_owned()))?;
         if !intent.is_empty() {
             self.annotate(claim, intent, writer).await?;
         }
-        let progress = writer.elsewhere(observer.azure.begin(&update.request(&current))).await?;
-        drop(place);
-        observer.azure.wait(progress.map_err(refused)?).await.map_err(refused)?;
+        for request in update.requests(&current) {
+            let progress = writer.elsewhere(observer.azure.begin(&request)).await?;
+            place.take();
+            observer.azure.wait(progress.map_err(refused)?).await.map_err(refused)?;
+        }
         observer.with_notes(claim, |notes| notes.record_success(update, clock::now()));
         Ok(())
     }

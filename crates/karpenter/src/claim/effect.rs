@@ -49,7 +49,11 @@ impl fmt::Display for Effect {
             }
             // In an error, the body would crowd out the cause.
             Self::Update { update, .. } if f.alternate() => write!(f, "update {}", label(&update.resource)),
-            Self::Update { update, .. } => update.request(&update.seen).fmt(f),
+            Self::Update { update, .. } => {
+                let requests: Vec<_> =
+                    update.requests(&update.seen).iter().map(ToString::to_string).collect();
+                f.write_str(&requests.join(", then "))
+            }
         }
     }
 }

@@ -42,14 +42,15 @@ pub struct Subject {
 }
 
 impl Subject {
-    /// `None` for a claim that is going, has no instance yet, or is another provider's.
+    /// `None` for a claim that is going or is another provider's. Also until its node has registered, since a write
+    /// could meet its launch.
     pub fn of(
         settings: &Settings,
         claim: &Cached<NodeClaim>,
         classes: &Table<NodeClass>,
     ) -> Result<Option<Self>, String> {
-        let (Some(class), Some(provider_id), false) = (&claim.class, &claim.provider_id, claim.deleting)
-        else {
+        let is_settled = claim.registered && !claim.deleting;
+        let (Some(class), Some(provider_id), true) = (&claim.class, &claim.provider_id, is_settled) else {
             return Ok(None);
         };
         let key = Key::unscoped(class);
@@ -126,7 +127,7 @@ impl<'a> Planner<'a> {
         let remaining: BTreeSet<_> = added.iter().filter(|id| !is_retired(id)).cloned().collect();
         let mut done = record(annotation::ADDED_IDENTITIES, &added, &remaining);
         done.extend(record(annotation::MANAGED_TAGS, &owned, chosen.as_ref().unwrap_or(&owned)));
-        if self.earns_stamp() {
+        if !self.stamped {
             done.insert(annotation::UPDATE_HASH, Some(self.goal.hash));
         }
         effects.extend(annotate(done));
@@ -148,10 +149,6 @@ impl<'a> Planner<'a> {
         replaced || *disagreement
     }
 
-    fn earns_stamp(&self) -> bool {
-        !self.stamped && self.goal.complete
-    }
-
     /// The writes that reach the goal, or `None` while that cannot be said or done.
     fn updates(&mut self) -> Option<Vec<Update>> {
         let (inventory, main) = (self.snapshot.inventory, self.instance.main.clone());
@@ -162,7 +159,7 @@ impl<'a> Planner<'a> {
         let state = self.main_state(ANY_AGE)?;
         let of_main = Update::towards(&self.goal, &main, state);
         let mut updates = self.part_updates(of_main.as_ref())?;
-        if of_main.is_none() && self.earns_stamp() {
+        if of_main.is_none() && !self.stamped {
             self.main_state(STAMP_AGE)?;
         }
         // Last, so that after a failure Karpenter too still sees a difference.
@@ -170,7 +167,7 @@ impl<'a> Planner<'a> {
         if updates.is_empty() {
             updates.extend(self.unfinished_update());
         }
-        if updates.is_empty() && !self.earns_stamp() {
+        if updates.is_empty() && self.stamped {
             return Some(updates);
         }
 

@@ -195,12 +195,14 @@ fn a_class_that_is_going_missing_or_unreadable_is_named() {
 }
 
 #[test]
-fn before_registration_identities_go_ahead_but_tags_and_the_hash_wait() {
+fn nothing_is_sent_before_registration() {
     let mut world = without_identities();
     world.claim.view.registered = false;
     world.set_class_tags(&json!({"team": "blue"}));
-    assert_eq!(world.steps(), ["VM aks-a lacks identity logs"]);
+    assert_eq!(world.steps(), [""; 0]);
     world.settings.options.recipe = Recipe::Identities;
+    assert_eq!(world.steps(), [""; 0]);
+    world.claim.view.registered = true;
     assert_eq!(world.steps(), ["VM aks-a lacks identity logs", "stamp"]);
 }
 

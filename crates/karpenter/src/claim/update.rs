@@ -63,14 +63,37 @@ impl Update {
         !current.busy && current.tags == self.seen.tags && current.identity == self.seen.identity
     }
 
-    /// Sends only what changes, on condition that the resource is still the version that `current` shows.
-    pub fn request(&self, current: &State) -> Write {
+    /// Sends only what changes, in a way that cannot undo what someone else does meanwhile.
+    pub fn requests(&self, current: &State) -> Vec<Write> {
         if let Some(machine) = &current.machine {
-            return Write::replace_machine_tags(machine, &self.tags);
+            return vec![Write::replace_machine_tags(machine, &self.tags)];
+        }
+        if self.resource.kind() != Some(Kind::VirtualMachine) {
+            return self.tag_edits();
         }
         let identity = current.identity.change_to(&self.identity);
         let tags = (self.changes_tags() || identity.is_none()).then_some(&self.tags);
-        Write::update(&self.resource, tags, identity.as_ref()).if_match(current.etag.as_deref())
+        vec![Write::update(&self.resource, tags, identity.as_ref()).if_match(current.etag.as_deref())]
+    }
+
+    /// A VM's parts take no `If-Match`, and their own PATCH replaces all tags.
+    fn tag_edits(&self) -> Vec<Write> {
+        let retired: Tags = self.retired_tags().collect();
+        let wrong = self.tags.missing_from(&self.seen.tags);
+        let mut writes = Vec::new();
+        // First, to make room under the limit of tags.
+        if !retired.is_empty() {
+            writes.push(Write::delete_tags(&self.resource, &retired));
+        }
+        if !wrong.is_empty() || retired.is_empty() {
+            writes
+                .push(Write::merge_tags(&self.resource, if wrong.is_empty() { &self.tags } else { &wrong }));
+        }
+        writes
+    }
+
+    fn retired_tags(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.seen.tags.iter().filter(|(name, _)| self.tags.get(name).is_none())
     }
 
     pub fn outcome(&self) -> State {
@@ -94,8 +117,7 @@ impl Update {
             Some(actual) => format!("has tag {name}={actual}, not {value}"),
             None => format!("lacks tag {name}={value}"),
         }));
-        let retired = self.seen.tags.iter().filter(|(name, _)| self.tags.get(name).is_none());
-        phrases.extend(retired.map(|(name, _)| format!("still has tag {name}")));
+        phrases.extend(self.retired_tags().map(|(name, _)| format!("still has tag {name}")));
         phrases.extend(phrases.is_empty().then(|| "has not finished its last update".to_owned()));
         format!("{} {}", label(&self.resource), phrases.join("; "))
     }

@@ -21,7 +21,8 @@ pub fn differences(class: &NodeClass, wanted: &ClassStatus) -> Vec<String> {
     compare("Kubernetes version", stored.kubernetes_version.as_deref(), wanted.kubernetes_version.as_deref());
 
     // The shortest description that tells them apart.
-    let names: [fn(&Image) -> String; 3] = [version, short_name, |image| image.id.to_lowercase()];
+    let names: [fn(&Image) -> String; 3] =
+        [|image| image.version().to_owned(), short_name, |image| image.id.to_lowercase()];
     let mut described = names.into_iter().map(|name| [stored, wanted].map(|status| images(status, name)));
     let [old, new] = described.find(|[old, new]| old != new).unwrap_or_default();
     compare("images", old.as_deref(), new.as_deref());
@@ -46,8 +47,4 @@ fn images(status: &ClassStatus, name: fn(&Image) -> String) -> Option<String> {
     let mut names: Vec<_> = status.images.iter().flatten().map(name).collect();
     names.dedup();
     (!names.is_empty()).then(|| names.join(" "))
-}
-
-fn version(image: &Image) -> String {
-    image.id.rsplit('/').next().unwrap_or_default().to_owned()
 }

@@ -5,7 +5,7 @@ pub mod hash;
 pub mod images;
 pub mod window;
 
-mod conditions;
+pub mod conditions;
 mod difference;
 mod effect;
 mod plan;
@@ -36,7 +36,7 @@ use crate::kinds::{NodeClaim, NodeClass};
 use crate::reader::Reader;
 use crate::reporter::Reporter;
 use crate::settings::ClassSettings;
-use crate::{Family, Mode};
+use crate::{Family, Mode, control};
 
 struct ClassController {
     mode: Mode,
@@ -61,7 +61,7 @@ pub async fn run(family: &Family, executor: Executor, shutdown: CancellationToke
         settings: settings.clone(),
         classes: family.classes.clone(),
         claims: family.claims.clone(),
-        schedules: settings.window_namespace.as_ref().map(|namespace| window::index(cluster, namespace)),
+        schedules: family.schedules.clone(),
         facts: Arc::default(),
         reader: Arc::default(),
         reporter: Reporter::new(executor.clone()),
@@ -76,11 +76,9 @@ pub async fn run(family: &Family, executor: Executor, shutdown: CancellationToke
         let answer = sources.answer(&question).await;
         facts.lock().record(question, answer, clock::now());
     };
-    let schedules = controller.schedules.clone().map(|index| index.watch(executor.metrics().clone()));
     tokio::select! {
         () = queue.run(controller, executor, shutdown) => {}
         never = reader.serve(read, |_| waker.wake_all()) => match never {},
-        Some(never) = futures::future::OptionFuture::from(schedules) => match never {},
     }
 }
 
@@ -89,6 +87,9 @@ impl ClassController {
         let wake = waker.clone();
         self.classes.on_change(move |change| {
             change.object().map_or_else(|| wake.wake_all(), |class| wake.wake(class.id.key.clone()));
+            if control::concerns_others(change) {
+                wake.wake_all();
+            }
         });
         if let Some(schedules) = &self.schedules {
             let wake = waker.clone();
@@ -137,6 +138,7 @@ impl Controller for ClassController {
             self.reporter.forget(key);
             return Plan::default();
         };
+        let window = if control::is_opted_in(class, &classes) { Window::CLOSED } else { window };
         let around = Surroundings { settings: &self.settings, facts: &self.facts.lock(), window: &window };
         let (effects, agenda) =
             plan(&Snapshot { mode: self.mode, class, claims: &claims, around }, reconcile.now);

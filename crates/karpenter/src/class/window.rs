@@ -8,20 +8,29 @@ use kube::Client;
 use refit_runtime::{Index, Scope, Table, View};
 use serde::Deserialize;
 
-const CONFIG_MAP: &str = "upcoming-maintenance-window";
-const START: &str = "aksManagedNodeOSUpgradeSchedule-start";
-const END: &str = "aksManagedNodeOSUpgradeSchedule-end";
+pub const CONFIG_MAP: &str = "upcoming-maintenance-window";
+pub const START: &str = "aksManagedNodeOSUpgradeSchedule-start";
+pub const END: &str = "aksManagedNodeOSUpgradeSchedule-end";
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
 pub struct Schedule {
-    #[serde(default)]
-    data: BTreeMap<String, String>,
+    pub metadata: Annotated,
+    pub data: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Annotated {
+    pub annotations: BTreeMap<String, String>,
 }
 
 impl View for Schedule {}
 
-pub fn index(client: &Client, namespace: &str) -> Index<Schedule> {
-    let scope = Scope { fields: Some(format!("metadata.name={CONFIG_MAP}")), ..Scope::namespace(namespace) };
+/// `None` looks in every namespace.
+pub fn index(client: &Client, namespace: Option<&str>) -> Index<Schedule> {
+    let fields = Some(format!("metadata.name={CONFIG_MAP}"));
+    let scope = Scope { fields, namespace: namespace.map(str::to_owned), labels: None };
     Index::of::<v1::ConfigMap>(client, scope)
 }
 
@@ -35,8 +44,10 @@ pub enum Window {
 }
 
 impl Window {
+    pub const CLOSED: Self = Self::Between(Timestamp::UNIX_EPOCH, Timestamp::UNIX_EPOCH);
+
     pub fn of(schedules: &Table<Schedule>) -> Self {
-        schedules.iter().next().map_or(Self::Always, |schedule| schedule.window())
+        schedules.iter().next().map_or(Self::Always, |schedule| schedule.window([START, END]))
     }
 
     pub fn is_open(&self, now: Timestamp) -> bool {
@@ -49,14 +60,15 @@ impl Window {
 }
 
 impl Schedule {
-    fn window(&self) -> Window {
+    /// The one under these keys.
+    pub fn window(&self, [start, end]: [&str; 2]) -> Window {
         let text = |key: &str| self.data.get(key).filter(|text| !text.is_empty());
         let time = |key| {
             let text = text(key).ok_or_else(|| format!("the ConfigMap {CONFIG_MAP} lacks {key}"))?;
             text.parse().map_err(|_| format!("{key} in the ConfigMap {CONFIG_MAP} is not an RFC 3339 time"))
         };
-        match (time(START), time(END)) {
-            _ if text(START).or(text(END)).is_none() => Window::Always,
+        match (time(start), time(end)) {
+            _ if text(start).or(text(end)).is_none() => Window::Always,
             (Ok(start), Ok(end)) => Window::Between(start, end),
             (Err(problem), _) | (_, Err(problem)) => Window::Unknown(problem),
         }
@@ -69,7 +81,8 @@ mod tests {
     use crate::fixtures::at;
 
     fn window(pairs: &[(&str, &str)]) -> Window {
-        Schedule { data: pairs.iter().map(|&(key, text)| (key.into(), text.into())).collect() }.window()
+        let data = pairs.iter().map(|&(key, text)| (key.into(), text.into())).collect();
+        Schedule { data, ..Schedule::default() }.window([START, END])
     }
 
     #[test]

@@ -4,9 +4,7 @@ use jiff::Timestamp;
 use refit_runtime::View;
 use serde::Deserialize;
 
-use super::{Metadata, annotation, class};
-
-const POOL_LABEL: &str = "karpenter.sh/nodepool";
+use super::{Metadata, POOL_LABEL, annotation, class};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "Stored")]
@@ -17,6 +15,8 @@ pub struct NodeClaim {
     pub provider_id: Option<String>,
     /// Set if AKS runs the VM, as a machine of an agent pool.
     pub machine_id: Option<String>,
+    pub image_id: String,
+    pub node: String,
     pub created: Timestamp,
     pub deleting: bool,
     pub registered: bool,
@@ -60,6 +60,10 @@ struct ClassRef {
 struct Status {
     #[serde(rename = "providerID")]
     provider_id: String,
+    #[serde(rename = "imageID")]
+    image_id: String,
+    #[serde(rename = "nodeName")]
+    node: String,
     conditions: Vec<Condition>,
 }
 
@@ -85,6 +89,8 @@ impl From<Stored> for NodeClaim {
             registered: condition("Registered").is_some_and(|condition| condition.status == "True"),
             drift_judged: condition("Drifted").is_some(),
             provider_id: Some(status.provider_id).filter(|id| !id.is_empty()),
+            image_id: status.image_id,
+            node: status.node,
             update_hash: take(annotation::UPDATE_HASH),
             class_hash_version: take(annotation::CLASS_HASH_VERSION),
             managed_tags: record(take(annotation::MANAGED_TAGS)).unwrap_or_default(),

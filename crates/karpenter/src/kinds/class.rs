@@ -27,6 +27,8 @@ pub struct NodeClass {
     pub stamped_hash: Option<String>,
     pub stamped_hash_version: Option<String>,
     pub status: ClassStatus,
+    /// Those that start with [`annotation::IMAGE_PREFIX`].
+    pub image_annotations: BTreeMap<String, String>,
 }
 
 impl View for NodeClass {}
@@ -73,6 +75,17 @@ pub struct Image {
     pub unknown_fields: Map<String, Value>,
 }
 
+impl Image {
+    /// The ID without `/versions/…`.
+    pub fn definition(&self) -> &str {
+        self.id.rsplitn(3, '/').nth(2).unwrap_or_default()
+    }
+
+    pub fn version(&self) -> &str {
+        self.id.rsplit('/').next().unwrap_or_default()
+    }
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Stored {
@@ -107,6 +120,9 @@ impl TryFrom<Stored> for NodeClass {
             stamped_hash: metadata.annotations.remove(annotation::CLASS_HASH),
             stamped_hash_version: metadata.annotations.remove(annotation::CLASS_HASH_VERSION),
             status,
+            image_annotations: (metadata.annotations.into_iter())
+                .filter(|(key, _)| key.starts_with(annotation::IMAGE_PREFIX))
+                .collect(),
         })
     }
 }

@@ -59,7 +59,7 @@ impl Default for Options {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub(crate) options: Options,
     pub(crate) cluster: String,
@@ -75,7 +75,7 @@ pub struct Settings {
     pub(crate) classes: Option<ClassSettings>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct ClassSettings {
     pub node_group: ResourceId,
     pub location: String,

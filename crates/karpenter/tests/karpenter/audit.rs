@@ -68,6 +68,28 @@ pub async fn a_change_made_after_the_audit_is_not_overwritten(scene: &mut Scene<
     Ok(())
 }
 
+pub async fn a_tag_set_between_the_last_read_and_the_write_stays(scene: &mut Scene<'_>) -> Result<()> {
+    let goal = with_tags(&[("team", "red")]);
+    scene.want(&goal).await?;
+    let instance = scene.karpenter.launch("a", &Launch::default()).await?;
+    let parts = [&instance.nic, &instance.disk, &instance.billing_extension];
+    let writes = parts.map(|part| scene.azure().inject(Fault::new("PATCH", part, Effect::HoldRequest)));
+    scene.start().await?;
+    for (part, write) in parts.into_iter().zip(writes) {
+        wait_until("Refit's write is on its way", async || write.hits() == 1).await?;
+        scene.azure().edit(part, |part| part["tags"]["backup"] = json!("daily"))?;
+        write.lift();
+    }
+    scene.until_hash("a", &goal.hash()).await?;
+    for part in parts {
+        assert_eq!(
+            scene.karpenter.tags_of(part),
+            with_tags(&[("team", "red"), ("backup", "daily")]).all_tags()
+        );
+    }
+    Ok(())
+}
+
 pub async fn a_failed_listing_is_not_an_empty_one(scene: &mut Scene<'_>) -> Result<()> {
     let goal = with_identities(&["logs"]);
     scene.want(&goal).await?;

@@ -76,13 +76,16 @@ pub async fn a_claim_is_taken_up_as_it_gets_an_instance_and_registers(scene: &mu
 
     let instance = scene.karpenter.create_instance("new", &Launch::default())?;
     scene.karpenter.report("new", &instance.vm, false).await?;
-    scene.until_event("new", "UpdatedInPlace").await?;
-    assert_eq!(scene.karpenter.identities_of(&instance.vm), ["logs"]);
-    assert_eq!((only_write(scene).body.get("tags"), scene.hash_of("new").await?), (None, Value::Null));
+    // Its watch has shown that claim by the time it shows this one.
+    scene.karpenter.launch("later", &Launch::default()).await?;
+    scene.until_hash("later", &goal.hash()).await?;
+    assert!(scene.writes().iter().all(|write| !write.ends_with("aks-new")), "a write could meet the launch");
+    assert_eq!(scene.hash_of("new").await?, Value::Null);
 
     scene.karpenter.report("new", &instance.vm, true).await?;
     scene.until_hash("new", &goal.hash()).await?;
     assert_eq!(scene.karpenter.tags_of(&instance.disk), goal.all_tags());
+    assert_eq!(scene.karpenter.identities_of(&instance.vm), ["logs"]);
     assert!(scene.azure().requests().iter().all(|request| !request.path.contains("going")));
     Ok(())
 }
@@ -118,6 +121,8 @@ pub async fn tags_follow_the_class_on_every_resource(scene: &mut Scene<'_>) -> R
     assert_eq!(scene.karpenter.tags_of(&lean.nic), second.all_tags());
     let mut writes = scene.writes();
     writes.retain(|write| !write.ends_with("lean"));
+    // A part takes one request to lose a tag, and one to gain another.
+    writes.dedup();
     let order = [
         "networkInterfaces/aks-a",
         "disks/aks-a",
@@ -164,7 +169,7 @@ pub async fn a_machine_is_put_back_whole_with_its_etag(scene: &mut Scene<'_>) ->
     let hardware = json!({"vmSize": "Standard_D2s_v3"});
     scene
         .azure()
-        .put(&machine, json!({"properties": {"hardware": hardware, "tags": {"backup": "daily"}}}))?;
+        .put(&machine, json!({"properties": {"hardware": hardware, "localDNSProfile": {"mode": "Required"}, "tags": {"backup": "daily"}}}))?;
     scene
         .karpenter
         .create_claim("a", json!({"karpenter.azure.com/aks-machine-resource-id": machine}))
@@ -173,6 +178,7 @@ pub async fn a_machine_is_put_back_whole_with_its_etag(scene: &mut Scene<'_>) ->
 
     scene.start().await?;
     scene.until_hash("a", &with_tags(&[("team", "red")]).hash()).await?;
+    assert_eq!(scene.azure().get(&machine).unwrap()["properties"]["localDNSProfile"]["mode"], "Required");
     let write = only_write(scene);
     assert_eq!((&*write.method, write.if_match.is_some()), ("PUT", true));
     let tags =

@@ -9,6 +9,7 @@ mod audit;
 mod beside;
 mod claims;
 mod classes;
+mod images;
 mod lifecycle;
 mod scene;
 
@@ -38,6 +39,7 @@ async fn instances_reach_their_goal_and_stay_there() -> Result<()> {
         claims::a_restart_waits_for_the_operation_under_way,
         audit::out_of_band_changes_are_repaired_behind_a_matching_hash,
         audit::a_change_made_after_the_audit_is_not_overwritten,
+        audit::a_tag_set_between_the_last_read_and_the_write_stays,
         audit::a_failed_listing_is_not_an_empty_one,
     );
     Ok(())
@@ -64,6 +66,17 @@ async fn classes_are_resolved_or_only_compared() -> Result<()> {
         beside::a_launch_with_newer_settings_is_not_undone,
         lifecycle::a_dry_run_reads_azure_and_prints_its_requests,
         lifecycle::nothing_is_sent_without_the_lease,
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn images_are_chosen_and_settings_followed() -> Result<()> {
+    let stage = Stage::with_crds().await?;
+    play!(stage:
+        images::beside_karpenter_a_pin_holds_the_window_until_it_is_given_back,
+        images::in_its_own_mode_a_canary_leads_with_no_hold,
+        images::settings_follow_karpenters_deployment,
     );
     Ok(())
 }

@@ -8,7 +8,7 @@ use k8s_openapi::api::events::v1::Event;
 use kube::api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams};
 use kube::{Api, Client, Config, ResourceExt};
 use refit_azure::{Connector, Variables};
-use refit_karpenter::{Family, Mode, Options, Report, Settings};
+use refit_karpenter::{Family, Kinds, Mode, Options, Report, Settings};
 use refit_runtime::{Executor, Family as _, Leadership, Metrics};
 use refit_sandbox::azure::{Azure, Request};
 use refit_sandbox::karpenter::{CLASS_HASH_VERSION, Karpenter, Launch, NODE_CLAIM, NODE_CLASS, UPDATE_HASH};
@@ -115,13 +115,9 @@ impl Scene<'_> {
         &self.running.as_ref().unwrap().0
     }
 
-    /// With the chart's roles for the scene's mode.
+    /// With the chart's role.
     pub async fn client(&self) -> Result<Client> {
-        let roles: &[&str] = match self.options.mode {
-            Mode::Beside => &["karpenter"],
-            Mode::Own => &["karpenter", "karpenter-own"],
-        };
-        let kubeconfig = confined(&self.plane.kubeconfig(User::Refit), roles)?;
+        let kubeconfig = confined(&self.plane.kubeconfig(User::Refit), &["karpenter"])?;
         let kubeconfig = kube::config::Kubeconfig::read_from(kubeconfig)?;
         let mut config =
             Config::from_custom_kubeconfig(kubeconfig, &kube::config::KubeConfigOptions::default()).await?;
@@ -140,7 +136,8 @@ impl Scene<'_> {
     /// What `refit status` shows.
     pub async fn report(&self) -> Result<Option<Report>> {
         let (azure, settings) = self.connect()?;
-        Ok(Report::gather(&self.client().await?, Some((&azure, &settings))).await?)
+        let Some(kinds) = Kinds::list(&self.client().await?).await? else { return Ok(None) };
+        Ok(Some(kinds.report(Some((&azure, &settings))).await))
     }
 
     pub async fn claim(&self, name: &str) -> Result<Value> {
@@ -182,7 +179,8 @@ impl Scene<'_> {
     /// Azure's, as "METHOD name-of-type/name".
     pub fn writes(&self) -> Vec<String> {
         let brief = |request: Request| {
-            let last: Vec<_> = request.path.rsplitn(3, '/').collect();
+            let resource = request.path.trim_end_matches("/providers/Microsoft.Resources/tags/default");
+            let last: Vec<_> = resource.rsplitn(3, '/').collect();
             format!("{} {}/{}", request.method, last[1], last[0])
         };
         self.azure().requests().into_iter().filter(Request::is_write).map(brief).collect()

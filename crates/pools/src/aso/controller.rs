@@ -43,8 +43,11 @@ impl AsoController {
         let mut metadata = json!({"name": key.name, "labels": {CLUSTER_NAME: cluster}, "ownerReferences": [owner_reference]});
         let mut text = text.clone();
         if let Some(credential) = sign_in {
-            let token =
-                self.entra.token(credential).await.map_err(|error| Error::Failed(error.to_string()))?;
+            let token = self
+                .entra
+                .token(&key.namespace, credential)
+                .await
+                .map_err(|error| Error::Failed(error.to_string()))?;
             text = plan::with_token(&text, &token.bearer).map_err(|fault| Error::Failed(fault.into()))?;
             metadata["annotations"][RENEW_AT] = json!(token.renew_at);
         }

@@ -10,6 +10,8 @@ const AKS_AUDIENCE: &str = "6dae42f8-4368-4678-94ff-3960e28e3630";
 
 const SOONEST_RENEWAL: SignedDuration = SignedDuration::from_secs(30);
 
+const ALLOWED: &str = "REFIT_ASO_IDENTITIES";
+
 /// Holds the operator's own variables, which alone decide what server is asked and what file is read.
 #[derive(Clone)]
 pub struct Entra(pub Variables);
@@ -21,9 +23,9 @@ pub struct Token {
 
 impl Entra {
     /// Keeps no client, because a cluster needs a token about once an hour.
-    pub async fn token(&self, secret: &SecretData) -> Result<Token, Error> {
+    pub async fn token(&self, namespace: &str, secret: &SecretData) -> Result<Token, Error> {
         let cloud = Cloud::from_variables(&self.0)?.with_audience(AKS_AUDIENCE);
-        let client = Connector::new(&self.0)?.connect(&cloud, &self.credential(secret)?)?;
+        let client = Connector::new(&self.0)?.connect(&cloud, &self.credential(namespace, secret)?)?;
         let (bearer, expires) = client.access_token().await?;
         // The expiry is by the local clock, and the planner judges the renewal by the API server's.
         let local = Timestamp::now();
@@ -34,7 +36,7 @@ impl Entra {
     }
 
     /// In ASO's order.
-    fn credential(&self, secret: &SecretData) -> Result<Credential, Error> {
+    fn credential(&self, namespace: &str, secret: &SecretData) -> Result<Credential, Error> {
         let field = |key: &str| secret.get(key).filter(|value| !value.expose().is_empty());
         let id = |key: &str| {
             let id = field(key).ok_or_else(|| Error::Invalid(format!("ASO's credential has no {key}")))?;
@@ -42,7 +44,11 @@ impl Entra {
         };
         let (tenant_id, client_id) = (id("AZURE_TENANT_ID"), id("AZURE_CLIENT_ID")?);
         if let Some(secret) = field("AZURE_CLIENT_SECRET") {
-            Ok(Credential::Secret { tenant_id: tenant_id?, client_id, secret: secret.clone() })
+            Ok(Credential::Secret {
+                tenant_id: tenant_id?,
+                client_id,
+                secret: Secret::new(secret.expose().trim()),
+            })
         } else if secret.contains_key("AZURE_CLIENT_CERTIFICATE_PASSWORD")
             && field("AZURE_CLIENT_CERTIFICATE").is_none()
         {
@@ -51,12 +57,24 @@ impl Entra {
             ))
         } else if let Some(pem) = field("AZURE_CLIENT_CERTIFICATE") {
             Ok(Credential::Certificate { tenant_id: tenant_id?, client_id, pem: pem.clone() })
+        } else if !self.lends(namespace, &client_id) {
+            Err(Error::Invalid(format!(
+                "ASO's credential names an identity that the namespace {namespace} may not borrow from Refit; \
+                 add {namespace}=CLIENT_ID to Refit's {ALLOWED} (the chart's azure.asoIdentities)"
+            )))
         } else if field("AUTH_MODE").is_some_and(|mode| mode.expose() == "podidentity") {
             Credential::managed_identity(Some(&client_id), &self.0)
         } else {
             let token_file = crate::federated_token_file(&self.0);
             Ok(Credential::WorkloadIdentity { tenant_id: tenant_id?, client_id, token_file })
         }
+    }
+
+    /// Without a proof of its own, a Secret would get the token of any identity that trusts Refit.
+    fn lends(&self, namespace: &str, client_id: &str) -> bool {
+        let mut pairs =
+            self.0.get(ALLOWED).unwrap_or_default().split(',').filter_map(|it| it.split_once('='));
+        pairs.any(|(allowed, id)| allowed.trim() == namespace && id.trim().eq_ignore_ascii_case(client_id))
     }
 }
 
@@ -73,7 +91,19 @@ mod tests {
         let fields = [("AZURE_TENANT_ID", "t"), ("AZURE_CLIENT_ID", "c")];
         let secret =
             fields.iter().chain(more).map(|&(key, value)| (key.into(), Secret::new(value))).collect();
-        Entra(Variables::default()).credential(&secret)
+        Entra([(ALLOWED, "other=karpenter, own=C")].into_iter().collect()).credential("own", &secret)
+    }
+
+    #[test]
+    fn a_namespace_borrows_only_the_identities_that_the_operator_allows_it() {
+        for mode in ["workloadidentity", "podidentity"] {
+            assert!(chosen(&[("AUTH_MODE", mode)]).is_ok());
+            let refusal = chosen(&[("AUTH_MODE", mode), ("AZURE_CLIENT_ID", "karpenter")]).unwrap_err();
+            assert!(refusal.to_string().contains("add own=CLIENT_ID to Refit's REFIT_ASO_IDENTITIES"));
+        }
+        assert!(!Entra(Variables::default()).lends("own", "c"));
+        let with_proof = chosen(&[("AZURE_CLIENT_ID", "any"), ("AZURE_CLIENT_SECRET", "s\n")]);
+        assert!(matches!(with_proof, Ok(Credential::Secret { secret, .. }) if secret.expose() == "s"));
     }
 
     #[test]

@@ -82,8 +82,9 @@ impl AsoKind {
         let is_word = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric());
         // Other projects have groups under azure.com too, but none has a date for a version.
         let dated = version.as_bytes().windows(8).any(|date| date.iter().all(u8::is_ascii_digit));
-        ([service, version, kind].into_iter().all(is_word) && (dated || UNDATED_SERVICES.contains(&service)))
-            .then(|| Self { group: group.into(), kind: kind.into(), version: version.into() })
+        (service.split('.').chain([version, kind]).all(is_word)
+            && (dated || UNDATED_SERVICES.contains(&service)))
+        .then(|| Self { group: group.into(), kind: kind.into(), version: version.into() })
     }
 
     /// The reverse of `Display`.
@@ -141,6 +142,7 @@ mod tests {
             "ManagedCluster.v1api20240901.containerservice.azure.com",
             "VirtualNetwork.v20250301preview.network.azure.com",
             "User.v1.dbformysql.azure.com",
+            "WebApplicationFirewallPolicy.v1api20220501.network.frontdoor.azure.com",
         ] {
             assert_eq!(AsoKind::parse(text).unwrap().to_string(), text);
         }

@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::kinds::Role;
 use super::view::Managed;
 use crate::PoolState;
+use crate::capz::{ASO_GATE, Capz};
 use crate::machine_pool::MachinePool;
 
 #[derive(Debug, Default, Serialize)]
@@ -53,6 +54,20 @@ impl Summary {
                 let clusters = or_empty(CLUSTER.index(client, Scope::default()).list().await)?;
                 summary.pools =
                     objects.iter().map(|pool| PoolSummary::new(pool, &owners, &clusters)).collect();
+            }
+        }
+        let rivals =
+            if summary.pools.is_empty() { Vec::new() } else { Capz::new(client, ASO_GATE).list().await };
+        for pool in &mut summary.pools {
+            if let Some(rival) = rivals.iter().find(|rival| rival.covers(&pool.namespace)) {
+                pool.state = PoolState::Blocked;
+                let (namespace, name) = (pool.namespace.clone(), pool.name.clone());
+                summary.problems.push(Problem {
+                    kind: Role::Pool.kind(),
+                    namespace,
+                    name,
+                    message: rival.message.clone(),
+                });
             }
         }
         Ok(summary)

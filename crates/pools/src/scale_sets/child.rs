@@ -21,6 +21,8 @@ use super::snapshot::{Owners, Snapshot, find};
 use super::view::{Child, ChildStatus, NodeRef, Pool};
 use crate::nodes::Node;
 
+const VM_FAILED: &str = "Azure VM state is Failed";
+
 struct Draft<'a> {
     snapshot: &'a Snapshot,
     child: &'a Cached<Child>,
@@ -126,13 +128,13 @@ impl Draft<'_> {
             status.latest_model_applied = !member.build.differs_from(&wanted);
         }
 
-        let has_failed = member.state == ProvisioningState::Failed;
-        status.failure_reason = has_failed.then(|| "UpdateError".to_owned());
-        status.failure_message = has_failed.then(|| "Azure VM state is Failed".to_owned());
-        if let Some(text) = &status.failure_message
-            && self.child.status.failure_message.is_none()
+        // Cluster API takes these for final, and a VM can leave the state Failed.
+        (status.failure_reason, status.failure_message) = (None, None);
+        if member.state == ProvisioningState::Failed
+            && self.child.status.provisioning_state != status.provisioning_state
+            && !self.child.metadata.is_deleting()
         {
-            self.edit.warn("FailedVMState", text);
+            self.edit.warn("FailedVMState", VM_FAILED);
         }
 
         if member.id.kind() != Some(Kind::ScaleSetInstance) {
@@ -156,6 +158,10 @@ impl Draft<'_> {
         let running = azure.running(&member.id, self.status.operations.on(Service::Members, &member.id));
         self.status.operations.keep(Service::Members, running.as_ref());
         if !self.child.metadata.is_deleting() {
+            if member.state == ProvisioningState::Failed {
+                let condition = Severity::Warning.because("VMProvisionFailed", VM_FAILED);
+                return self.status.conditions.set(VM_RUNNING, Err(condition), self.now);
+            }
             return self.status.conditions.remove(VM_RUNNING);
         }
         let condition = match azure.failure(&member.id) {

@@ -120,8 +120,16 @@ impl Image {
         });
         let recorded = pool.status.image.as_ref().and_then(|image| image.marketplace.clone());
         let marketplace = recorded.filter(was_chosen).or(listed);
-        let gallery =
+        let default =
             Gallery { owner: GALLERY.into(), name, version: version.to_string(), ..Gallery::default() };
+        // They chose another release of Windows too.
+        let was_default = |old: &Gallery| {
+            (&old.owner, &old.version) == (&default.owner, &default.version)
+                && old.name.starts_with("capi-win-") == pool.is_windows()
+                && !(pool.is_windows() && windows_release(pool).is_some())
+        };
+        let recorded = pool.status.image.as_ref().and_then(|image| image.compute_gallery.clone());
+        let gallery = recorded.filter(was_default).unwrap_or(default);
         Ok(Self { compute_gallery: marketplace.is_none().then_some(gallery), marketplace, ..Self::default() })
     }
 
@@ -194,11 +202,15 @@ impl Image {
     }
 }
 
+fn windows_release(pool: &Pool) -> Option<&str> {
+    pool.metadata.annotation("windowsServerVersion").filter(|release| !release.is_empty())
+}
+
 fn windows_image(pool: &Pool) -> Result<String, String> {
     if pool.metadata.annotation("runtime").is_some_and(|runtime| !["", "containerd"].contains(&runtime)) {
         return Err("the annotation runtime must be containerd".into());
     }
-    let release = pool.metadata.annotation("windowsServerVersion").filter(|release| !release.is_empty());
+    let release = windows_release(pool);
     let year =
         release.unwrap_or("windows-2022").strip_prefix("windows-").and_then(|it| it.parse::<u16>().ok());
     let year = year.ok_or("the annotation windowsServerVersion must look like windows-2022")?;
@@ -275,6 +287,19 @@ mod tests {
         let recorded = json!({"status": {"image": {"marketplace": build}}});
         assert_eq!(key(recorded.clone(), "v1.26.3"), "cncf-upstream:capi:old:126.3.2023");
         assert_eq!(key(recorded, "v1.33.4"), "capi-ubun2-2404:1.33.4");
+    }
+
+    #[test]
+    fn the_windows_release_that_capz_chose_stays_until_the_version_or_the_annotation_changes() {
+        let key = |pool: &Value, version| image(pool.clone(), version).unwrap().key().unwrap().to_string();
+        let old = json!({"gallery": GALLERY, "name": "capi-win-2019-containerd", "version": "1.33.4"});
+        let mut pool = json!({
+            "spec": {"template": {"osDisk": {"osType": "Windows"}}}, "status": {"image": {"computeGallery": old}},
+        });
+        assert_eq!(key(&pool, "v1.33.4"), "capi-win-2019-containerd:1.33.4");
+        assert_eq!(key(&pool, "v1.34.0"), "capi-win-2022-containerd:1.34.0");
+        pool["metadata"] = json!({"annotations": {"windowsServerVersion": "windows-2025"}});
+        assert_eq!(key(&pool, "v1.33.4"), "capi-win-2025-containerd:1.33.4");
     }
 
     #[test]

@@ -17,6 +17,10 @@ pub const DELETE_MACHINE: &str = "cluster.x-k8s.io/delete-machine";
 pub const DELETE_MACHINE_COPIED: &str = "refit.dev/delete-machine-copied";
 pub const APPLIED_TAGS: &str = "sigs.k8s.io/cluster-api-provider-azure-last-applied-tags-vmss";
 pub const APPLIED_IDENTITIES: &str = "refit.dev/applied-identities";
+/// The extensions and data disks that came from the spec, and so may be removed.
+pub const APPLIED_PARTS: &str = "refit.dev/applied-parts";
+/// Which VMs of a Uniform scale set share an older model, and which are being replaced to free one.
+pub const MODELS: &str = "refit.dev/models";
 /// The children whose Machines Refit has chosen to delete under the budget, each with the time.
 pub const REMOVING: &str = "refit.dev/removing";
 /// Where CAPZ kept [`CUSTOM_DATA_TAG`] before v1.22.

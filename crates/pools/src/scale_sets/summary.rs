@@ -9,6 +9,7 @@ use super::names::{MODEL_UPDATED, POOL_FINALIZER, READY};
 use super::observe::Indexes;
 use super::view::{Child, Pool};
 use crate::PoolState;
+use crate::capz::{Capz, SCALE_SET_GATE};
 use crate::machine_pool::MachinePool;
 
 #[derive(Debug, Default, Serialize)]
@@ -46,6 +47,12 @@ pub async fn summarize(client: &Client) -> Result<Vec<PoolSummary>, kube::Error>
         let (children, owners, clusters) =
             tokio::try_join!(indexes.children.list(), indexes.machine_pools.list(), indexes.clusters.list())?;
         summaries.extend(pools.iter().map(|pool| PoolSummary::new(pool, &children, &owners, &clusters)));
+        let rivals = Capz::new(client, SCALE_SET_GATE).list().await;
+        for summary in &mut summaries {
+            if let Some(rival) = rivals.iter().find(|rival| rival.covers(&summary.namespace)) {
+                (summary.state, summary.message) = (PoolState::Blocked, Some(rival.message.clone()));
+            }
+        }
     }
     Ok(summaries)
 }

@@ -27,7 +27,8 @@ async fn v1beta1_on_cluster_api_v1beta1() -> Result<()> {
     templates::capz_templates_become_ready(&bed).await?;
     life::from_creation_to_deletion(&bed, refit).await?;
     take_over::by_watch_filter(&bed).await?;
-    take_over::by_selector(&bed).await
+    take_over::by_selector(&bed).await?;
+    take_over::by_namespace_while_capz_runs(&bed).await
 }
 
 #[tokio::test]

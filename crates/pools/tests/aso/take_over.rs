@@ -3,6 +3,7 @@
 use anyhow::Result;
 use kube::api::{Patch, PatchParams};
 use refit_runtime::Shard;
+use refit_sandbox::scale_sets::deploy_capz;
 use refit_sandbox::{User, owned_by, store_kubeconfig};
 use serde_json::{Value, json};
 
@@ -39,6 +40,24 @@ pub async fn by_watch_filter(bed: &Bed) -> Result<()> {
     assert_eq!(written(&log, expected.len()).await?, expected);
     assert!(log.requests()?.iter().all(|request| request.namespace != theirs.name));
     Ok(())
+}
+
+pub async fn by_namespace_while_capz_runs(bed: &Bed) -> Result<()> {
+    let (ours, theirs) = (bed.namespace("moved").await?, bed.namespace("stays").await?);
+    for space in [&ours, &theirs] {
+        add_running_cluster(space).await?;
+        add_ready_pool(space, "p").await?;
+    }
+    deploy_capz(&bed.plane.client(), &["--namespace=stays"]).await?;
+    let log = bed.plane.request_log(User::Refit).from_now()?;
+    let _refit = bed.run_refit(None).await?;
+    for space in [&theirs, &ours] {
+        space.join("p", 1).await?;
+    }
+    ours.expect_nodes("p", &[0, 1]).await?;
+    assert!(log.writes()?.iter().all(|write| write.namespace != theirs.name || write.resource == "events"));
+    deploy_capz(&bed.plane.client(), &["--feature-gates=ASOAPI=false"]).await?;
+    theirs.expect_nodes("p", &[0, 1]).await.map(drop)
 }
 
 pub async fn by_selector(bed: &Bed) -> Result<()> {

@@ -4,7 +4,9 @@
 
 #![allow(clippy::unwrap_used, reason = "helpers of tests")]
 
+mod azure_rules;
 mod bed;
+mod beside_capz;
 mod life;
 mod rollout;
 mod take_over;
@@ -42,4 +44,20 @@ async fn rollouts_on_cluster_api_v1beta2() -> Result<()> {
     bed.fleet.install().await?;
     rollout::no_old_machine_goes_while_new_ones_fail(&bed).await?;
     rollout::a_hundred_machines_stay_in_bounds_across_kills(&bed).await
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn beside_capz_and_within_azures_rules() -> Result<()> {
+    let bed = Bed::start(ClusterApi::V1_14).await?;
+    bed.fleet.install().await?;
+    beside_capz::nothing_is_written_until_its_last_pod_has_gone(&bed).await?;
+    let _refit = bed.run_refit().await?;
+    azure_rules::a_new_model_names_the_capacity_and_keeps_what_others_added(&bed).await?;
+    azure_rules::a_lost_scale_set_is_made_again_only_once_its_machines_are_gone(&bed).await?;
+    azure_rules::the_limit_of_models_is_explained(&bed).await?;
+    tokio::try_join!(
+        azure_rules::a_pool_grows_past_ten_join_tokens(&bed, "tokens", false),
+        azure_rules::a_pool_grows_past_ten_join_tokens(&bed, "autoscaled", true),
+    )
+    .map(drop)
 }

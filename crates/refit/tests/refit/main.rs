@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "helpers of tests")]
 
 mod bed;
+mod capz_policy;
 mod carried;
 mod chain;
 mod chart;

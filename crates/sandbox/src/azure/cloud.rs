@@ -2,7 +2,6 @@
 
 use std::time::Instant;
 
-use super::Options;
 use super::faults::{Effect, Faults, Hit};
 use super::message::{Outcome, Reply, Request};
 use super::operations::Operations;
@@ -10,8 +9,12 @@ use super::sign_in::SignIn;
 use super::store::Store;
 use super::throttle::{Throttle, provider_refusal};
 use super::types::Type;
+use super::{Options, graph};
 
 const TAGS_SUFFIX: &str = "/providers/microsoft.resources/tags/default";
+
+/// Older API versions neither show nor keep a machine's `localDNSProfile`.
+const MACHINES_WITH_LOCAL_DNS: &str = "2026";
 
 #[derive(Default)]
 pub(super) struct Cloud {
@@ -64,6 +67,12 @@ impl Cloud {
         if method == "PATCH" && path.to_ascii_lowercase().ends_with(TAGS_SUFFIX) {
             return self.edit_tags(&path[..path.len() - TAGS_SUFFIX.len()], request, fault);
         }
+        if method == "GET" && path.to_ascii_lowercase().ends_with(TAGS_SUFFIX) {
+            return self.read_tags(&path[..path.len() - TAGS_SUFFIX.len()], request);
+        }
+        if method == "POST" && path.eq_ignore_ascii_case(graph::PATH) {
+            return self.query_graph(request);
+        }
         if method == "POST" {
             return self.act_on_scale_set(request, fault);
         }
@@ -81,6 +90,9 @@ impl Cloud {
         match method {
             "GET" if request.is_listing() => self.list(request, kind),
             _ if path.matches('/').count() % 2 == 1 || !kind.answers(method) => Err(unsupported(request)),
+            "GET" if kind == Type::Machine && version < MACHINES_WITH_LOCAL_DNS => {
+                self.read_older_machine(path)
+            }
             "GET" => self.read(path, kind),
             "DELETE" => self.delete(path, kind, fault),
             _ => self.write(request, kind, fault),

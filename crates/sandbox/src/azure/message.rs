@@ -23,7 +23,7 @@ pub struct Request {
 
 impl Request {
     pub fn is_write(&self) -> bool {
-        self.method != "GET"
+        self.method != "GET" && !self.path.eq_ignore_ascii_case(super::graph::PATH)
     }
 
     pub fn is_poll(&self) -> bool {
@@ -32,7 +32,7 @@ impl Request {
     }
 
     pub fn is_listing(&self) -> bool {
-        !self.is_write() && self.path.matches('/').count() % 2 == 1
+        self.method == "GET" && self.path.matches('/').count() % 2 == 1
     }
 
     pub(super) fn parameter(&self, name: &str) -> Option<&str> {

@@ -16,6 +16,7 @@
 
 mod cloud;
 mod faults;
+mod graph;
 mod message;
 mod operations;
 mod patch;
@@ -50,8 +51,11 @@ pub const CLIENT_SECRET: &str = "sandbox-client-secret";
 /// What workload identity must present.
 pub const FEDERATED_TOKEN: &str = "sandbox-federated-token";
 pub const LOCATION: &str = "westus2";
+/// Resource Manager's, then Entra's.
+pub const PUBLIC_HOSTS: [&str; 2] = ["management.azure.com", "login.microsoftonline.com"];
 
 #[derive(Clone, Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent switches")]
 pub struct Options {
     /// Applies the limits that Microsoft documents.
     pub throttling: bool,
@@ -62,6 +66,9 @@ pub struct Options {
     pub change_case: bool,
     /// Whether the update of a VM names an operation to poll. Azure's sometimes does not.
     pub vm_updates_have_links: bool,
+    /// Serves port 443 as [`PUBLIC_HOSTS`], for programs that have those built in. It needs a network namespace in
+    /// which they name loopback.
+    pub as_public_cloud: bool,
 }
 
 impl Default for Options {
@@ -72,6 +79,7 @@ impl Default for Options {
             page_size: 50,
             change_case: true,
             vm_updates_have_links: true,
+            as_public_cloud: false,
         }
     }
 }
@@ -168,6 +176,12 @@ impl Azure {
     /// The requests that Resource Manager has answered, in order. Sign-ins are not among them.
     pub fn requests(&self) -> Vec<Request> {
         self.shared.cloud().log.clone()
+    }
+
+    /// Empties the log and fills every rate limit's bucket.
+    pub fn start_afresh(&self) {
+        self.clear_requests();
+        self.shared.cloud().throttle = throttle::Throttle::default();
     }
 
     pub fn clear_requests(&self) {

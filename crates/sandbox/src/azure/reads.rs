@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use url::Url;
 
-use super::cloud::Cloud;
+use super::cloud::{Cloud, unsupported};
 use super::message::{Outcome, Reply, Request};
 use super::store::{Resource, items};
 use super::types::{Type, last_segment, parent};
@@ -15,6 +15,22 @@ impl Cloud {
     pub fn read(&self, id: &str, kind: Type) -> Outcome {
         self.check_instance_id(id, kind)?;
         Ok(self.reply_with(200, self.store.find(id, kind)?))
+    }
+
+    pub fn read_older_machine(&self, id: &str) -> Outcome {
+        let mut machine = self.store.find(id, Type::Machine)?.clone();
+        json_patch::merge(&mut machine.body, &json!({"properties": {"localDNSProfile": null}}));
+        Ok(self.reply_with(200, &machine))
+    }
+
+    pub fn read_tags(&self, id: &str, request: &Request) -> Outcome {
+        let resource = self.store.find(id, Type::at(id).ok_or_else(|| unsupported(request))?)?;
+        let properties = json!({"tags": resource.body["tags"]});
+        let kind = "Microsoft.Resources/tags";
+        Ok(Reply::json(
+            200,
+            &json!({"id": request.path, "name": "default", "type": kind, "properties": properties}),
+        ))
     }
 
     pub fn reply_with(&self, status: u16, resource: &Resource) -> Reply {

@@ -1,5 +1,7 @@
 //! Scale sets and their members: instances under a Uniform set, and plain VMs beside a Flexible one.
 
+use std::collections::HashSet;
+
 use serde_json::{Value, json};
 
 use super::cloud::{Cloud, unsupported};
@@ -10,6 +12,7 @@ use super::store::{Resource, default, items};
 use super::types::{Type, group, last_segment, parent};
 
 const MOST_MEMBERS: u64 = 1000;
+const MOST_MODELS: usize = 10;
 
 fn is_flexible(set: &Value) -> bool {
     set["properties"]["orchestrationMode"] == "Flexible"
@@ -73,6 +76,19 @@ impl Cloud {
     pub fn has_latest_model(&self, member: &Resource) -> bool {
         let set = set_of(member).and_then(|set| self.store.get(set));
         set.is_some_and(|set| model(&set.body) == member.model)
+    }
+
+    /// The members of a Uniform set keep the models that they were made from, and the set's own counts too.
+    pub fn check_model_limit(&self, set: &Value, old: Option<&Resource>) -> Outcome<()> {
+        let new = model(set);
+        let Some(old) = old.filter(|old| !is_flexible(set) && model(&old.body) != new) else { return Ok(()) };
+        let in_use = self.members(old).into_iter().map(|member| &member.model).chain([&new]);
+        if in_use.collect::<HashSet<_>>().len() <= MOST_MODELS {
+            return Ok(());
+        }
+        let message =
+            format!("'{}' has reached its limit of {MOST_MODELS} models in use.", last_segment(&old.id));
+        Err(Reply::error(409, "OperationNotAllowed", message))
     }
 
     pub fn check_instance_id(&self, id: &str, kind: Type) -> Outcome<()> {

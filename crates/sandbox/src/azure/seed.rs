@@ -114,6 +114,8 @@ impl Azure {
         let sku = json!({
             "resourceType": "virtualMachines",
             "name": name,
+            "size": name.trim_start_matches("Standard_"),
+            "family": "standardDSv5Family",
             "locations": [LOCATION],
             "locationInfo": [{"location": LOCATION, "zones": ["1", "2", "3"]}],
             "capabilities": capabilities,

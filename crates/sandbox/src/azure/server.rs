@@ -17,10 +17,11 @@ use rustls::ServerConfig;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
+use super::PUBLIC_HOSTS;
 use super::cloud::{Cloud, injected_reply};
 use super::faults::{Effect, Hit};
 use super::message::{Reply, Request};
-use super::sign_in::{Form, discovery};
+use super::sign_in::{Form, discovery, instance_discovery};
 use crate::Breakpoint;
 use crate::tls::{self, TlsListener};
 
@@ -43,8 +44,10 @@ impl Shared {
 /// Serves on a free port until `shared` is stopped. Returns the authority's certificate.
 pub(super) async fn start(shared: &Shared) -> Result<String> {
     let (config, authority) = tls()?;
-    let tcp = TcpListener::bind("127.0.0.1:0").await?;
-    shared.cloud().origin = format!("https://{}", tcp.local_addr()?);
+    let is_public = shared.cloud().options.as_public_cloud;
+    let tcp = TcpListener::bind(("127.0.0.1", if is_public { 443 } else { 0 })).await?;
+    let host = if is_public { PUBLIC_HOSTS[0].to_owned() } else { tcp.local_addr()?.to_string() };
+    shared.cloud().origin = format!("https://{host}");
     let listener = TlsListener::new(tcp, config);
     let router = axum::Router::new()
         .fallback(handle)
@@ -64,7 +67,8 @@ fn tls() -> Result<(ServerConfig, String)> {
     authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
     let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
 
-    let mut server = CertificateParams::new(["127.0.0.1".to_owned()])?;
+    let mut server =
+        CertificateParams::new(["127.0.0.1", PUBLIC_HOSTS[0], PUBLIC_HOSTS[1]].map(str::to_owned))?;
     server.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     server.use_authority_key_identifier_extension = true;
     let key = KeyPair::generate()?;
@@ -108,6 +112,7 @@ async fn handle(
 
     let cloud = &mut *shared.cloud();
     let origin = &cloud.origin;
+    let authority = header("host").map_or_else(|| origin.clone(), |host| format!("https://{host}"));
     let segments: Vec<_> = uri.path().split('/').skip(1).collect();
     let injected = fault.as_ref().and_then(injected_reply);
     let reply = match (method.as_str(), &segments[..]) {
@@ -117,7 +122,8 @@ async fn handle(
         ("GET", ["metadata", "identity", "oauth2", "token"]) => injected.unwrap_or_else(|| {
             cloud.sign_in.managed_identity_token(origin, &request.query, header("metadata") == Some("true"))
         }),
-        ("GET", [_, "v2.0", ".well-known", "openid-configuration"]) => discovery(origin),
+        ("GET", [_, "v2.0", ".well-known", "openid-configuration"]) => discovery(&authority),
+        ("GET", ["common", "discovery", "instance"]) => instance_discovery(&authority),
         _ => cloud.serve(request, header("authorization"), fault.as_ref()),
     };
     if matches!(fault, Some(Hit { effect: Effect::LoseReply, .. })) {

@@ -17,6 +17,8 @@ use super::{CLIENT_ID, CLIENT_SECRET, FEDERATED_TOKEN, TENANT};
 const LIFETIME_SECONDS: i64 = 3599;
 /// The audience of the tokens that AKS's API servers take.
 const AKS: &str = "6dae42f8-4368-4678-94ff-3960e28e3630";
+/// The older name of the public Resource Manager, for which Microsoft's Go SDK still asks.
+const CLASSIC: &str = "https://management.core.windows.net";
 const JWT_BEARER: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
 
 pub(super) type Form = BTreeMap<String, String>;
@@ -71,12 +73,15 @@ impl SignIn {
     pub fn token(&mut self, origin: &str, tenant: &str, form: &Form) -> Reply {
         let field = |name: &str| form.get(name).map_or("", String::as_str);
         let (client_id, assertion) = (field("client_id"), field("client_assertion"));
-        let audience = field("scope").strip_suffix("/.default").unwrap_or_default();
+        // MSAL adds scopes of its own.
+        let audience =
+            field("scope").split(' ').find_map(|it| it.strip_suffix("/.default")).unwrap_or_default();
+        let audience = audience.trim_end_matches('/');
         let (status, error, code, problem) = if tenant != TENANT {
             (400, "invalid_request", 90_002, "No such tenant.")
         } else if field("grant_type") != "client_credentials" || client_id.is_empty() {
             (400, "invalid_request", 900_144, "A client_id and the grant client_credentials are needed.")
-        } else if ![origin, AKS].contains(&audience) {
+        } else if ![origin, CLASSIC, AKS].contains(&audience) {
             (400, "invalid_scope", 70_011, "The scope is neither this Resource Manager's nor AKS's.")
         } else if assertion.is_empty() && field("client_secret") != CLIENT_SECRET {
             (401, "invalid_client", 7_000_215, "The client secret is wrong.")
@@ -148,4 +153,9 @@ pub(super) fn discovery(origin: &str) -> Reply {
         "token_endpoint": token_url(origin),
     });
     Reply::json(200, &document)
+}
+
+pub(super) fn instance_discovery(origin: &str) -> Reply {
+    let endpoint = format!("{origin}/{TENANT}/v2.0/.well-known/openid-configuration");
+    Reply::json(200, &json!({"tenant_discovery_endpoint": endpoint, "metadata": []}))
 }

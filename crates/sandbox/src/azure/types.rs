@@ -20,10 +20,13 @@ pub(super) enum Type {
     NodeImage,
     RoleAssignment,
     Identity,
+    LoadBalancer,
+    SecurityGroup,
+    Usage,
 }
 
 /// Each type's name, and the methods that one resource of it answers.
-const TYPES: [(Type, &str, &str); 18] = [
+const TYPES: [(Type, &str, &str); 21] = [
     (Type::Group, "Microsoft.Resources/resourceGroups", "GET PUT DELETE"),
     (Type::Vm, "Microsoft.Compute/virtualMachines", "GET PUT PATCH DELETE"),
     (Type::Extension, "Microsoft.Compute/virtualMachines/extensions", "GET PUT PATCH DELETE"),
@@ -42,6 +45,9 @@ const TYPES: [(Type, &str, &str); 18] = [
     (Type::NodeImage, "Microsoft.ContainerService/locations/nodeImageVersions", ""),
     (Type::RoleAssignment, "Microsoft.Authorization/roleAssignments", "GET PUT"),
     (Type::Identity, "Microsoft.ManagedIdentity/userAssignedIdentities", "GET"),
+    (Type::LoadBalancer, "Microsoft.Network/loadBalancers", "GET"),
+    (Type::SecurityGroup, "Microsoft.Network/networkSecurityGroups", "GET"),
+    (Type::Usage, "Microsoft.Compute/locations/usages", ""),
 ];
 
 impl Type {

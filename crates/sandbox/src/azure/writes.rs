@@ -94,7 +94,20 @@ impl Cloud {
             Type::Group | Type::Vm | Type::ScaleSet | Type::Nic if !body["location"].is_string() => {
                 return Err(Reply::error(400, "LocationRequired", "The resource needs a location."));
             }
-            Type::ScaleSet => scale_sets::validate(&body, old)?,
+            // Reported for real scale sets, although the API definition calls it optional.
+            Type::ScaleSet
+                if !is_patch && request.body.get("sku").is_some_and(|sku| sku["capacity"].is_null()) =>
+            {
+                return Err(Reply::error(
+                    400,
+                    "InvalidParameter",
+                    "Required parameter 'sku.capacity' is missing.",
+                ));
+            }
+            Type::ScaleSet => {
+                scale_sets::validate(&body, old)?;
+                self.check_model_limit(&body, old)?;
+            }
             Type::RoleAssignment => self.check_role_assignment(&request.path, &body)?,
             Type::Machine => {
                 if let Some(tags) = body.pointer("/properties/tags") {
@@ -140,14 +153,9 @@ impl Cloud {
         let mut body = resource.body.clone();
         let tags = edited_tags(&body["tags"], &request.body)?;
         refuse_if_failing(fault)?;
-        body["tags"] = tags.clone();
-        self.store.save(id, kind, body);
-        let properties = json!({"tags": tags});
-        let kind = "Microsoft.Resources/tags";
-        Ok(Reply::json(
-            200,
-            &json!({"id": request.path, "name": "default", "type": kind, "properties": properties}),
-        ))
+        body["tags"] = tags;
+        self.store.save(id, kind, body).set_state("Succeeded");
+        self.read_tags(id, request)
     }
 
     pub fn delete(&mut self, id: &str, kind: Type, fault: Option<&Hit>) -> Outcome {

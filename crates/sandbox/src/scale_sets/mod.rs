@@ -1,5 +1,6 @@
 //! Clusters with a pool on a scale set, and stand-ins for all that surrounds one: Cluster API and the kubelets.
 
+mod admission;
 mod play;
 
 use std::path::PathBuf;
@@ -12,6 +13,7 @@ use serde_json::{Value, json};
 
 pub use self::play::Census;
 use crate::azure::{Azure, CLIENT_ID, CLIENT_SECRET, LOCATION, SUBSCRIPTION, TENANT, group_id};
+use crate::fixtures::store_deployment;
 use crate::{
     ClusterApi, ControlPlane, ForeignKind, User, create_namespace, owned_by, store_kubeconfig, wait_until,
 };
@@ -30,6 +32,14 @@ pub const CHILD: &str = "AzureMachinePoolMachine";
 pub const SIZES: [&str; 2] = ["Standard_D2s_v5", "Standard_D4s_v5"];
 pub const FIRST_VERSION: &str = "v1.33.4";
 pub const BOOTSTRAP_SECRET: &str = "bootstrap";
+
+pub const CAPZ_LABEL: (&str, &str) = ("cluster.x-k8s.io/provider", "infrastructure-azure");
+
+/// Writes the Deployment of CAPZ's manager, with these flags. No pod comes of it.
+pub async fn deploy_capz(client: &Client, arguments: &[&str]) -> Result<()> {
+    let container = json!({"name": "manager", "args": arguments});
+    store_deployment(client, "default", "capz-controller-manager", CAPZ_LABEL, container).await
+}
 
 /// A management cluster and the Azure that its pools are in. Every workload cluster is that same API server.
 pub struct Fleet {
@@ -115,6 +125,18 @@ impl Fleet {
 
     /// A cluster whose infrastructure is ready, with a pool called `workers`. `spec` is merged into its spec.
     pub async fn add<'a>(&'a self, namespace: &'a str, replicas: usize, spec: Value) -> Result<Pool<'a>> {
+        let pool = self.add_unprovisioned(namespace, replicas, spec).await?;
+        pool.provision().await?;
+        Ok(pool)
+    }
+
+    /// Before Cluster API has seen it.
+    pub async fn add_unprovisioned<'a>(
+        &'a self,
+        namespace: &'a str,
+        replicas: usize,
+        spec: Value,
+    ) -> Result<Pool<'a>> {
         let pool = self.prepare(namespace, "workers").await?;
         let identity = json!({
             "type": "ServicePrincipal",
@@ -146,7 +168,6 @@ impl Fleet {
             json!({"location": LOCATION, "template": {"vmSize": SIZES[0], "osDisk": {"osType": "Linux"}}});
         json_patch::merge(&mut whole, &spec);
         pool.create(POOL, json!({"metadata": {"name": pool.name}, "spec": whole})).await?;
-        pool.provision().await?;
         Ok(pool)
     }
 

@@ -22,10 +22,8 @@ pub struct Goal {
     pub identities: BTreeSet<ResourceId>,
     /// Added by Refit, no longer wanted, and allowed to go.
     pub retired_identities: BTreeSet<ResourceId>,
-    /// `None` while tags are to be left alone.
+    /// `None` for a recipe that has none.
     pub tags: Option<TagGoal>,
-    /// Whether meeting it earns the hash. Before a node registers, some of its resources may not exist.
-    pub complete: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -50,8 +48,7 @@ impl Goal {
             hash: hash(recipe, settings, claim, class_tags),
             retired_identities: added.filter(retired).collect(),
             identities,
-            tags: (has_tags && claim.registered).then(|| TagGoal::new(settings, name, claim, class_tags)),
-            complete: claim.registered || !has_tags,
+            tags: has_tags.then(|| TagGoal::new(settings, name, claim, class_tags)),
         }
     }
 }

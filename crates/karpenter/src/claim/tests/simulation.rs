@@ -139,7 +139,9 @@ impl Scenario for Simulation {
                 (update, if intent.is_empty() { begin } else { begin.map(record) })
             }
             Request::Begin(update, current) => {
-                let begun = fate.send(|| self.serve_arm(&update.request(&current), delivery, run));
+                let begun = fate.send(|| {
+                    update.requests(&current).iter().try_for_each(|it| self.serve_arm(it, delivery, run))
+                });
                 (update.clone(), begun.map(|()| Request::Poll(update)))
             }
             Request::Poll(update) => match fate.send(|| self.azure.wait(&update.resource, run)) {

@@ -17,9 +17,11 @@ pub fn latest_in_community(versions: &[CommunityImageVersion]) -> Option<&str> {
 pub fn latest_in_shared(listing: &[NodeImageVersion], definition: Definition) -> Option<&str> {
     let ours =
         listing.iter().filter(|image| image.os == definition.gallery.name && image.sku == definition.name);
-    let numbered = ours.filter_map(|image| {
-        let numbers: Option<Vec<u64>> = image.version.split('.').map(|number| number.parse().ok()).collect();
-        Some((Reverse(numbers?), image.version.as_str()))
-    });
+    let numbered = ours.filter_map(|image| Some((Reverse(numbers(&image.version)?), image.version.as_str())));
     numbered.min().map(|(_, version)| version)
+}
+
+/// What orders versions such as `202601.05.0`.
+pub fn numbers(version: &str) -> Option<Vec<u64>> {
+    version.split('.').map(|number| number.parse().ok()).collect()
 }

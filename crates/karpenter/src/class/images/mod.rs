@@ -8,7 +8,7 @@ mod tests;
 use k8s_openapi::api::core::v1::NodeSelectorRequirement;
 use semver::Version;
 
-pub use latest::{latest_in_community, latest_in_shared};
+pub use latest::{latest_in_community, latest_in_shared, numbers};
 
 use crate::kinds::{ClassSpec, Image};
 
@@ -126,9 +126,12 @@ impl Definition {
 
 /// The definitions of `latest`, each at the version that `stored` has for it, if any.
 pub fn keep_versions(latest: Vec<Image>, stored: &[Image]) -> Vec<Image> {
-    let definition = |image: &Image| image.id.rsplitn(3, '/').nth(2).map(str::to_lowercase);
     let keep = |image: Image| {
-        stored.iter().find(|old| definition(old) == definition(&image)).cloned().unwrap_or(image)
+        stored
+            .iter()
+            .find(|old| old.definition().eq_ignore_ascii_case(image.definition()))
+            .cloned()
+            .unwrap_or(image)
     };
     latest.into_iter().map(keep).collect()
 }

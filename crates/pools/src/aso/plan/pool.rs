@@ -170,7 +170,9 @@ fn list_nodes(
     let mut ids = ids.collect::<Result<Vec<_>, _>>()?;
     ids.sort_unstable();
     ids.dedup();
-    draft.status.replicas = ids.len();
+    // Cluster API distrusts an empty list only while this is not 0.
+    let expected = live.and_then(|live| usize::try_from(live.count?).ok()).unwrap_or_default();
+    draft.status.replicas = if ids.is_empty() { expected } else { ids.len() };
     if ids != pool.provider_ids {
         let change = format!("list {} Node{}", ids.len(), if ids.len() == 1 { "" } else { "s" });
         draft.set_spec("providerIDList", json!(ids), &change);

@@ -61,6 +61,8 @@ pub struct Member {
     pub state: ProvisioningState,
     pub bootstrap: Option<ProvisioningState>,
     pub build: Build,
+    /// Azure's word, which any change to the model makes false. Only Uniform scale sets give it.
+    pub has_latest_model: Option<bool>,
 }
 
 /// The part of a model that only a new machine can take on.
@@ -189,6 +191,7 @@ impl Member {
                 vm.properties.storage_profile.image_reference.as_ref().and_then(ImageKey::of),
                 vm.size(),
             ),
+            has_latest_model: vm.properties.latest_model_applied,
         }
     }
 }

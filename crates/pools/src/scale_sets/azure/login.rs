@@ -56,7 +56,9 @@ impl Login {
         let proof = match spec.r#type.as_str() {
             "WorkloadIdentity" => Proof::FederatedToken,
             "UserAssignedMSI" => Proof::ManagedIdentity,
-            "ServicePrincipal" | "ManualServicePrincipal" => Proof::Secret(secret?),
+            "ServicePrincipal" | "ManualServicePrincipal" => {
+                Proof::Secret(Secret::new(secret?.expose().trim()))
+            }
             "ServicePrincipalCertificate" if spec.cert_path.is_empty() => Proof::Certificate(secret?),
             "ServicePrincipalCertificate" => Proof::CertificateFile(spec.cert_path.clone()),
             "UserAssignedIdentityCredential" => {
@@ -64,7 +66,7 @@ impl Login {
             }
             other => return Err(format!("has the type {other:?}, which Refit does not know")),
         };
-        Ok(Self { tenant_id: spec.tenant_id.clone(), client_id: spec.client_id.clone(), proof })
+        Ok(Self { tenant_id: spec.tenant_id.trim().into(), client_id: spec.client_id.trim().into(), proof })
     }
 
     /// Reads any file anew, so that a rotated one is noticed.

@@ -61,7 +61,7 @@ pub struct Access {
 
 impl Access {
     pub fn new(connector: Connector, variables: Variables) -> Self {
-        // Compute sustains one read of a scale set in five seconds.
+        // In a long rollout the client's pacing stretches the five seconds to ten.
         let (busy, idle) =
             if variables.get("REFIT_AZURE_PACING") == Some("off") { (200, 1200) } else { (5000, 30_000) };
         Self {

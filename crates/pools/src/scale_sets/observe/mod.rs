@@ -138,6 +138,10 @@ impl Observed {
     /// Each pool's next reconcile starts its poller afresh.
     pub fn forget_azure(&self) {
         self.azure.stop_all();
+        self.wake_all();
+    }
+
+    pub fn wake_all(&self) {
         self.pool_keys().iter().for_each(|pool| self.triggers.wake_with_children(pool));
     }
 

@@ -1,8 +1,9 @@
-//! Tags and identities, which others add to a scale set too. Only those that were recorded as the pool's are removed.
+//! What others add to a scale set too: tags, identities, extensions and data disks. Only those that were recorded as
+//! the pool's are removed.
 
 use std::collections::BTreeSet;
 
-use refit_azure::model::Identity;
+use refit_azure::model::{AttachedDisk, ExtensionSettings, Identity, Named, VmProfile};
 use refit_azure::{ResourceId, Tags};
 use serde::Serialize;
 use serde_json::json;
@@ -10,7 +11,10 @@ use serde_json::json;
 use super::Draft;
 use super::change::Goal;
 use crate::scale_sets::halt::Halt;
-use crate::scale_sets::names::{APPLIED_IDENTITIES, APPLIED_TAGS, CLOUD_PROVIDER_TAG, OWNED};
+use crate::scale_sets::names::{
+    APPLIED_IDENTITIES, APPLIED_PARTS, APPLIED_TAGS, CLOUD_PROVIDER_TAG, LINUX_BOOTSTRAP_EXTENSION, OWNED,
+    WINDOWS_BOOTSTRAP_EXTENSION,
+};
 
 /// Stands for the system-assigned identity in the record.
 const SYSTEM: &str = "system";
@@ -45,13 +49,57 @@ pub fn identity(draft: &mut Draft<'_>, goal: &Goal<'_>, actual: &Identity) -> Re
     })
 }
 
+/// What others have put in the model, such as a policy's monitoring agent. A new model replaces these lists whole.
+#[derive(Default)]
+pub struct ForeignParts {
+    extensions: Vec<Named<ExtensionSettings>>,
+    disks: Vec<AttachedDisk>,
+}
+
+impl ForeignParts {
+    pub fn find(draft: &mut Draft<'_>, goal: &Goal<'_>, actual: Option<&VmProfile>) -> Self {
+        let extension = |name: &str| format!("extension {}", name.to_lowercase());
+        let disk = |lun: Option<i32>| format!("disk {}", lun.unwrap_or_default());
+        let template = &goal.spec.template;
+        let wanted: BTreeSet<_> = (template.vm_extensions.iter().map(|it| extension(&it.name)))
+            .chain(template.data_disks.iter().map(|it| disk(it.lun)))
+            .collect();
+        let extensions = actual.and_then(|it| it.extension_profile.as_ref()).map(|it| &it.extensions);
+        let disks = actual.and_then(|it| it.storage_profile.as_ref()?.data_disks.as_ref());
+        let mut parts = Self {
+            extensions: extensions.cloned().unwrap_or_default(),
+            disks: disks.cloned().unwrap_or_default(),
+        };
+        let present: BTreeSet<_> = (parts.extensions.iter().map(|it| extension(&it.name)))
+            .chain(parts.disks.iter().map(|it| disk(it.lun)))
+            .collect();
+        let old: BTreeSet<String> = draft.recorded(APPLIED_PARTS);
+        let mut own = &wanted | &(&old & &present);
+        record(draft, APPLIED_PARTS, &old, &own);
+
+        own.extend([LINUX_BOOTSTRAP_EXTENSION, WINDOWS_BOOTSTRAP_EXTENSION].map(extension));
+        parts.extensions.retain(|it| !own.contains(&extension(&it.name)));
+        parts.disks.retain(|it| !own.contains(&disk(it.lun)));
+        parts
+    }
+
+    pub fn add_to(self, profile: &mut VmProfile) {
+        profile.extension_profile.get_or_insert_default().extensions.extend(self.extensions);
+        profile.storage_profile.get_or_insert_default().data_disks.get_or_insert_default().extend(self.disks);
+    }
+}
+
 fn entry(identity: &ResourceId) -> String {
     identity.as_str().to_lowercase()
 }
 
 fn record<T: Serialize + PartialEq>(draft: &mut Draft<'_>, key: &str, old: &T, new: &T) {
     if old != new {
-        let order = if key == APPLIED_TAGS { "record its tags" } else { "record its identities" };
+        let order = match key {
+            APPLIED_TAGS => "record its tags",
+            APPLIED_PARTS => "record its extensions and disks",
+            _ => "record its identities",
+        };
         draft.annotate(key, Some(&json!(new).to_string()), order);
     }
 }

@@ -1,5 +1,7 @@
 //! The one write that brings a scale set closer to its pool's spec, and the reasons for it.
 
+use std::collections::BTreeSet;
+
 use refit_azure::model::{
     Identity, OsProfile, ProvisioningState, ScaleSet, ScaleSetSku, ScaleSetSpec, VmProfile,
 };
@@ -7,8 +9,9 @@ use refit_azure::{Method, Secret, Tags, Throwaway, Write};
 use refit_runtime::Cached;
 use sha2::{Digest, Sha256};
 
+use super::applied::ForeignParts;
 use super::rollout::Bounds;
-use super::{Draft, applied, model, validate};
+use super::{Draft, applied, model, models, validate};
 use crate::machine_pool::MachinePool;
 use crate::scale_sets::azure::{Build, Member, Outcome, ScaleSetCache, Survey, state_of};
 use crate::scale_sets::halt::Halt;
@@ -29,6 +32,8 @@ pub struct Goal<'a> {
     /// The bootstrap data, in base64.
     pub custom_data: Secret,
     pub password: &'a Secret,
+    /// The VMs that are replaced only to free their model, by instance ID.
+    pub retiring: BTreeSet<String>,
 }
 
 impl<'a> Goal<'a> {
@@ -63,6 +68,7 @@ impl<'a> Goal<'a> {
                 .ok_or_else(|| waiting(&format!("the key `value` in the Secret {name}")))?
                 .clone(),
             password: &throwaway.password,
+            retiring: BTreeSet::new(),
         })
     }
 
@@ -72,7 +78,15 @@ impl<'a> Goal<'a> {
 
     fn outdated(&self, survey: &Survey) -> usize {
         let wanted = self.build();
-        survey.members.values().filter(|member| member.build.differs_from(&wanted)).count()
+        survey
+            .members
+            .values()
+            .filter(|member| member.build.differs_from(&wanted) || self.retires(member))
+            .count()
+    }
+
+    pub fn retires(&self, member: &Member) -> bool {
+        self.retiring.contains(member.id.name())
     }
 
     fn custom_data_hash(&self) -> String {
@@ -81,13 +95,20 @@ impl<'a> Goal<'a> {
 }
 
 /// Call it only while the scale set is idle. Returns whether the plan now holds a write.
-pub fn send_next(draft: &mut Draft<'_>, goal: &Goal<'_>, survey: &Survey) -> Result<bool, Halt> {
+///
+/// `spare` is the capacity that an autoscaled pool needs to replace a VM, if it does.
+pub fn send_next(
+    draft: &mut Draft<'_>,
+    goal: &Goal<'_>,
+    survey: &Survey,
+    spare: Option<u32>,
+) -> Result<bool, Halt> {
     let next = match &survey.set {
-        Some(set) => update(draft, goal, survey, set)?,
+        Some(set) => update(draft, goal, survey, set, spare)?,
         None => Some(create(draft, goal, survey)?),
     };
     let failure = draft.snapshot.azure.failure(&goal.place.set);
-    let failure = failure.map(|(method, error)| Service::ScaleSets.failed(method, error));
+    let failure = failure.map(|(method, error)| Service::ScaleSets.failed(method, &models::explain(error)));
     let Some((write, why)) = next else {
         // A write can take effect and still fail. Its error is then all that explains the scale set's state.
         match (survey.set.as_ref().is_some_and(has_failed), failure) {
@@ -109,7 +130,7 @@ fn create(draft: &mut Draft<'_>, goal: &Goal<'_>, survey: &Survey) -> Result<(Wr
     let tags = applied::tags(draft, goal, &Tags::default());
     let identity = applied::identity(draft, goal, &Identity::default())?;
     let desired = goal.bounds.desired;
-    let mut spec = whole(goal, survey, tags)?;
+    let mut spec = whole(goal, survey, tags, ForeignParts::find(draft, goal, None))?;
     spec.sku.get_or_insert_default().capacity = u32::try_from(desired).ok();
     let write = Write::put_scale_set(&goal.place.set, &spec, &identity).if_absent();
     Ok((write, format!("create the scale set with a capacity of {desired}")))
@@ -120,7 +141,10 @@ fn update(
     goal: &Goal<'_>,
     survey: &Survey,
     set: &ScaleSet,
+    spare: Option<u32>,
 ) -> Result<Option<(Write, String)>, Halt> {
+    let foreign = ForeignParts::find(draft, goal, set.spec.properties.virtual_machine_profile.as_ref());
+    let actual_capacity = set.spec.sku.as_ref().and_then(|sku| sku.capacity);
     let actual_tags = set.spec.tags.clone().unwrap_or_default();
     let mut tags = applied::tags(draft, goal, &actual_tags);
     let identity = applied::identity(draft, goal, &set.identity)?;
@@ -130,7 +154,9 @@ fn update(
     let cutback = cutback(goal, survey, set);
     let makes_no_vm =
         cutback.as_ref().is_some_and(|(to, _)| usize::try_from(*to) == Ok(survey.members.len()));
-    let growth = cutback.or_else(|| growth(goal, azure, survey, set));
+    let spare = spare.filter(|spare| actual_capacity < Some(*spare) && going.is_none());
+    let spare = spare.map(|spare| (spare, format!("raise the capacity to {spare} to free an old model")));
+    let growth = cutback.or_else(|| growth(goal, azure, survey, set)).or(spare);
 
     let mut reasons = model_changes(goal, set)?;
     let hash = actual_tags.get(CUSTOM_DATA_TAG).or(draft.pool.metadata.annotation(CUSTOM_DATA_ANNOTATION));
@@ -156,8 +182,9 @@ fn update(
     }
 
     let write = if restates {
-        let mut spec = whole(goal, survey, tags)?;
-        spec.sku.get_or_insert_default().capacity = capacity;
+        let mut spec = whole(goal, survey, tags, foreign)?;
+        // Azure may refuse a sku that has none. `If-Match` keeps this from undoing an autoscaler's change.
+        spec.sku.get_or_insert_default().capacity = capacity.or(actual_capacity);
         Write::put_scale_set(&goal.place.set, &spec, &identity)
     } else {
         let sku = capacity.map(|capacity| ScaleSetSku { capacity: Some(capacity), ..ScaleSetSku::default() });
@@ -243,7 +270,12 @@ fn is_being_deleted(azure: &ScaleSetCache, member: &Member) -> bool {
 }
 
 /// The whole model, with the tags that go with one.
-fn whole(goal: &Goal<'_>, survey: &Survey, mut tags: Tags) -> Result<ScaleSetSpec, Halt> {
+fn whole(
+    goal: &Goal<'_>,
+    survey: &Survey,
+    mut tags: Tags,
+    foreign: ForeignParts,
+) -> Result<ScaleSetSpec, Halt> {
     let size = validate::size(goal, survey.sizes.as_ref()?)?;
     // A tag of the user's wins over these, or the next reconcile would change it back.
     let owner = format!("{OWNER_TAG}{}", goal.place.cluster.name());
@@ -253,7 +285,9 @@ fn whole(goal: &Goal<'_>, survey: &Survey, mut tags: Tags) -> Result<ScaleSetSpe
         }
     }
     tags.insert(CUSTOM_DATA_TAG, goal.custom_data_hash());
-    Ok(ScaleSetSpec { tags: Some(checked(tags)?), ..model::build(goal, size, survey.set.is_none())? })
+    let mut spec = model::build(goal, size, survey.set.is_none())?;
+    foreign.add_to(spec.properties.virtual_machine_profile.get_or_insert_default());
+    Ok(ScaleSetSpec { tags: Some(checked(tags)?), ..spec })
 }
 
 fn checked(tags: Tags) -> Result<Tags, Halt> {

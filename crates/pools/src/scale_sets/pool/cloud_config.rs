@@ -59,6 +59,12 @@ pub fn store(draft: &mut Draft<'_>, place: &Place<'_>, login: &Login) -> Result<
 /// Nodes use the pool's managed identity, or else the cluster's own credential.
 fn sign_in(draft: &Draft<'_>, login: &Login) -> Result<Map<String, Value>, Halt> {
     let spec = &draft.pool.spec;
+    if spec.has_stray_identities() {
+        return Err(Halt::invalid(super::validate::STRAY_IDENTITIES));
+    }
+    if spec.identity == "UserAssigned" && spec.user_assigned_identities.is_empty() {
+        return Err(Halt::invalid(super::validate::NO_IDENTITY));
+    }
     let fields = if let Some(id) = spec.user_identities().next() {
         let client_id = answer(draft.snapshot.azure.fresh(draft.now)?.client_id.as_ref(), &id.parse()?)?;
         let client_id =

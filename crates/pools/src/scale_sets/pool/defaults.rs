@@ -44,8 +44,15 @@ pub fn fill(draft: &mut Draft<'_>, infrastructure: &Infrastructure, throwaway: &
         store(&["subnetName"], Value::Null);
         store(&["acceleratedNetworking"], Value::Null);
     }
-    if template.network_interfaces.iter().any(|interface| interface.addresses == 0) {
-        template.network_interfaces.iter_mut().for_each(|it| it.addresses = it.addresses.max(1));
+    let given = template.network_interfaces.clone();
+    for interface in &mut template.network_interfaces {
+        interface.addresses = interface.addresses.max(1);
+        // Stored, so that the scale set can still be made again once the cluster has a second subnet.
+        if let ("", [only]) = (interface.subnet_name.as_str(), infrastructure.node_subnets.as_slice()) {
+            interface.subnet_name.clone_from(only);
+        }
+    }
+    if template.network_interfaces != given {
         store(&["networkInterfaces"], json!(template.network_interfaces));
     }
 

@@ -7,6 +7,7 @@ mod defaults;
 mod deletion;
 mod draft;
 mod model;
+mod models;
 mod needs;
 mod new_child;
 mod removals;
@@ -22,6 +23,7 @@ use refit_runtime::{Key, Plan, Reconcile};
 
 use self::change::Goal;
 use self::draft::Draft;
+use self::models::Models;
 pub use self::needs::Needs;
 use self::removals::Removals;
 use self::roster::Roster;
@@ -85,17 +87,22 @@ fn keep(draft: &mut Draft<'_>, owners: Owners<'_>, throwaway: &Throwaway) -> Res
         let advice = "remove status.failureReason and status.failureMessage to go on";
         return Err(Halt::blocked("Halted", format!("the pool has failed ({failure}); {advice}")));
     }
-    let goal = Goal::new(draft, &spec, &place, machine_pool, throwaway)?;
+    let mut goal = Goal::new(draft, &spec, &place, machine_pool, throwaway)?;
     draft.status.image = Some(goal.image.clone());
+    roster.ensure_ids_are_free(&place.set)?;
+    let models = Models::review(draft, &goal, survey);
+    goal.retiring.clone_from(&models.retiring);
     if is_busy || survey.set.as_ref().is_some_and(|set| !state_of(set).is_terminal()) {
         return Ok(());
     }
     // A write that keeps failing, as for quota, must not keep machines from being removed.
-    let is_sent = change::send_next(draft, &goal, survey)?;
+    let is_sent = change::send_next(draft, &goal, survey, models.spare(&roster))?;
     if !is_sent && let Some(set) = &survey.set {
         let role = role::assign(draft, &spec, set);
         draft.note(role);
-        if !goal.is_autoscaled {
+        if goal.is_autoscaled {
+            models.retire_next(draft, &roster);
+        } else {
             roster.thin_out(draft, &goal, set, removals)?;
         }
     }

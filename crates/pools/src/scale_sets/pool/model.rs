@@ -157,16 +157,13 @@ fn addresses(
     place: usize,
 ) -> Result<Vec<Named<IpConfiguration>>, Halt> {
     let infrastructure = goal.place.infrastructure;
-    let subnet = match (interface.subnet_name.as_str(), infrastructure.node_subnets.as_slice()) {
-        ("", [only]) => only,
-        ("", several) => {
-            return Err(Halt::invalid(format!(
-                "the cluster has {} node subnets, so set spec.template.networkInterfaces[{place}].subnetName",
-                several.len()
-            )));
-        }
-        (named, _) => named,
-    };
+    let subnet = &interface.subnet_name;
+    if subnet.is_empty() {
+        return Err(Halt::invalid(format!(
+            "the cluster has {} node subnets, so set spec.template.networkInterfaces[{place}].subnetName",
+            infrastructure.node_subnets.len()
+        )));
+    }
     let network = ResourceId::of_group(&infrastructure.subscription, &infrastructure.network_group)?;
     let subnet = network.child(Kind::VirtualNetwork, &infrastructure.network)?.child(Kind::Subnet, subnet)?;
     let address = |name, version: &str, primary| {
@@ -208,6 +205,7 @@ fn extensions(goal: &Goal<'_>, size: &Sku) -> ExtensionProfile {
         type_handler_version: given.version.clone(),
         settings: given.settings.clone(),
         protected_settings: given.protected_settings.clone(),
+        ..ExtensionSettings::default()
     });
     // It is published only in the public cloud.
     let reports = template.disable_bootstrap_extension == Some(false)
@@ -223,8 +221,8 @@ fn extensions(goal: &Goal<'_>, size: &Sku) -> ExtensionProfile {
             publisher: "Microsoft.Azure.ContainerUpstream".into(),
             r#type: name.into(),
             type_handler_version: version.into(),
-            settings: None,
             protected_settings: Some([("commandToExecute".to_owned(), Secret::new(command))].into()),
+            ..ExtensionSettings::default()
         }
     });
     let named =

@@ -11,6 +11,7 @@ use refit_runtime::Cached;
 use sha2::{Digest, Sha256};
 
 use super::change::Goal;
+use super::models::FREES_A_MODEL;
 use super::removals::Removals;
 use super::rollout::Candidate;
 use super::{Draft, new_child};
@@ -33,7 +34,7 @@ pub struct Roster<'a> {
 pub struct Seat<'a> {
     pub member: &'a Member,
     child: Option<&'a Cached<Child>>,
-    machine: Option<&'a Cached<Machine>>,
+    pub machine: Option<&'a Cached<Machine>>,
     node: Option<&'a Cached<Node>>,
 }
 
@@ -98,6 +99,23 @@ impl<'a> Roster<'a> {
         let seat = self.seats.iter().find(|seat| seat.child.is_some_and(|it| it.name() == child));
         let is_unseated = || self.unseated.iter().any(|(it, _)| it.name() == child).then_some(true);
         seat.map(Seat::is_leaving).or_else(is_unseated)
+    }
+
+    /// A new Uniform scale set counts its instances from 0 again, so the Machine of a lost VM would drain and delete
+    /// the new one of that ID.
+    pub fn ensure_ids_are_free(&self, set: &ResourceId) -> Result<(), Halt> {
+        let is_instance =
+            |child: &Child| child.resource.as_ref().and_then(ResourceId::parent).as_ref() == Some(set);
+        match self.unseated.iter().find(|(child, _)| is_instance(child)) {
+            Some((child, _)) if self.survey.set.is_none() => Err(Halt::waiting(
+                "WaitingForDeletion",
+                format!(
+                    "the scale set is gone, and is made again once Cluster API has deleted its Machines, such as {}",
+                    child.name()
+                ),
+            )),
+            _ => Ok(()),
+        }
     }
 
     /// Cluster API deletes a Node whose exact ID leaves the list. So an ID leaves only with its VM and its
@@ -187,7 +205,8 @@ impl<'a> Roster<'a> {
         let wanted = goal.build();
         let can_replace = !Build::of(set).differs_from(&wanted);
         let candidate = |seat: &&Seat<'_>| Candidate {
-            is_outdated: can_replace && seat.member.build.differs_from(&wanted),
+            is_outdated: can_replace
+                && (seat.member.build.differs_from(&wanted) || goal.retires(seat.member)),
             is_ready: seat.has_ready_node() && seat.member.state == ProvisioningState::Succeeded,
         };
         let candidates: Vec<_> = staying.iter().map(candidate).collect();
@@ -197,7 +216,9 @@ impl<'a> Roster<'a> {
             chosen.iter().filter_map(|&place| Some(staying[place].child?.name())).collect();
         if removals.admit(draft, &children) {
             for place in chosen {
-                let why = if candidates[place].is_outdated {
+                let why = if goal.retires(staying[place].member) {
+                    FREES_A_MODEL
+                } else if candidates[place].is_outdated {
                     "it runs an old model"
                 } else {
                     "the pool has too many"

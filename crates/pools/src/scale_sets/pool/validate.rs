@@ -12,16 +12,26 @@ use crate::scale_sets::view::{PoolSpec, Release, Template};
 /// Azure's limit for one interface.
 const MOST_ADDRESSES: u16 = 256;
 
+pub const NO_IDENTITY: &str = "spec.identity is UserAssigned, so spec.userAssignedIdentities must name one";
+pub const STRAY_IDENTITIES: &str = "spec.userAssignedIdentities needs spec.identity UserAssigned";
+const STORAGE_TYPES: [&str; 7] = [
+    "Standard_LRS",
+    "StandardSSD_LRS",
+    "StandardSSD_ZRS",
+    "Premium_LRS",
+    "Premium_ZRS",
+    "PremiumV2_LRS",
+    "UltraSSD_LRS",
+];
+
 /// Takes a spec with its defaults, and names every fault at once.
 pub fn spec(spec: &PoolSpec, version: Option<&str>) -> Result<(), Halt> {
     let role = spec.system_assigned_identity_role.as_ref();
     let predates_flexible = version.and_then(Release::parse).is_none_or(|it| (it.major, it.minor) < (1, 26));
     let own = [
         (spec.location.is_empty(), "spec.location is required"),
-        (
-            spec.identity == "UserAssigned" && spec.user_assigned_identities.is_empty(),
-            "spec.identity is UserAssigned, so spec.userAssignedIdentities must name one",
-        ),
+        (spec.identity == "UserAssigned" && spec.user_assigned_identities.is_empty(), NO_IDENTITY),
+        (spec.has_stray_identities(), STRAY_IDENTITIES),
         (
             role.is_some() && !spec.has_system_identity(),
             "spec.systemAssignedIdentityRole needs spec.identity SystemAssigned",
@@ -69,6 +79,14 @@ fn template(template: &Template) -> impl Iterator<Item = &'static str> {
         (
             disk.storage_type() == Some("UltraSSD_LRS"),
             "osDisk cannot be UltraSSD_LRS, which is for data disks",
+        ),
+        (
+            disk.managed.is_some() && disk.storage_type().is_none_or(|name| !STORAGE_TYPES.contains(&name)),
+            "osDisk.managedDisk needs a storageAccountType such as Premium_LRS or StandardSSD_LRS",
+        ),
+        (
+            !["None", "ReadOnly", "ReadWrite"].contains(&disk.caching_type.as_str()),
+            "osDisk.cachingType must be None, ReadOnly or ReadWrite",
         ),
         (
             disk.ephemeral.is_some() && disk.encryption_set().is_some(),

@@ -52,6 +52,43 @@ fn a_namespace_that_is_not_allowed_reads_no_secret_and_never_signs_in() {
 }
 
 #[test]
+fn a_slip_in_the_identities_takes_none_away_and_gives_nodes_no_secret() {
+    let id = "/subscriptions/s/resourceGroups/g/providers/Microsoft.ManagedIdentity/userAssignedIdentities/a";
+    for spec in [json!({"userAssignedIdentities": [{"providerID": id}]}), json!({"identity": "UserAssigned"})]
+    {
+        let mut world = World::running(1);
+        use_service_principal(&mut world);
+        world.edit_pool(json!({"spec": spec}));
+        assert_eq!(world.step(), [""; 0]);
+        assert!(world.complaint().contains("spec.userAssignedIdentities"), "{}", world.complaint());
+        assert_eq!(cloud_config(&world)["aadClientSecret"], Value::Null);
+    }
+}
+
+#[test]
+fn a_final_newline_is_no_part_of_a_secret_or_a_subscription() {
+    let mut world = World::new(1);
+    use_service_principal(&mut world);
+    world.edit(
+        "Secret",
+        "credential",
+        json!({"data": {"clientSecret": BASE64_STANDARD.encode("hunter2\n")}}),
+    );
+    world.edit("AzureCluster", "c", json!({"spec": {"subscriptionID": "s\n"}}));
+    assert_eq!(world.write().unwrap().resource().subscription(), "s");
+    assert_eq!(cloud_config(&world)["aadClientSecret"], "hunter2");
+}
+
+#[test]
+fn the_only_subnet_is_stored_so_that_a_second_one_changes_nothing() {
+    let mut world = World::running(0);
+    let subnets = json!([{"name": "other", "role": "node"}, {"name": "nodes", "role": "node"}]);
+    world.edit("AzureCluster", "c", json!({"spec": {"networkSpec": {"subnets": subnets}}}));
+    world.set = Value::Null;
+    assert!(world.write().unwrap().to_string().contains("/subnets/nodes"));
+}
+
+#[test]
 fn a_pool_that_was_always_refused_can_be_deleted_and_one_with_a_scale_set_waits() {
     for (mut world, finalizers) in [(World::new(0), 0), (World::running(0), 1)] {
         world.edit("Identity", "i", json!({"spec": {"allowedNamespaces": null}}));

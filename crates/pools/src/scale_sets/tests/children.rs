@@ -125,7 +125,8 @@ fn bootstrap_and_failure_are_reported() {
     world.set_state(0, "Failed");
     let effects = world.reconcile();
     assert!(effects.iter().filter_map(|it| patch_of(Target::Child, it)).any(|it| warns("FailedVMState", it)));
-    assert_eq!(status(&world)["failureReason"], "UpdateError");
+    assert_eq!(status(&world)["failureReason"], Value::Null, "Cluster API would never clear it");
+    assert_eq!(world.condition(CHILD_KIND, "p-0", "VMRunning"), "False/Warning/VMProvisionFailed");
     assert!(world.get("Machine", "p-0")["metadata"]["deletionTimestamp"].is_string());
 }
 

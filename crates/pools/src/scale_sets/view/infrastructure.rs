@@ -116,7 +116,7 @@ impl Wire {
         let group = or(&self.spec.resource_group, &self.metadata.name);
         Infrastructure {
             environment: or(&self.spec.azure_environment, PUBLIC_CLOUD),
-            subscription: self.spec.subscription.clone(),
+            subscription: self.spec.subscription.trim().to_owned(),
             location: self.spec.location.clone(),
             identity: self.spec.identity_ref.clone(),
             tags: self.spec.additional_tags.clone(),

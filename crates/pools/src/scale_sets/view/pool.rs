@@ -61,6 +61,11 @@ impl PoolSpec {
         self.identity == "SystemAssigned"
     }
 
+    /// A slip, which must not be read as a wish to have none.
+    pub fn has_stray_identities(&self) -> bool {
+        self.identity != "UserAssigned" && !self.user_assigned_identities.is_empty()
+    }
+
     /// Their resource IDs, which people write with and without `azure://`.
     pub fn user_identities(&self) -> impl Iterator<Item = String> {
         let listed = if self.identity == "UserAssigned" { &self.user_assigned_identities[..] } else { &[] };

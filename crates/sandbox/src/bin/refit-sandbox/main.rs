@@ -3,6 +3,7 @@
 mod bench;
 mod cluster;
 mod demo;
+mod interop;
 mod refit;
 
 use std::path::{Path, PathBuf};
@@ -35,6 +36,8 @@ enum Command {
     },
     /// Measure the real refit; print tables on standard error and JSON on standard output
     Bench(bench::Flags),
+    /// Run the real refit beside other projects' own programs, in a network namespace that has only loopback
+    Interop(interop::Flags),
     /// Simulate Azure alone, and print the variables that point a client at it
     Azure {
         /// Apply the rate limits that Microsoft documents
@@ -77,6 +80,7 @@ fn main() -> ExitCode {
         Command::Demo { scenario } => until_signal(scenario.play(), ExitCode::FAILURE),
         Command::Up { scenario } => until_signal(scenario.up(), ExitCode::SUCCESS),
         Command::Bench(flags) => until_signal(bench::run(flags), ExitCode::FAILURE),
+        Command::Interop(flags) => until_signal(interop::run(flags), ExitCode::FAILURE),
         Command::Azure { throttling, operation_seconds: operation_time } => until_signal(
             serve_alone(Options { throttling, operation_time, ..Options::default() }),
             ExitCode::SUCCESS,

@@ -84,6 +84,15 @@ pub struct Running {
 }
 
 impl Running {
+    /// Another project's program. All that it prints stays in a file of `folder`.
+    pub fn upstream(name: &str, command: &mut Command, folder: &Path) -> Result<Self> {
+        let mut file = tempfile::Builder::new();
+        let log = file.prefix(name).suffix(".log").append(true).disable_cleanup(true).tempfile_in(folder)?;
+        let process =
+            Process::spawn(command.stdout(log.as_file().try_clone()?).stderr(log.as_file().try_clone()?))?;
+        Ok(Self { name: name.to_owned(), process, output: NamedTempFile::new()?, log })
+    }
+
     pub fn id(&self) -> u32 {
         self.process.id()
     }
@@ -151,7 +160,7 @@ fn tail(text: &str) -> String {
     lines[lines.len().saturating_sub(10)..].join("\n")
 }
 
-async fn ended(process: &mut Process) -> Result<ExitStatus> {
+pub async fn ended(process: &mut Process) -> Result<ExitStatus> {
     loop {
         if let Some(status) = process.exit_status()? {
             return Ok(status);

@@ -110,6 +110,14 @@ impl Simulation {
             return Err(Error::Failed("the etag differs".into()));
         }
         state.tags = Option::<Tags>::deserialize(&body["tags"]).unwrap().unwrap_or(before.tags.clone());
+        let edited = Option::<Tags>::deserialize(&body["properties"]["tags"]).unwrap().unwrap_or_default();
+        for (name, value) in edited.iter() {
+            if body["operation"] == "Merge" {
+                state.tags.insert(name, value);
+            } else if state.tags.get(name) == Some(value) {
+                state.tags.remove(name);
+            }
+        }
         for (name, entry) in body["identity"]["userAssignedIdentities"].as_object().into_iter().flatten() {
             let (all, identity) = (&mut state.identity.user_assigned, name.parse().unwrap());
             let _ = if *entry == Value::Null { all.remove(&identity) } else { all.insert(identity) };

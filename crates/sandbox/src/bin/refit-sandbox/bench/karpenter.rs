@@ -89,7 +89,7 @@ async fn rollout(
     Ok(figures)
 }
 
-async fn until_stamped(karpenter: &Karpenter, hash: String, vms: usize) -> Result<()> {
+pub async fn until_stamped(karpenter: &Karpenter, hash: String, vms: usize) -> Result<()> {
     let mut changes = watcher(karpenter.claims.clone(), watcher::Config::default()).applied_objects().boxed();
     let mut stamped = HashSet::new();
     while stamped.len() < vms {

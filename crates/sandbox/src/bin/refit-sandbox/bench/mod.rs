@@ -22,7 +22,9 @@ use futures::FutureExt;
 use refit_sandbox::ControlPlane;
 
 use self::figure::Figure;
+pub use self::karpenter::until_stamped;
 use self::report::Report;
+pub use self::scale_set_pools::settle as settle_pool;
 use crate::refit::Refit;
 
 #[derive(Args)]

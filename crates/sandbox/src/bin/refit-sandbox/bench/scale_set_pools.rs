@@ -67,7 +67,7 @@ pub async fn measure(bench: &Bench) -> Result<Vec<Figure>> {
     Ok(figures)
 }
 
-async fn settle(pool: &mut Pool<'_>, replicas: usize) -> Result<()> {
+pub async fn settle(pool: &mut Pool<'_>, replicas: usize) -> Result<()> {
     wait_at_most(PATIENCE, "a pool has settled", async || {
         tokio::time::sleep(TURN_INTERVAL).await;
         pool.play_to_rest(replicas).await?;
