@@ -8,6 +8,7 @@ use std::fmt;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use refit_protocol::{printable, shortened};
+use refit_runtime::client::kubeconfig::tidy;
 use refit_runtime::client::{Peer, connect_counted};
 use refit_runtime::{Metrics, describe};
 use serde_json::{Map, Value, json};
@@ -84,9 +85,10 @@ fn entry<'a>(file: &'a Value, kind: &str, name: &Value) -> Result<&'a Value, Str
 }
 
 fn allowed(entry: &Value, fields: &[&str]) -> Result<Map<String, Value>, String> {
-    let mut kept = Map::new();
+    let (mut kept, mut entry) = (Map::new(), entry.clone());
+    tidy(&mut entry);
     for (field, value) in entry.as_object().into_iter().flatten() {
-        if value.is_null() || *value == false || *value == "" || IGNORED_FIELDS.contains(&&**field) {
+        if *value == false || IGNORED_FIELDS.contains(&&**field) {
             continue;
         }
         if !fields.contains(&&**field) {
