@@ -1,7 +1,5 @@
-# Helm values for CAPZ's pools, for the clusters that are labelled cluster.x-k8s.io/watch-filter=refit.
+# Helm values for CAPZ's pools. Refit writes nothing until CAPZ's gates MachinePool and ASOAPI are off.
 controllers: [aso-pools, scale-set-pools]
-scope:
-  filter: refit
 azure:
   workloadIdentity:
     enabled: true

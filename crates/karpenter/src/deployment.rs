@@ -110,6 +110,8 @@ pub enum Error {
     Hidden(&'static str),
     #[error("the namespace {0} has several Deployments with the label {LABEL}; leave it on one")]
     Several(String),
+    #[error("cannot look for Karpenter's Deployment: {0}")]
+    Unread(String),
     #[error(transparent)]
     Settings(#[from] SettingsError),
     #[error(transparent)]
@@ -130,14 +132,18 @@ impl Source {
 
     /// Sends nothing to Azure. Refit's own variables are enough for someone who may not list Deployments.
     pub async fn read(&self) -> Result<(Client, Settings), Error> {
-        self.connect(self.deployments.list().await.as_ref().map_err(|error| describe(error)))
+        match self.deployments.list().await {
+            Ok(table) => self.connect(Some(&table)),
+            Err(kube::Error::Api(status)) if status.code == 403 => self.connect(None),
+            Err(error) => Err(Error::Unread(describe(&error))),
+        }
     }
 
-    fn connect(&self, found: Result<&Table<Deployment>, String>) -> Result<(Client, Settings), Error> {
+    fn connect(&self, found: Option<&Table<Deployment>>) -> Result<(Client, Settings), Error> {
         let namespace = &self.namespace;
         let all: Vec<_> = found.iter().flat_map(|table| table.iter()).collect();
         let (deployment, origin) = match (&found, &all[..]) {
-            (Err(cause), _) => (None, format!("the Deployments in {namespace} cannot be listed: {cause}")),
+            (None, _) => (None, format!("or allow listing the Deployments in {namespace}")),
             (_, []) => {
                 (None, format!("or name its namespace, if not {namespace}, with --karpenter-namespace"))
             }
@@ -176,7 +182,11 @@ impl Following {
         loop {
             changed.notified().await;
             let Ok(table) = self.source.deployments.snapshot() else { continue };
-            match self.source.connect(Ok(&table)) {
+            // As while Karpenter is installed anew, which is no reason to take its tags away.
+            if table.iter().next().is_none() {
+                continue;
+            }
+            match self.source.connect(Some(&table)) {
                 Ok((azure, settings)) if settings != *running.settings => {
                     let cluster = self.source.deployments.client();
                     return Family::new(cluster, azure, settings).sharing(self.shard.clone());

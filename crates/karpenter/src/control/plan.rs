@@ -21,6 +21,9 @@ use crate::kinds::{Image, Node, NodeClaim, NodeClass};
 
 pub const LONGEST_RETRY: Duration = Duration::from_mins(1);
 
+/// Half a year of AKS's releases, for a class that waits longer than its canary.
+const PROVEN_KEPT: usize = 26;
+
 pub struct Snapshot<'a> {
     pub class: &'a Cached<NodeClass>,
     pub classes: &'a Table<NodeClass>,
@@ -62,16 +65,19 @@ pub fn plan(snapshot: &Snapshot<'_>, now: Timestamp) -> (Option<Write<Target>>, 
         edit.annotate(IMAGE_STATE, stored, None, "stop choosing its images");
         if snapshot.hold == Hold::Closed { planner.follow() } else { None }
     };
-    let Planner { images: present, mut news, .. } = planner;
-    if let Some(images) = images.filter(|images| images != present) {
-        let version = Choice::of(&images).version;
-        edit.patch_status(json!({"images": images}), &printable(&format!("give it the image {version}")));
-        news.get_or_insert((EventKind::Normal("ImageChanged".into()), format!("the image is now {version}")));
-    }
+    let Planner { images: present, news, .. } = planner;
+    let changed = images.filter(|images| images != present).map(|images| {
+        let change = printable(&format!("give it the image {}", Choice::of(&images).version));
+        edit.patch_status(json!({"images": images}), &change);
+        EventKind::Normal("ImageChanged".into())
+    });
     let mut write = edit.into_write(Target::Class);
-    if let Some((note, (kind, text))) = write.as_mut().and_then(|it| it.note.as_mut()).zip(news) {
-        note.text = format!("{}: {}", note.text, printable(&text));
-        (note.event, note.event_text) = (Some(kind), Some(printable(&text)));
+    if let Some(note) = write.as_mut().and_then(|it| it.note.as_mut()) {
+        note.event = changed;
+        if let Some((kind, text)) = news {
+            note.text = printable(&format!("{}: {text}", note.text));
+            (note.event, note.event_text) = (Some(kind), Some(printable(&text)));
+        }
     }
     (write, agenda)
 }
@@ -185,7 +191,9 @@ impl<'a, 'b> Planner<'a, 'b> {
             Verdict::Proven => {
                 let text = format!("nodes of the image {version} have been Ready through the soak");
                 self.news = Some((EventKind::Normal("ImageProven".into()), text));
-                (state.proven, state.previous) = (Some(version), None);
+                state.previous = None;
+                state.proven.insert(0, version);
+                state.proven.truncate(PROVEN_KEPT);
             }
             Verdict::Failed(claim)
                 if policy.pin.is_none()
@@ -221,6 +229,8 @@ impl<'a, 'b> Planner<'a, 'b> {
         if state.current.version != pin {
             state.current = Choice::of(&self.each_image(|releases| releases.up_to(pin))?);
             state.previous = None;
+            // Whoever takes a canary back no longer vouches for what it had.
+            state.proven.retain(|proven| numbers(proven) <= numbers(pin));
             state.rejected.take_if(|rejected| numbers(rejected) <= numbers(pin));
         }
         Some(without_next("never, while it is pinned"))
@@ -235,7 +245,7 @@ impl<'a, 'b> Planner<'a, 'b> {
         is_unused: bool,
     ) -> Option<Outlook> {
         let now = self.agenda.now;
-        let ceiling = match &policy.canary {
+        let canary = match &policy.canary {
             None => None,
             Some(name) => match self.snapshot.classes.get(&Key::unscoped(name)) {
                 Some(canary) => Some(State::of(canary).unwrap_or_default()),
@@ -247,7 +257,7 @@ impl<'a, 'b> Planner<'a, 'b> {
         };
         // Only the version itself is vouched for: a lower one may be one that the canary skipped or rejected.
         let is_proven =
-            |version: &str| ceiling.as_ref().is_none_or(|it| it.proven.as_deref() == Some(version));
+            |version: &str| canary.as_ref().is_none_or(|it| it.proven.iter().any(|proven| proven == version));
         let floor = numbers(&state.current.version).max(state.rejected.as_deref().and_then(numbers));
         let dated = self.releases(&self.images[0])?.all.iter();
         let dated: Vec<_> = dated
@@ -264,7 +274,7 @@ impl<'a, 'b> Planner<'a, 'b> {
         let coming =
             |next: &str, when: String| Outlook { next: Some(next.to_owned()), when, note: String::new() };
         let Some((time, version)) = soonest.filter(|(_, version)| *version != state.current.version) else {
-            let rejected = ceiling.as_ref().and_then(|it| numbers(it.rejected.as_deref()?));
+            let rejected = canary.as_ref().and_then(|it| numbers(it.rejected.as_deref()?));
             return Some(
                 match newer.iter().find(|it| numbers(it.0) > rejected).zip(policy.canary.as_ref()) {
                     Some(((next, _), canary)) => coming(next, format!("once it has soaked in {canary}")),

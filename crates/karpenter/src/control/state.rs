@@ -14,9 +14,9 @@ pub struct State {
     /// What the class goes back to if the nodes of `current` do not join.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub previous: Option<Choice>,
-    /// The last version whose nodes were Ready through the soak. Classes that name this one go up to it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub proven: Option<String>,
+    /// The last versions whose nodes were Ready through the soak. A class that follows this one takes no other.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub proven: Vec<String>,
     /// The last version whose nodes did not join. Only a higher one is tried.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rejected: Option<String>,
@@ -54,7 +54,7 @@ impl State {
     }
 
     pub fn is_on_trial(&self) -> bool {
-        self.proven.as_ref() != Some(&self.current.version)
+        !self.proven.contains(&self.current.version)
     }
 }
 

@@ -256,6 +256,24 @@ fn a_canary_whose_nodes_do_not_join_goes_back_and_that_version_is_never_taken() 
 }
 
 #[test]
+fn a_class_that_waits_longer_than_its_canary_still_moves_unless_the_canary_was_taken_back() {
+    for (pin, expected) in [(Value::Null, "2.0"), (json!("1.0"), "1.0")] {
+        let mut world = with_canary();
+        world.annotate("rest", json!({"min-age": "10d"}));
+        for next in ["3.0", "4.0"] {
+            world.launch("canary", next, Some(true));
+            world.wait(4 * 24 * 60);
+            world.publish(next);
+            world.settle();
+        }
+        world.annotate("canary", json!({"version": pin}));
+        world.settle();
+        world.wait(3 * 24 * 60);
+        assert_eq!(world.version("rest"), expected);
+    }
+}
+
+#[test]
 fn one_bad_node_among_good_ones_undoes_nothing_and_proves_nothing() {
     let mut world = with_canary();
     for (name, ready) in [("a", true), ("b", true), ("c", false)] {

@@ -26,7 +26,7 @@ async fn annotate(scene: &Scene<'_>, class: &str, annotations: Value) -> Result<
 /// Returns the ID of the class's first image.
 async fn until_version(scene: &Scene<'_>, class: &str, version: &str) -> Result<Value> {
     wait_until(&format!("{class} has {version}"), async || {
-        let id = scene.class(class).await?["status"]["images"][0]["id"].take();
+        let id = scene.class(class).await?["status"]["images"][0]["id"].clone();
         ensure!(id.as_str().is_some_and(|id| id.ends_with(version)), "it has {id}");
         Ok(id)
     })

@@ -23,9 +23,9 @@ pub async fn a_dry_run_reads_azure_and_prints_its_requests(scene: &mut Scene<'_>
     scene.until_logged(&format!("would annotate NodeClaim a {UPDATE_HASH}={}", goal.hash())).await?;
     scene.until_logged("would patch AKSNodeClass default").await?;
     for resource in [&instance.nic, &instance.disk, &instance.billing_extension] {
-        assert!(
-            scene.log().contains(&format!("would PATCH {resource} {}", json!({"tags": goal.all_tags()})))
-        );
+        let body = json!({"operation": "Merge", "properties": {"tags": {"team": "red"}}});
+        let order = format!("would PATCH {resource}/providers/Microsoft.Resources/tags/default {body}");
+        assert!(scene.log().contains(&order));
     }
     assert!(scene.log().contains(&format!("would PATCH {} (If-Match: ", instance.vm)));
     scene.after_audits().await?;

@@ -17,6 +17,7 @@ async fn it_gives_the_webhooks_verdicts_and_traps_no_pool_from_before() -> Resul
     create_namespace(&plane.client(), "refit-system").await?;
     let fleet = Fleet::new(&plane, ClusterApi::V1_14, Azure::start().await?)?;
     fleet.install().await?;
+    fleet.prepare_for_admission().await?;
     let old = fleet.add("old", 1, json!({"identity": "UserAssigned"})).await?;
     helm.run(&plane, "install refit CHART --set crds.install=false,controllers={scale-set-pools}")
         .ends_with(0)

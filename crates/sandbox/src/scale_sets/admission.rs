@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use super::{CHILD, Fleet, POOL, SIZES};
 use crate::azure::LOCATION;
 
-const NAMESPACE: &str = "default";
+const NAMESPACE: &str = "admission";
+const NAME: &str = "workers";
 const GUID: &str = "aaaaaaaa-0000-4000-8000-000000000000";
 const IDENTITY: &str =
     "azure:///subscriptions/s/resourceGroups/g/providers/Microsoft.ManagedIdentity/userAssignedIdentities/a";
@@ -99,6 +100,11 @@ fn updates() -> Vec<(&'static str, Value, Value, bool)> {
 }
 
 impl Fleet {
+    /// CAPZ's webhook looks up a pool's MachinePool and Cluster, so those must be there first.
+    pub async fn prepare_for_admission(&self) -> Result<()> {
+        self.add_unprovisioned(NAMESPACE, 0, json!({})).await?.delete(POOL, NAME).await
+    }
+
     /// Whether either kind of admission is in force yet.
     pub async fn refuses_bad_pools(&self) -> bool {
         self.admits(POOL, &json!({"identity": "UserAssigned"}), None).await.is_ok_and(|admits| !admits)
@@ -128,7 +134,7 @@ impl Fleet {
             _ => json!({}),
         };
         json_patch::merge(&mut spec, fields);
-        let (kind, name) = (self.kind(kind)?, "on-trial");
+        let (kind, name) = (self.kind(kind)?, NAME);
         let object = json!({"apiVersion": kind.api_version(), "kind": kind.kind, "metadata": {"name": name}, "spec": spec});
         let api = kind.api(&self.client, NAMESPACE);
         let params = PostParams { dry_run: change.is_none(), ..PostParams::default() };

@@ -154,9 +154,16 @@ fn a_bad_spec_names_its_fault_and_sends_nothing() {
         (template(json!({"networkInterfaces": [{"subnetName": "../x"}]})), "cannot contain a slash"),
         (template(json!({"osDisk": {"diskSizeGB": 0}})), "from 1 to 2048"),
         (
-            template(json!({"osDisk": {"managedDisk": {"diskEncryptionSet": {"id": "key"}}}})),
+            template(
+                json!({"osDisk": {"managedDisk": {"storageAccountType": "Premium_LRS", "diskEncryptionSet": {"id": "key"}}}}),
+            ),
             "not an Azure resource ID",
         ),
+        (
+            template(json!({"osDisk": {"managedDisk": {"storageAccountType": "Premium"}}})),
+            "storageAccountType",
+        ),
+        (template(json!({"osDisk": {"cachingType": "Sometimes"}})), "cachingType must be"),
         (
             template(json!({"diagnostics": {"boot": {"storageAccountType": "UserManaged"}}})),
             "storageAccountURI",

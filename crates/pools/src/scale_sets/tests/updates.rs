@@ -169,7 +169,7 @@ fn a_rotated_token_goes_out_only_with_the_next_machine() {
 }
 
 #[test]
-fn an_autoscaled_set_gets_fresh_tokens_and_never_a_capacity() {
+fn an_autoscaled_set_gets_fresh_tokens_and_keeps_its_capacity() {
     let mut world = World::running(2);
     let manager = json!({"cluster.x-k8s.io/replicas-managed-by": "autoscaler"});
     world.edit("MachinePool", "p", json!({"metadata": {"annotations": manager}, "spec": {"replicas": 5}}));
@@ -180,7 +180,10 @@ fn an_autoscaled_set_gets_fresh_tokens_and_never_a_capacity() {
     );
     assert_eq!(world.write().unwrap().body().unwrap()["sku"], Value::Null);
     world.edit_template(json!({"vmSize": "large"}));
-    assert_eq!(world.write().unwrap().body().unwrap()["sku"], json!({"name": "large", "tier": "Standard"}));
+    assert_eq!(
+        world.write().unwrap().body().unwrap()["sku"],
+        json!({"name": "large", "tier": "Standard", "capacity": 2})
+    );
     assert_eq!(world.run(), (2, 2));
 }
 

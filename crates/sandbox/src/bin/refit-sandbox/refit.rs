@@ -156,7 +156,7 @@ impl Running {
 }
 
 fn tail(text: &str) -> String {
-    let lines: Vec<_> = text.lines().collect();
+    let lines: Vec<_> = text.lines().map(|line| refit_protocol::shortened(line, 400)).collect();
     lines[lines.len().saturating_sub(10)..].join("\n")
 }
 

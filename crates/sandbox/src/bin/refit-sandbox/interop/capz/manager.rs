@@ -45,6 +45,7 @@ impl<'a> Bed<'a> {
         plane.install_refit().await?;
         let fleet = Fleet::new(&plane, ClusterApi::V1_14, azure)?;
         fleet.install().await?;
+        fleet.prepare_for_admission().await?;
         let stand_in = |(group, version, kind, plural)| ForeignKind {
             release: "",
             group,

@@ -9,7 +9,7 @@ use base64::prelude::BASE64_STANDARD;
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
 use kube::api::PostParams;
-use refit_sandbox::azure::{Azure, Options, group_id};
+use refit_sandbox::azure::{Azure, Options, PUBLIC_HOSTS, group_id};
 use refit_sandbox::karpenter::{Karpenter, Launch, NODE_CLAIM, NODE_CLASS, NODE_GROUP};
 use refit_sandbox::{ControlPlane, Controllers, ForeignKind, User, wait_until};
 use serde_json::{Value, json};
@@ -77,6 +77,16 @@ impl<'a> Bed<'a> {
         let mut variables = self.karpenter.variables(launch);
         variables
             .retain(|(name, _)| !["AZURE_AUTHORITY_HOST", "AZURE_CLIENT_SECRET"].contains(&name.as_str()));
+        // With the port spelled out it no longer takes this for the public cloud, whose prices it would look up.
+        let cloud = json!({
+            "name": "AzurePublicCloud",
+            "resourceManagerEndpoint": format!("https://{}:443", PUBLIC_HOSTS[0]),
+            "activeDirectoryEndpoint": format!("https://{}", PUBLIC_HOSTS[1]),
+            "tokenAudience": self.karpenter.azure.endpoint(),
+        });
+        let cloud_file = self.plane.folder().join("cloud.json");
+        fs::write(&cloud_file, cloud.to_string())?;
+        variables.push(("AZURE_ENVIRONMENT_FILEPATH".into(), cloud_file.display().to_string()));
         let mut command = Command::new(self.setting.program);
         command.env_clear().envs(variables).env("KUBECONFIG", self.plane.kubeconfig(User::System)).envs([
             // This one credential, and no chain.

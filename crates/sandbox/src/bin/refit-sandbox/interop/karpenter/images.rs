@@ -151,17 +151,11 @@ async fn expect(bed: &Bed<'_>, wanted: [(&str, bool); 3]) -> Result<()> {
     Ok(())
 }
 
-/// Changes a field that causes no drift, and waits until Karpenter's status has caught up.
+/// Clears a field of the status that only Karpenter writes, and waits until it is back.
 async fn reconciled(bed: &Bed<'_>, name: &str) -> Result<()> {
-    let generation = bed.class(name).await?["metadata"]["generation"].to_string();
-    bed.patch_class(name, json!({"spec": {"tags": {"look": generation}}})).await?;
-    wait_until(&format!("Karpenter has reconciled {name}"), async || {
-        let class = bed.class(name).await?;
-        let mut conditions = class["status"]["conditions"].as_array().into_iter().flatten();
-        ensure!(conditions.all(|it| it["observedGeneration"] == class["metadata"]["generation"]), "{class}");
-        Ok(())
-    })
-    .await
+    bed.patch_class(name, json!({"status": {"localDNSState": null}})).await?;
+    let is_back = async || bed.class(name).await.is_ok_and(|it| it["status"]["localDNSState"].is_string());
+    wait_until(&format!("Karpenter has reconciled {name}"), is_back).await
 }
 
 async fn until_version(bed: &Bed<'_>, class: &str, version: &str) -> Result<()> {
