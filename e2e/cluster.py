@@ -131,9 +131,15 @@ class Node:
             cordoned=node["spec"].get("unschedulable", False),
         )
 
+    def boot_id(self) -> str:
+        return str(get("node", self.name)["status"]["nodeInfo"]["bootID"])
+
+    def phases(self) -> str:
+        """Those that its NodeUpdate has been through."""
+        return " ".join(entry["phase"] for entry in self.update()["history"])
+
     def has_reported_since_boot(self) -> bool:
-        reported: str = get("node", self.name)["status"]["nodeInfo"]["bootID"]
-        return reported == self.run("cat", "/proc/sys/kernel/random/boot_id").strip()
+        return self.boot_id() == self.run("cat", "/proc/sys/kernel/random/boot_id").strip()
 
     def update(self) -> Any:
         """The status of its NodeUpdate."""

@@ -56,6 +56,18 @@ class Harness:
         with self.start_upgrade(*flags, to=to) as refit:
             return refit.ends_with(status)
 
+    def start_maintenance(self, *flags: str) -> AbstractContextManager[Running]:
+        arguments, self.last_flags = self.only(flags), set(flags)
+        return self.refit("maintain", "--yes", *arguments)
+
+    def maintain(self, *flags: str, status: int = 0) -> str:
+        with self.start_maintenance(*flags) as refit:
+            return refit.ends_with(status)
+
+    def what_is_due(self) -> str:
+        with self.refit("plan", "--check-hosts") as refit:
+            return refit.ends_with(0)
+
 
 def pins() -> list[str]:
     """Flags that pin the new release's true digests."""

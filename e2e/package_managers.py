@@ -17,6 +17,7 @@ class Manager(Protocol):
 
     def publish(self, package: Package) -> None: ...
     def repository(self, release: str) -> str: ...
+    def with_fixes(self, release: str) -> str: ...
     def set_up(self) -> None: ...
     def install(self, *names: str) -> None: ...
     def hold(self) -> None: ...
@@ -28,7 +29,7 @@ class Manager(Protocol):
 
 def ours(listing: str) -> dict[str, str]:
     pairs = (line.split() for line in listing.splitlines())
-    return {name: version for name, version in pairs if name.startswith(("kube", "cri-tools"))}
+    return {name: version for name, version in pairs if name.startswith(("kube", "cri-tools", "test-"))}
 
 
 class Apt:
@@ -43,6 +44,9 @@ class Apt:
 
     def repository(self, release: str) -> str:
         return f"deb [trusted=yes] {repositories.url(release, 'deb')} /\n"
+
+    def with_fixes(self, release: str) -> str:
+        return f"{self.repository(release)}deb [trusted=yes] {repositories.url(release, 'deb-security')} /\n"
 
     def set_up(self) -> None:
         self.node.run("rm", "-f", "/etc/apt/sources.list")
@@ -87,6 +91,9 @@ class Dnf:
 
     def repository(self, release: str) -> str:
         return f"[kubernetes]\nbaseurl={repositories.url(release, 'rpm')}\ngpgcheck=1\nexclude=cri-tools\n"
+
+    def with_fixes(self, release: str) -> str:
+        return self.repository(release)
 
     def set_up(self) -> None:
         lent = [DNF_TOOLS / "usr", DNF_TOOLS / "etc"]

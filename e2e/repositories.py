@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shlex
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -17,6 +18,8 @@ CONFIGURATION_FILE = "etc/default/kubelet"
 DROP_IN = "usr/lib/systemd/system/kubelet.service.d/20-packaged.conf"
 DNF_TOOLS = FOLDER / "dnf"
 """A Debian system with dnf and rpm. It builds and signs packages, and lends a node its programs."""
+BOOTSTRAP = ["unshare", "--mount", "mmdebstrap", "--quiet", "--mode=root"]
+MIRROR = os.environ.get("DEBIAN_MIRROR", "").split()
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class Package:
     """The lowest version of each."""
     own_version: str = ""
     """If it does not follow the release."""
+    is_fix: bool = False
+    """A security update: apt has those in a repository of their own, and dnf an advisory for each."""
 
     @property
     def version(self) -> str:
@@ -41,6 +46,10 @@ def folder(release: str, kind: str) -> Path:
 
 def url(release: str, kind: str) -> str:
     return f"https://mirror.refit.test/{folder(release, kind).relative_to(SITE)}/"
+
+
+def is_configuration(path: str) -> bool:
+    return path.startswith("etc/")
 
 
 def write_tree(root: Path, files: Mapping[str, bytes]) -> None:
@@ -56,16 +65,34 @@ def publish_deb(package: Package) -> None:
     fields |= {"Maintainer": "Refit's tests", "Description": package.name}
     control = "".join(f"{key}: {value}\n" for key, value in fields.items() if value)
     own = {"DEBIAN/control": control.encode()}
-    if CONFIGURATION_FILE in package.files:
-        own["DEBIAN/conffiles"] = f"/{CONFIGURATION_FILE}\n".encode()
+    if settings := [f"/{path}\n" for path in package.files if is_configuration(path)]:
+        own["DEBIAN/conffiles"] = "".join(settings).encode()
 
-    file = folder(package.release, "deb") / f"{package.name}-{package.version}.deb"
+    file = folder(package.release, "deb-security" if package.is_fix else "deb")
+    file /= f"{package.name}-{package.version}.deb"
     file.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory() as temporary:
         write_tree(Path(temporary, "root"), {**package.files, **own})
         output(["dpkg-deb", "--build", "-Znone", Path(temporary, "root"), file])
+    add_to_index(file)
 
-    content = file.read_bytes()
+
+def publish_debians_kernel(release: str) -> str:
+    """Debian 12's, as a security update. Returns its name as `uname -r` has it."""
+    published = folder(release, "deb-security")
+    published.mkdir(parents=True, exist_ok=True)
+    keep = (
+        f'--extract-hook=cp "$1"/var/cache/apt/archives/linux-image-[0-9]*.deb {shlex.quote(str(published))}'
+    )
+    download = ["--variant=extract", "--include=linux-image-cloud-amd64", keep]
+    output([*BOOTSTRAP, *download, "bookworm", "/dev/null", *MIRROR])
+    [file] = published.glob("linux-image-[0-9]*.deb")
+    add_to_index(file)
+    return file.name.removeprefix("linux-image-").split("_")[0]
+
+
+def add_to_index(file: Path) -> None:
+    control, content = output(["dpkg-deb", "--field", file]), file.read_bytes()
     digest = hashlib.sha256(content).hexdigest()
     with (file.parent / "Packages").open("a") as index:
         index.write(f"{control}Filename: {file.name}\nSize: {len(content)}\nSHA256: {digest}\n\n")
@@ -80,9 +107,8 @@ def build_dnf_tools() -> None:
     if (DNF_TOOLS / "key.asc").exists():
         return
     shutil.rmtree(DNF_TOOLS, ignore_errors=True)
-    bootstrap = ["unshare", "--mount", "mmdebstrap", "--quiet", "--mode=root", "--variant=apt"]
     tools = "--include=dnf,dnf-plugins-core,rpm,rpm2cpio,createrepo-c,gpg,gpg-agent"
-    output([*bootstrap, tools, "bookworm", DNF_TOOLS, *os.environ.get("DEBIAN_MIRROR", "").split()])
+    output([*BOOTSTRAP, "--variant=apt", tools, "bookworm", DNF_TOOLS, *MIRROR])
     with_dnf_tools(
         "gpg", "--batch", "--passphrase=", "--quick-generate-key", "tests", "rsa2048", "sign", "never"
     )
@@ -100,7 +126,7 @@ def publish_rpm(package: Package) -> None:
     ]
     spec += ["AutoReqProv: no", *(f"Requires: {name} >= {lowest}" for name, lowest in package.needs.items())]
     spec += ["%define _binary_payload w0.ufdio", "%define _build_id_links none", "%description", "%files"]
-    spec += [f"{'%config(noreplace) ' * (path == CONFIGURATION_FILE)}/{path}" for path in package.files]
+    spec += [f"{'%config(noreplace) ' * is_configuration(path)}/{path}" for path in package.files]
     work, published = DNF_TOOLS / "work", folder(package.release, "rpm")
     shutil.rmtree(work, ignore_errors=True)
     write_tree(work, {"spec": "\n".join(spec).encode()} | {f"root/{p}": c for p, c in package.files.items()})
@@ -112,8 +138,21 @@ def publish_rpm(package: Package) -> None:
     for earlier in published.glob("*.rpm"):
         earlier.rename(work / "x86_64" / earlier.name)
     with_dnf_tools("createrepo_c", "/work/x86_64")
+    if package.is_fix:
+        (work / "updateinfo.xml").write_text(advisory(package))
+        with_dnf_tools("modifyrepo_c", "/work/updateinfo.xml", "/work/x86_64/repodata")
     shutil.rmtree(published)
     (work / "x86_64").rename(published)
+
+
+def advisory(package: Package) -> str:
+    """The repository has it until the next package is published."""
+    version, revision = package.version.split("-")
+    listed = (
+        f'<package name="{package.name}" epoch="0" version="{version}" release="{revision}" arch="x86_64"/>'
+    )
+    update = f"<id>TEST-1</id><title>A fix</title><pkglist><collection>{listed}</collection></pkglist>"
+    return f'<updates><update status="final" type="security">{update}</update></updates>'
 
 
 def remove() -> None:

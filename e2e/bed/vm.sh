@@ -24,6 +24,11 @@ make_disk() {
   cp --archive --remove-destination "$STATE/layer/." "$STATE/vm/own/." "$root"
   mkfs.ext4 -q -d "$root" "$STATE/vm/disk.img" 8G >/dev/null
   rm -rf "$root"
+  # QEMU loads GRUB, and GRUB the kernel that was installed last.
+  printf '%s\n' 'linux (hd0)/vmlinuz root=/dev/vda rw console=ttyS0 quiet mitigations=off' \
+    'initrd (hd0)/initrd.img' boot >"$STATE/vm/grub.cfg"
+  grub-mkimage --format=i386-pc --prefix=/ --config="$STATE/vm/grub.cfg" --output="$STATE/vm/grub.img" \
+    biosdisk ext2 linux boot
 }
 
 boot_vm() {
@@ -31,8 +36,7 @@ boot_vm() {
   [ -f "$STATE/vm/disk.img" ] || make_disk
   # A power cut loses what the guest has not synced. The host's own syncs would add nothing to that.
   serve vm qemu-system-x86_64 -accel tcg -cpu Nehalem -smp 1 -m 2048 -nodefaults -display none \
-    -kernel "$BUILT"/vm/root/boot/vmlinuz-* -initrd "$BUILT"/vm/root/boot/initrd.img-* \
-    -append 'root=/dev/vda rw console=ttyS0 quiet mitigations=off' -serial "file:$STATE/vm/console.log" \
+    -kernel "$STATE/vm/grub.img" -serial "file:$STATE/vm/console.log" \
     -drive "file=$STATE/vm/disk.img,format=raw,if=virtio,cache=unsafe" -device virtio-rng-pci \
     -netdev tap,id=bed,ifname=vm0,script=no,downscript=no -device virtio-net-pci,netdev=bed
   join_cgroups vm "$(pid_of vm)" 8192 # emulation needs a whole core

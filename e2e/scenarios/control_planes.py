@@ -49,7 +49,7 @@ RELEASES = ("v1.30.3", "v1.31.4")
 
 
 @contextmanager
-def api_stays_up(harness: Harness) -> Iterator[None]:
+def api_stays_up(harness: Harness, *, retries: bool = True) -> Iterator[None]:
     """A client that writes through the load balancer loses no write, and never waits long."""
     config = json.loads(kubectl("config", "view", "--raw", "--output=json"))
     cluster, user = config["clusters"][0]["cluster"], config["users"][0]["user"]
@@ -67,7 +67,9 @@ def api_stays_up(harness: Harness) -> Iterator[None]:
         # A request that still waits has no line yet.
         seen = len(client.printed())
         client.wait_for("one more request", lambda: len(client.printed()) > seen)
-    waits = [float(line.split()[1]) for line in client.printed().splitlines()]
+    requests = [line.split() for line in client.printed().splitlines()]
+    waits = [float(request[1]) for request in requests]
+    assert retries or all(request[2] == "1" for request in requests), "a request had to be repeated"
     print(f"{len(waits)} requests to the API, of which the slowest took {max(waits):.1f} s")
     assert max(waits) <= LONGEST_WAIT
 
@@ -130,6 +132,33 @@ def control_planes_climb(harness: Harness) -> None:
         harness.upgrade()
     assert_cluster_upgraded(BALANCED_NODES, saved=False)
     assert_etcd_runs(images_of(NEW)["etcd"], (3, 6), CONTROL_PLANES)
+
+
+@scenario(Start.THREE_CONTROL_PLANES)
+def certificates(harness: Harness) -> None:
+    """Three control planes serve renewed certificates, and no request through the load balancer fails."""
+
+    def served() -> list[str]:
+        ask = "openssl s_client -connect {} </dev/null 2>/dev/null | openssl x509 -noout -serial"
+        addresses = (
+            (node, f"{node.address()}:{port}") for node in CONTROL_PLANES for port in (6443, 2379, 2380)
+        )
+        return [node.run("sh", "-c", ask.format(address)) for node, address in addresses]
+
+    def kubeconfigs() -> list[str]:
+        files = [f"/etc/kubernetes/{name}.conf" for name in ("admin", "controller-manager", "scheduler")]
+        return [line for node in CONTROL_PLANES for line in node.run("cksum", *files).splitlines()]
+
+    assert_says(harness.maintain("--renew-certificates=30"), "Nothing is due")
+    before, worker = served() + kubeconfigs(), W1.fingerprint()
+    with api_stays_up(harness, retries=False):
+        printed = harness.maintain("--renew-certificates=400")
+
+    assert_says(printed, "apiserver", "etcd-server", "admin.conf")
+    assert not set(before) & set(served() + kubeconfigs())
+    wait_for("the control planes", lambda: control_plane_is_ready(4 * len(CONTROL_PLANES)))
+    assert_same(W1.fingerprint(), worker)
+    assert not any("Draining" in node.phases() for node in CONTROL_PLANES)
 
 
 @scenario(Start.THREE_NEW_CONTROL_PLANES, long=True, releases=RELEASES)

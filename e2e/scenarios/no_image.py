@@ -58,7 +58,9 @@ def no_image(harness: Harness) -> None:
     wait_for("the pods' end", lambda: not get("pods", "--namespace=refit-system")["items"])
     assert_same(get(*PARTS)["items"], [])
     for node in NODES:
-        assert_same(node.run("find", "/var/lib", "/etc/systemd", "-name", "refit*", "-not", "-path", "*/pods/*"), "")
+        assert_same(
+            node.run("find", "/var/lib", "/etc/systemd", "-name", "refit*", "-not", "-path", "*/pods/*"), ""
+        )
 
 
 def staged() -> int:

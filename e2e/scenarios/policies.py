@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from checks import assert_same, assert_says, assert_upgraded
 from cluster import (
@@ -13,7 +12,6 @@ from cluster import (
     W1,
     W2,
     WORKERS,
-    Node,
     NodeState,
     create_refit_namespace,
     get,
@@ -35,14 +33,6 @@ def applied(fixture: str) -> Iterator[None]:
         kubectl("delete", "--filename", FIXTURES / fixture, "--cascade=foreground")
 
 
-def phases(node: Node) -> str:
-    return " ".join(entry["phase"] for entry in node.update()["history"])
-
-
-def boot_id(node: Node) -> Any:
-    return get("node", node.name)["status"]["nodeInfo"]["bootID"]
-
-
 @scenario(Start.OLD_WORKERS)
 def failing_canary(harness: Harness) -> None:
     """A canary whose DaemonSet pod stops being Ready is restored, and the other worker is untouched."""
@@ -56,11 +46,11 @@ def failing_canary(harness: Harness) -> None:
         printed = harness.upgrade("--canary=1", "--soak=5m", "--gate-timeout=20s", status=1)
         await_daemons()
 
-    canary, other = (W1, W2) if "Applying" in phases(W1) else (W2, W1)
+    canary, other = (W1, W2) if "Applying" in W1.phases() else (W2, W1)
     assert_says(
         printed, "Halted", "DaemonSet default/picky has no Ready pod on the node", f"Ready at {OLD} again"
     )
-    assert_says(phases(canary), "Draining Reverting Restoring Restored")
+    assert_says(canary.phases(), "Draining Reverting Restoring Restored")
     assert_same((canary.state(), canary.files()), (NodeState(OLD), before[canary].files))
     assert_same((other.state(), other.fingerprint()), (NodeState(OLD), before[other]))
 
@@ -68,7 +58,7 @@ def failing_canary(harness: Harness) -> None:
 @scenario(Start.OLD_WORKERS)
 def hook_and_reboot(harness: Harness) -> None:
     """A Job runs on the worker before its drain and before its uncordon, with a reboot between."""
-    before = boot_id(W1)
+    before = W1.boot_id()
     W1.run("rm", "-f", "/var/log/witness")
     create_refit_namespace()
     with applied("hook.yaml"):
@@ -76,9 +66,9 @@ def hook_and_reboot(harness: Harness) -> None:
         harness.upgrade(ONLY_W1, "--reboot", *hooks)
 
     assert_upgraded(W1)
-    assert boot_id(W1) != before
+    assert W1.boot_id() != before
     assert_says(
-        phases(W1), "BeforeDrain Draining Applying Rebooting Verifying BeforeUncordon Gating Succeeded"
+        W1.phases(), "BeforeDrain Draining Applying Rebooting Verifying BeforeUncordon Gating Succeeded"
     )
     assert_same(
         W1.run("cat", "/var/log/witness").splitlines(),

@@ -1,15 +1,17 @@
 """A worker with its own kernel and disk."""
 
+import repositories
 from checks import assert_same, assert_says, assert_upgraded
-from cluster import CP, OLD, VM, NodeState, rollout_phase
+from cluster import CP, NEW, OLD, VM, NodeState, rollout_phase
 from harness import Harness
 from hosts import source_with_kubelet
 from kubeadm import create_cluster
 from processes import wait_for
 from registry import scenario
+from repositories import Package
 from starts import Start
 
-PROGRAMS = ("qemu-system-x86_64", "mkfs.ext4", "ssh")
+PROGRAMS = ("qemu-system-x86_64", "grub-mkimage", "mkfs.ext4", "ssh")
 
 
 @scenario(Start.NO_CLUSTER, long=True, extras=("vm",), programs=PROGRAMS)
@@ -38,3 +40,22 @@ def virtual_machine(harness: Harness) -> None:
 
     harness.upgrade()
     assert_upgraded(VM)
+
+
+@scenario(Start.NO_CLUSTER, long=True, extras=("vm",), programs=PROGRAMS)
+def new_kernel(harness: Harness) -> None:
+    """Debian 13 boots into a kernel that Refit has installed as a security update."""
+    create_cluster([CP, VM])
+    kernel = repositories.publish_debians_kernel(NEW)
+    needs = {f"linux-image-{kernel}": "0"}
+    repositories.publish_deb(
+        Package(NEW, "linux-image-cloud-amd64", needs=needs, own_version="99", is_fix=True)
+    )
+    VM.write("/etc/apt/sources.list", f"deb [trusted=yes] {repositories.url(NEW, 'deb-security')} /\n")
+    assert VM.run("uname", "-r").strip() != kernel
+
+    printed = harness.maintain(
+        "--os-updates=security", "--reboot=if-required", "--selector=kubernetes.io/hostname=vm"
+    )
+    assert_says(printed, f"linux-image-{kernel}")
+    assert_same((VM.run("uname", "-r").strip(), VM.state()), (kernel, NodeState(OLD)))

@@ -27,6 +27,20 @@ groups:
         annotations:
           summary: A node has been in one step for over an hour.
           description: "The step is {{ $labels.phase }}. `refit status` says what it waits for."
+      # A weekly window has had its chance by then.
+      - alert: RefitMaintenanceOverdue
+        expr: max by (lease, goal) (refit_nodes_due) > 0
+        for: 8d
+        labels: {severity: warning}
+        annotations:
+          summary: Nodes have awaited maintenance for over a week.
+          description: "{{ $value }} await {{ $labels.goal }}. `refit status` says what holds them."
+      - alert: RefitCertificatesExpire
+        expr: min by (lease, workload_cluster) (refit_certificates_expiration_timestamp_seconds) - time() < 14 * 86400
+        labels: {severity: critical}
+        annotations:
+          summary: A control plane's certificates expire within two weeks.
+          description: Run `refit maintain --renew-certificates 30`.
   - name: refit-operator
     rules:
       - alert: RefitAbsent

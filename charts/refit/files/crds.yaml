@@ -303,13 +303,22 @@
                           type: array
                         matchLabels:
                           additionalProperties:
+                            nullable: true
                             type: string
                           description: >-
                             matchLabels is a map of {key,value} pairs. A single {key,value} in the
                             matchLabels map is equivalent to an element of matchExpressions, whose key field is
                             "key", the operator is "In", and the values array contains only "value". The
                             requirements are ANDed.
+                          maxProperties: 256
                           type: object
+                          x-kubernetes-validations:
+                          - message: a label has no value; give it one, or "" for the empty one
+                            rule: self.all(key, type(self[key]) == string)
+                          - message: >-
+                              the last label has no value or is gone; give it one, or remove matchLabels to
+                              select everything
+                            rule: size(self) > 0 || size(oldSelf) == 0
                       type: object
                     timeout:
                       default: 600s
@@ -336,6 +345,15 @@
                           self.matches('^([0-9]{1,5}[hm]|[0-9]{1,7}s)+$') && duration(self) >
                           duration('0s') && duration(self) <= duration('720h')
                   type: object
+                every:
+                  description: "Makes it a standing order: a new run begins this long after the last one began, once a window is open."
+                  maxLength: 18
+                  type: string
+                  x-kubernetes-validations:
+                  - message: must be a duration such as 90s, 10m or 1h30m, longer than zero and at most 720h
+                    rule: >-
+                      self.matches('^([0-9]{1,5}[hm]|[0-9]{1,7}s)+$') && duration(self) >
+                      duration('0s') && duration(self) <= duration('720h')
                 failureBudget:
                   default: 0
                   description: |-
@@ -345,6 +363,20 @@
                   maximum: 1000000.0
                   minimum: 0.0
                   type: integer
+                freezes:
+                  description: |-
+                    Days on which no node starts, each as `FIRST[/LAST] [TIME-ZONE]`, such as `2027-12-20/2028-01-05`. The zone is
+                    UTC by default.
+                  items:
+                    maxLength: 100
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be FIRST[/LAST] [TIME-ZONE], such as 2027-12-20/2028-01-05 Europe/Berlin
+                      rule: >-
+                        self.matches(r'^[0-9]{4}-[0-9]{2}-[0-9]{2}(/[0-9]{4}-[0-9]{2}-[0-9]{2})?(
+                        [A-Za-z0-9_+/-]+)?$')
+                  maxItems: 64
+                  type: array
                 gates:
                   default:
                     timeout: 300s
@@ -582,13 +614,22 @@
                           type: array
                         matchLabels:
                           additionalProperties:
+                            nullable: true
                             type: string
                           description: >-
                             matchLabels is a map of {key,value} pairs. A single {key,value} in the
                             matchLabels map is equivalent to an element of matchExpressions, whose key field is
                             "key", the operator is "In", and the values array contains only "value". The
                             requirements are ANDed.
+                          maxProperties: 256
                           type: object
+                          x-kubernetes-validations:
+                          - message: a label has no value; give it one, or "" for the empty one
+                            rule: self.all(key, type(self[key]) == string)
+                          - message: >-
+                              the last label has no value or is gone; give it one, or remove matchLabels to
+                              select everything
+                            rule: size(self) > 0 || size(oldSelf) == 0
                       type: object
                     timeout:
                       default: 3600s
@@ -600,6 +641,40 @@
                         rule: >-
                           self.matches('^([0-9]{1,5}[hm]|[0-9]{1,7}s)+$') && duration(self) >
                           duration('0s') && duration(self) <= duration('720h')
+                  type: object
+                maintenance:
+                  description: >-
+                    What every selected node gets once in a run if it needs it, with a new version
+                    or without.
+                  properties:
+                    osUpdates:
+                      description: "The updates to install through apt or dnf: `security` or `all`. They cannot be undone."
+                      enum:
+                      - security
+                      - all
+                      - null
+                      nullable: true
+                      type: string
+                    reboot:
+                      description: |-
+                        `if-required` reboots a host that has /var/run/reboot-required, or for which `needs-restarting -r` says so.
+                        `always` reboots every host.
+                      enum:
+                      - if-required
+                      - always
+                      - null
+                      nullable: true
+                      type: string
+                    renewCertificates:
+                      description: Renew kubeadm's certificates and kubeconfigs that expire within this many days.
+                      format: uint32
+                      maximum: 36500.0
+                      minimum: 1.0
+                      nullable: true
+                      type: integer
+                    syncConfig:
+                      description: Give hosts what `kubelet-config` and `kubeadm-config` say now.
+                      type: boolean
                   type: object
                 maintenanceWindows:
                   description: >-
@@ -694,13 +769,22 @@
                       type: array
                     matchLabels:
                       additionalProperties:
+                        nullable: true
                         type: string
                       description: >-
                         matchLabels is a map of {key,value} pairs. A single {key,value} in the
                         matchLabels map is equivalent to an element of matchExpressions, whose key field is
                         "key", the operator is "In", and the values array contains only "value". The
                         requirements are ANDed.
+                      maxProperties: 256
                       type: object
+                      x-kubernetes-validations:
+                      - message: a label has no value; give it one, or "" for the empty one
+                        rule: self.all(key, type(self[key]) == string)
+                      - message: >-
+                          the last label has no value or is gone; give it one, or remove matchLabels to
+                          select everything
+                        rule: size(self) > 0 || size(oldSelf) == 0
                   type: object
                 oneZoneAtATime:
                   default: false
@@ -849,15 +933,16 @@
                           duration('0s') && duration(self) <= duration('720h')
                   type: object
                 version:
-                  description: >-
-                    The Kubernetes version to reach, such as v1.34.3. It may be several minor
-                    versions ahead, but never older.
+                  description: |-
+                    The Kubernetes version to reach, such as v1.34.3. It may be several minor versions ahead, but never older.
+                    With `patch`, each run takes the newest release of the running minor version. With none, nodes are only
+                    maintained.
                   maxLength: 64
                   type: string
                   x-kubernetes-validations:
-                  - message: must be a Kubernetes version with all three numbers, such as v1.34.3
+                  - message: must be a Kubernetes version with all three numbers, such as v1.34.3, or patch
                     rule: >-
-                      self.matches(r'^\s*[vV]?(0|[1-9][0-9]{0,5})\.(0|[1-9][0-9]{0,5})\.(0|[1-9][0-9]{0,5})(-(0|[1-9][0-9]*|[0-9]*[A-Za-z-][0-9A-Za-z-]*)(\.(0|[1-9][0-9]*|[0-9]*[A-Za-z-][0-9A-Za-z-]*))*)?(\+[0-9A-Za-z-]+(\.[0-9A-Za-z-]+)*)?\s*$')
+                      self.matches(r'^patch$|^\s*[vV]?(0|[1-9][0-9]{0,5})\.(0|[1-9][0-9]{0,5})\.(0|[1-9][0-9]{0,5})(-(0|[1-9][0-9]*|[0-9]*[A-Za-z-][0-9A-Za-z-]*)(\.(0|[1-9][0-9]*|[0-9]*[A-Za-z-][0-9A-Za-z-]*))*)?(\+[0-9A-Za-z-]+(\.[0-9A-Za-z-]+)*)?\s*$')
                 via:
                   description: |-
                     The releases to pass through, at most one of each minor version. For any other minor version on the
@@ -871,8 +956,6 @@
                         self.matches(r'^\s*[vV]?(0|[1-9][0-9]{0,5})\.(0|[1-9][0-9]{0,5})\.(0|[1-9][0-9]{0,5})(-(0|[1-9][0-9]*|[0-9]*[A-Za-z-][0-9A-Za-z-]*)(\.(0|[1-9][0-9]*|[0-9]*[A-Za-z-][0-9A-Za-z-]*))*)?(\+[0-9A-Za-z-]+(\.[0-9A-Za-z-]+)*)?\s*$')
                   maxItems: 20
                   type: array
-              required:
-              - version
               type: object
             status:
               description: How far the upgrade has come. Each node's details are in its NodeUpdate.
@@ -1009,6 +1092,14 @@
                         does not count.
                       nullable: true
                       type: string
+                    expired:
+                      description: True once spec.every has passed, so that the next run begins.
+                      type: boolean
+                    goals:
+                      description: What it maintains, spelled like the flags of `refit maintain`.
+                      items:
+                        type: string
+                      type: array
                     id:
                       default: ""
                       description: What its NodeUpdates have as spec.run, and what `refit.dev/promoted` takes.
@@ -1736,6 +1827,40 @@
                           maxItems: 64
                           type: array
                       type: object
+                    maintenance:
+                      description: >-
+                        What every selected node gets once in a run if it needs it, with a new version
+                        or without.
+                      properties:
+                        osUpdates:
+                          description: "The updates to install through apt or dnf: `security` or `all`. They cannot be undone."
+                          enum:
+                          - security
+                          - all
+                          - null
+                          nullable: true
+                          type: string
+                        reboot:
+                          description: |-
+                            `if-required` reboots a host that has /var/run/reboot-required, or for which `needs-restarting -r` says so.
+                            `always` reboots every host.
+                          enum:
+                          - if-required
+                          - always
+                          - null
+                          nullable: true
+                          type: string
+                        renewCertificates:
+                          description: Renew kubeadm's certificates and kubeconfigs that expire within this many days.
+                          format: uint32
+                          maximum: 36500.0
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
+                        syncConfig:
+                          description: Give hosts what `kubelet-config` and `kubeadm-config` say now.
+                          type: boolean
+                      type: object
                     packages:
                       default: auto
                       description: |-
@@ -2117,12 +2242,14 @@
                     scope:
                       description: |-
                         What a control plane replaces: with-kubelet (all in one restart, after the drain), before-kubelet (the
-                        static pods, then the drain and the kubelet; the default), kubelet-stays, or etcd alone.
+                        static pods, then the drain and the kubelet; the default), kubelet-stays, or etcd alone. With
+                        version-stays, any node is only maintained.
                       enum:
                       - before-kubelet
                       - with-kubelet
                       - kubelet-stays
                       - etcd
+                      - version-stays
                       type: string
                     via:
                       description: "For a worker that skips minor versions: one release of each, oldest first, whose kubeadm runs too."
@@ -2137,7 +2264,7 @@
                       type: array
                   type: object
                 run:
-                  description: "The run that it belongs to: status.run.id of its ClusterUpgrade. By default, its version."
+                  description: "The run that it belongs to: status.run.id of its ClusterUpgrade, or a period of its UpgradePolicy. By default, its version."
                   maxLength: 64
                   nullable: true
                   type: string
@@ -2355,6 +2482,59 @@
                     True once the drain has used up a PodDisruptionBudget that more of the node's
                     pods need.
                   type: boolean
+                due:
+                  description: >-
+                    What maintenance the host's checks have found it to need. Once it has
+                    succeeded, that is what it got.
+                  nullable: true
+                  properties:
+                    certificates:
+                      description: The certificates to renew, by kubeadm's names.
+                      items:
+                        type: string
+                      type: array
+                    certificatesExpireAt:
+                      description: >-
+                        When the first of a control plane's certificates expires, whether that is soon
+                        or not.
+                      nullable: true
+                      type: string
+                    controlPlaneSettings:
+                      description: The same for the static pods.
+                      items:
+                        type: string
+                      type: array
+                    kubeletSettings:
+                      description: >-
+                        The first of the kubelet's settings that change. A value shows only if it
+                        cannot be a secret.
+                      items:
+                        type: string
+                      type: array
+                    osUpdates:
+                      description: How many packages are to be updated.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    packages:
+                      description: The first of those packages, each with its new version.
+                      items:
+                        type: string
+                      type: array
+                    reboot:
+                      description: Whether it is to be rebooted.
+                      type: boolean
+                    runtime:
+                      description: Which of containerd and the CNI plugins are to be replaced.
+                      items:
+                        type: string
+                      type: array
+                    securityUpdates:
+                      description: How many of those are security updates.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                  type: object
                 etcdSnapshot:
                   description: The path, on this node, of the snapshot of etcd from before the upgrade.
                   nullable: true
@@ -2525,7 +2705,7 @@
                     properties:
                       name:
                         description: |-
-                          Stage, Start, BeforeDrain, ControlPlane, Drain, ControlPlaneAndKubelet, Apply, Reboot, Verify,
+                          Stage, Start, BeforeDrain, ControlPlane, Drain, ControlPlaneAndKubelet, Apply, UpdateOs, Reboot, Verify,
                           BeforeUncordon, Gate or Soak; on the way back AwaitRollback, RollBack or VerifyRollback. AwaitJobs,
                           AwaitVolumes, AwaitBudgets and another Drain are put in when the node turns out to need them.
                         enum:
@@ -2539,6 +2719,7 @@
                         - AwaitBudgets
                         - ControlPlaneAndKubelet
                         - Apply
+                        - UpdateOs
                         - Reboot
                         - Verify
                         - BeforeUncordon
@@ -2625,8 +2806,8 @@
         openAPIV3Schema:
           description: >-
             How Cluster API's machines are upgraded in place, whether its hooks or EKS
-            Anywhere's annotations ask for it. It starts nothing, but chooses what runs as root
-            on those machines.
+            Anywhere's annotations ask for it, and with `every` how they are maintained. It
+            chooses what runs as root on those machines.
           properties:
             spec:
               description: |-
@@ -2899,13 +3080,22 @@
                           type: array
                         matchLabels:
                           additionalProperties:
+                            nullable: true
                             type: string
                           description: >-
                             matchLabels is a map of {key,value} pairs. A single {key,value} in the
                             matchLabels map is equivalent to an element of matchExpressions, whose key field is
                             "key", the operator is "In", and the values array contains only "value". The
                             requirements are ANDed.
+                          maxProperties: 256
                           type: object
+                          x-kubernetes-validations:
+                          - message: a label has no value; give it one, or "" for the empty one
+                            rule: self.all(key, type(self[key]) == string)
+                          - message: >-
+                              the last label has no value or is gone; give it one, or remove matchLabels to
+                              select everything
+                            rule: size(self) > 0 || size(oldSelf) == 0
                       type: object
                     timeout:
                       default: 600s
@@ -2932,6 +3122,17 @@
                           self.matches('^([0-9]{1,5}[hm]|[0-9]{1,7}s)+$') && duration(self) >
                           duration('0s') && duration(self) <= duration('720h')
                   type: object
+                every:
+                  description: |-
+                    Makes `maintenance` a standing order: a run begins once in each such period since the policy was created,
+                    inside a window. Without it, machines are maintained only as they are upgraded.
+                  maxLength: 18
+                  type: string
+                  x-kubernetes-validations:
+                  - message: must be a duration such as 90s, 10m or 1h30m, longer than zero and at most 720h
+                    rule: >-
+                      self.matches('^([0-9]{1,5}[hm]|[0-9]{1,7}s)+$') && duration(self) >
+                      duration('0s') && duration(self) <= duration('720h')
                 failureBudget:
                   default: 0
                   description: |-
@@ -2941,6 +3142,20 @@
                   maximum: 1000000.0
                   minimum: 0.0
                   type: integer
+                freezes:
+                  description: |-
+                    Days on which no node starts, each as `FIRST[/LAST] [TIME-ZONE]`, such as `2027-12-20/2028-01-05`. The zone is
+                    UTC by default.
+                  items:
+                    maxLength: 100
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be FIRST[/LAST] [TIME-ZONE], such as 2027-12-20/2028-01-05 Europe/Berlin
+                      rule: >-
+                        self.matches(r'^[0-9]{4}-[0-9]{2}-[0-9]{2}(/[0-9]{4}-[0-9]{2}-[0-9]{2})?(
+                        [A-Za-z0-9_+/-]+)?$')
+                  maxItems: 64
+                  type: array
                 gates:
                   default:
                     timeout: 300s
@@ -3178,13 +3393,22 @@
                           type: array
                         matchLabels:
                           additionalProperties:
+                            nullable: true
                             type: string
                           description: >-
                             matchLabels is a map of {key,value} pairs. A single {key,value} in the
                             matchLabels map is equivalent to an element of matchExpressions, whose key field is
                             "key", the operator is "In", and the values array contains only "value". The
                             requirements are ANDed.
+                          maxProperties: 256
                           type: object
+                          x-kubernetes-validations:
+                          - message: a label has no value; give it one, or "" for the empty one
+                            rule: self.all(key, type(self[key]) == string)
+                          - message: >-
+                              the last label has no value or is gone; give it one, or remove matchLabels to
+                              select everything
+                            rule: size(self) > 0 || size(oldSelf) == 0
                       type: object
                     timeout:
                       default: 3600s
@@ -3204,6 +3428,40 @@
                   x-kubernetes-validations:
                   - message: must be the name of an object in this namespace
                     rule: self.matches(r'^[a-z0-9]([a-z0-9.-]*[a-z0-9])?$')
+                maintenance:
+                  description: >-
+                    What every selected node gets once in a run if it needs it, with a new version
+                    or without.
+                  properties:
+                    osUpdates:
+                      description: "The updates to install through apt or dnf: `security` or `all`. They cannot be undone."
+                      enum:
+                      - security
+                      - all
+                      - null
+                      nullable: true
+                      type: string
+                    reboot:
+                      description: |-
+                        `if-required` reboots a host that has /var/run/reboot-required, or for which `needs-restarting -r` says so.
+                        `always` reboots every host.
+                      enum:
+                      - if-required
+                      - always
+                      - null
+                      nullable: true
+                      type: string
+                    renewCertificates:
+                      description: Renew kubeadm's certificates and kubeconfigs that expire within this many days.
+                      format: uint32
+                      maximum: 36500.0
+                      minimum: 1.0
+                      nullable: true
+                      type: integer
+                    syncConfig:
+                      description: Give hosts what `kubelet-config` and `kubeadm-config` say now.
+                      type: boolean
+                  type: object
                 maintenanceWindows:
                   description: >-
                     Nodes start only inside one of these; started ones finish. With none, they
@@ -3254,8 +3512,8 @@
                 maxUnavailable:
                   default: 1
                   description: |-
-                    How many of an annotated MachineDeployment's nodes may be down at once, as a number or a percentage.
-                    Under the hooks, the MachineDeployment's own maxUnavailable sets the pace instead.
+                    How many of a MachineDeployment's nodes may be down at once, as a number or a percentage. For an upgrade
+                    under the hooks, the MachineDeployment's own maxUnavailable sets the pace instead.
                   nullable: true
                   x-kubernetes-int-or-string: true
                   x-kubernetes-validations:
@@ -3504,6 +3762,280 @@
           required:
           - spec
           title: Admission
+          type: object
+      served: true
+      storage: true
+- apiVersion: apiextensions.k8s.io/v1
+  kind: CustomResourceDefinition
+  metadata:
+    annotations:
+      refit.dev/schema-revision: "4"
+    name: runrecords.refit.dev
+  spec:
+    group: refit.dev
+    names:
+      categories:
+      - refit
+      kind: RunRecord
+      plural: runrecords
+      singular: runrecord
+    scope: Namespaced
+    versions:
+    - additionalPrinterColumns:
+      - jsonPath: .spec.from
+        name: From
+        type: string
+      - jsonPath: .spec.to
+        name: To
+        type: string
+      - jsonPath: .spec.outcome
+        name: Outcome
+        type: string
+      - jsonPath: .spec.requestedBy
+        name: By
+        type: string
+      - jsonPath: .spec.startedAt
+        name: Age
+        type: date
+      name: v1alpha1
+      schema:
+        openAPIV3Schema:
+          description: >-
+            What one run did, for `refit history`. It outlives the run's other objects, and
+            decides nothing. Refit keeps the last 50 of each cluster.
+          properties:
+            spec:
+              description: What one run did.
+              properties:
+                cluster:
+                  description: >-
+                    The Cluster in this namespace whose machines it changed; none for this
+                    cluster's nodes.
+                  nullable: true
+                  type: string
+                done:
+                  default: 0
+                  description: How many of them need no more work.
+                  format: uint32
+                  minimum: 0.0
+                  type: integer
+                endedAt:
+                  description: When it ended or stopped; none while it goes on.
+                  format: date-time
+                  nullable: true
+                  type: string
+                events:
+                  default: []
+                  description: "Each change of its outcome: the first, and the last 49."
+                  items:
+                    properties:
+                      at:
+                        description: When it happened.
+                        format: date-time
+                        type: string
+                      message:
+                        default: ""
+                        description: Why.
+                        type: string
+                      outcome:
+                        description: What the run became.
+                        enum:
+                        - Running
+                        - Soaking
+                        - AwaitingPromotion
+                        - Paused
+                        - Blocked
+                        - Halted
+                        - RollingBack
+                        - RolledBack
+                        - Aborted
+                        - Cancelled
+                        - Succeeded
+                        type: string
+                    required:
+                    - at
+                    - outcome
+                    type: object
+                  type: array
+                from:
+                  description: The oldest kubelet version that it began with.
+                  nullable: true
+                  type: string
+                message:
+                  default: ""
+                  description: How it stood when this was written.
+                  type: string
+                nodes:
+                  default: 0
+                  description: How many nodes it was for.
+                  format: uint32
+                  minimum: 0.0
+                  type: integer
+                observed:
+                  default: ""
+                  description: A digest of what Refit saw, so that it writes only for a change.
+                  type: string
+                outcome:
+                  description: |-
+                    Running, Soaking, AwaitingPromotion, Paused, Blocked, Halted, RollingBack, RolledBack, Aborted,
+                    Cancelled or Succeeded.
+                  enum:
+                  - Running
+                  - Soaking
+                  - AwaitingPromotion
+                  - Paused
+                  - Blocked
+                  - Halted
+                  - RollingBack
+                  - RolledBack
+                  - Aborted
+                  - Cancelled
+                  - Succeeded
+                  type: string
+                requestedBy:
+                  default: ""
+                  description: "Who asked: a command's login, the program that wrote the manifest, or Cluster API."
+                  type: string
+                selector:
+                  description: The nodes that it was for, if not all.
+                  nullable: true
+                  type: string
+                snapshots:
+                  default: []
+                  description: The last 25 snapshots of etcd that it took.
+                  items:
+                    properties:
+                      before:
+                        description: The change that it was taken before.
+                        type: string
+                      node:
+                        description: The node that has it.
+                        type: string
+                      path:
+                        description: Its path there.
+                        type: string
+                    required:
+                    - before
+                    - node
+                    - path
+                    type: object
+                  type: array
+                startedAt:
+                  description: When it began.
+                  format: date-time
+                  type: string
+                to:
+                  description: Its goal, such as v1.34.3.
+                  type: string
+                updatedAt:
+                  description: When this was written.
+                  format: date-time
+                  type: string
+                updates:
+                  default: []
+                  description: >-
+                    Up to 250 of its NodeUpdates. Those that failed and those of control planes are
+                    kept first.
+                  items:
+                    description: One node's part in one stage.
+                    properties:
+                      controlPlane:
+                        default: false
+                        description: True for a control plane.
+                        type: boolean
+                      history:
+                        default: []
+                        description: The last 24 phases that it entered, with their times.
+                        items:
+                          properties:
+                            at:
+                              description: When it began.
+                              format: date-time
+                              type: string
+                            phase:
+                              description: The phase that began.
+                              enum:
+                              - Pending
+                              - Staging
+                              - Staged
+                              - BeforeDrain
+                              - ControlPlane
+                              - Draining
+                              - Applying
+                              - Rebooting
+                              - Verifying
+                              - BeforeUncordon
+                              - Gating
+                              - Soaking
+                              - Unhealthy
+                              - Reverting
+                              - Restoring
+                              - Succeeded
+                              - Restored
+                              - RolledBack
+                              - Blocked
+                              - Failed
+                              - Cancelled
+                              type: string
+                          required:
+                          - at
+                          - phase
+                          type: object
+                        type: array
+                      id:
+                        description: The start of the NodeUpdate's UID.
+                        type: string
+                      node:
+                        description: The name of the Node.
+                        type: string
+                      phase:
+                        description: Its last phase.
+                        enum:
+                        - Pending
+                        - Staging
+                        - Staged
+                        - BeforeDrain
+                        - ControlPlane
+                        - Draining
+                        - Applying
+                        - Rebooting
+                        - Verifying
+                        - BeforeUncordon
+                        - Gating
+                        - Soaking
+                        - Unhealthy
+                        - Reverting
+                        - Restoring
+                        - Succeeded
+                        - Restored
+                        - RolledBack
+                        - Blocked
+                        - Failed
+                        - Cancelled
+                        type: string
+                      problem:
+                        description: What went wrong, if anything did.
+                        nullable: true
+                        type: string
+                      to:
+                        description: What it was to reach.
+                        type: string
+                    required:
+                    - id
+                    - node
+                    - phase
+                    - to
+                    type: object
+                  type: array
+              required:
+              - outcome
+              - startedAt
+              - to
+              - updatedAt
+              type: object
+          required:
+          - spec
+          title: RunRecord
           type: object
       served: true
       storage: true

@@ -66,7 +66,7 @@ pub struct NodeUpdateSpec {
     /// Where this update lies on the node's route, and what it replaces on a control plane.
     #[serde(default, skip_serializing_if = "Leg::is_plain")]
     pub route: Leg,
-    /// The run that it belongs to: status.run.id of its ClusterUpgrade. By default, its version.
+    /// The run that it belongs to: status.run.id of its ClusterUpgrade, or a period of its UpgradePolicy. By default, its version.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
     pub run: Option<String>,
@@ -157,8 +157,12 @@ impl NodeUpdate {
         self.status.as_ref().map_or("", NodeUpdateStatus::message)
     }
 
+    pub fn run(&self) -> String {
+        self.spec.run.clone().unwrap_or_else(|| self.spec.version.to_string())
+    }
+
     pub fn is_of_run(&self, id: &str) -> bool {
-        self.spec.run.as_ref().map_or_else(|| self.spec.version.to_string() == id, |run| run == id)
+        self.spec.run.as_ref().map_or_else(|| self.run() == id, |run| run == id)
     }
 
     pub fn due(&self) -> Option<&refit_protocol::Due> {

@@ -1,3 +1,4 @@
+use kube::core::Duration as GoDuration;
 use kube::{CustomResource, ResourceExt};
 use refit_protocol::Version;
 use schemars::JsonSchema;
@@ -14,7 +15,7 @@ use crate::{MaxUnavailable, Pacing, Procedure, names, schema};
     kind = "UpgradePolicy",
     plural = "upgradepolicies",
     doc = "How Cluster API's machines are upgraded in place, whether its hooks or EKS Anywhere's annotations \
-           ask for it. It starts nothing, but chooses what runs as root on those machines.",
+           ask for it, and with `every` how they are maintained. It chooses what runs as root on those machines.",
     namespaced,
     derive = "PartialEq",
     category = "refit",
@@ -33,8 +34,13 @@ pub struct UpgradePolicySpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "schema::object_name")]
     pub machine_deployment: Option<String>,
-    /// How many of an annotated MachineDeployment's nodes may be down at once, as a number or a percentage.
-    /// Under the hooks, the MachineDeployment's own maxUnavailable sets the pace instead.
+    /// Makes `maintenance` a standing order: a run begins once in each such period since the policy was created,
+    /// inside a window. Without it, machines are maintained only as they are upgraded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "schema::duration")]
+    pub every: Option<GoDuration>,
+    /// How many of a MachineDeployment's nodes may be down at once, as a number or a percentage. For an upgrade
+    /// under the hooks, the MachineDeployment's own maxUnavailable sets the pace instead.
     #[serde(default)]
     #[schemars(schema_with = "schema::max_unavailable")]
     pub max_unavailable: MaxUnavailable,
@@ -46,19 +52,20 @@ pub struct UpgradePolicySpec {
 
 impl UpgradePolicy {
     /// What `refit.dev/promoted` must be to accept one MachineDeployment's canaries, and still the others' that
-    /// it does for this version.
-    pub fn promotion_with(&self, deployment: Option<&str>, version: &Version) -> String {
-        let suffix = format!("/{version}");
+    /// it does for this run. An upgrade's run is its version.
+    pub fn promotion_with(&self, deployment: Option<&str>, run: &str) -> String {
+        let suffix = format!("/{run}");
         let is_name = |c: char| c.is_ascii_alphanumeric() || "-./+".contains(c);
         let others = self.promotions().filter(|it| it.ends_with(&suffix) && it.chars().all(is_name));
-        let run = run_id(deployment, version);
-        others.chain([&*run]).collect::<Vec<_>>().join(",")
+        let own = promotion(deployment, run);
+        others.chain([&*own]).collect::<Vec<_>>().join(",")
     }
 
-    /// A version alone accepts those of every MachineDeployment.
-    pub fn has_promoted(&self, deployment: Option<&str>, version: &Version) -> bool {
-        let run = run_id(deployment, version);
-        self.promotions().any(|it| it == run || it.parse().as_ref() == Ok(version))
+    /// A run alone accepts those of every MachineDeployment.
+    pub fn has_promoted(&self, deployment: Option<&str>, run: &str) -> bool {
+        let own = promotion(deployment, run);
+        let is_version = |it: &str| it.parse::<Version>().is_ok_and(|it| it.to_string() == run);
+        self.promotions().any(|it| it == own || it == run || is_version(it))
     }
 
     fn promotions(&self) -> impl Iterator<Item = &str> {
@@ -76,6 +83,6 @@ impl UpgradePolicy {
     }
 }
 
-fn run_id(deployment: Option<&str>, version: &Version) -> String {
-    deployment.map_or_else(|| version.to_string(), |deployment| format!("{deployment}/{version}"))
+fn promotion(deployment: Option<&str>, run: &str) -> String {
+    deployment.map_or_else(|| run.to_owned(), |deployment| format!("{deployment}/{run}"))
 }

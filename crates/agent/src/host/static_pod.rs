@@ -78,7 +78,9 @@ impl StaticPod<'_> {
     pub fn logs(self) -> BTreeSet<PathBuf> {
         let of_container = |folder: &PathBuf| files::within(&folder.join(self.component)).unwrap_or_default();
         let is_current = |path: &PathBuf| path.extension().is_some_and(|end| end == "log");
-        self.folders().iter().flat_map(of_container).filter(is_current).collect()
+        // The file is there a moment before the process.
+        let has_run = |path: &PathBuf| path.metadata().is_ok_and(|file| file.len() > 0);
+        self.folders().iter().flat_map(of_container).filter(is_current).filter(has_run).collect()
     }
 
     fn signal(self, signal: Signal) {

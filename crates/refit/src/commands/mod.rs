@@ -1,6 +1,7 @@
 //! The commands other than `run`. Each is a thin client of Refit's objects.
 
 pub mod deployment;
+pub mod due;
 pub mod standing;
 
 mod check_hosts;

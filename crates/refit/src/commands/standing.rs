@@ -15,6 +15,7 @@ use refit_runtime::{Index, Scope, Table, View, clock};
 use refit_upgrade::observe::{Cluster, Node};
 use serde::{Deserialize, Serialize};
 
+use super::due::Hosts;
 use super::resolve;
 use crate::args::{Global, Goal};
 use crate::connection::Connection;
@@ -38,6 +39,9 @@ pub struct Standing {
     /// Why the source's releases are not known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unasked: Option<String>,
+    /// With --check-hosts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hosts: Option<Hosts>,
     pub next: Vec<Advice>,
 }
 
@@ -70,9 +74,8 @@ pub async fn run(global: &Global, goal: &Goal, check_hosts: bool) -> Result<Exit
     let any = Version::new(1, 0, 0);
     let reaches_source =
         Procedure { source: procedure.source.clone(), host: procedure.host.clone(), ..Procedure::default() };
-    if check_hosts
-        || goal.spec(Some(&any))
-            != (ClusterUpgradeSpec { procedure: reaches_source, ..ClusterUpgradeSpec::to(any) })
+    if goal.spec(Some(&any))
+        != (ClusterUpgradeSpec { procedure: reaches_source, ..ClusterUpgradeSpec::to(any) })
     {
         bail!(
             "without --to, only the flags about the source and the agent count; add one, such as --to latest"
@@ -92,7 +95,9 @@ pub async fn run(global: &Global, goal: &Goal, check_hosts: bool) -> Result<Exit
         Err(error) if signals::was_interrupted() => return Err(error),
         Err(error) => (None, None, Some(format!("{error:#}"))),
     };
+    let hosts = if check_hosts { Some(Hosts::ask(connection, &goal.agent, &procedure).await?) } else { None };
     let mut standing = Standing {
+        hosts,
         components: components(&server, &nodes, &pods),
         support: Support::of(&server, clock::now()),
         server_version: server,
@@ -168,6 +173,7 @@ impl Standing {
                 "brings every node to the API server's version".into(),
             ));
         }
+        next.extend(self.hosts.as_ref().and_then(Hosts::advice));
         next
     }
 }

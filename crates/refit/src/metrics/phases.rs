@@ -5,11 +5,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use kube::ResourceExt;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType;
 use refit_api::conditions::Health;
-use refit_api::{ClusterUpgrade, NodeUpdate, names};
+use refit_api::{ClusterUpgrade, NodePhase, NodeUpdate, names};
 use refit_runtime::{Metrics, clock};
 use refit_upgrade::Family;
 
@@ -27,6 +28,8 @@ struct Census {
     nodes: Gauge,
     longest_in_phase: Gauge,
     needing_repair: Gauge,
+    due: Gauge,
+    certificates_end: Gauge,
     upgrades: Gauge,
 }
 
@@ -41,6 +44,31 @@ impl Census {
         if let Some(entered) = entered.filter(|_| !update.spec.hold && !update.phase().is_final()) {
             let longest = self.longest_in_phase.entry(labels).or_default();
             *longest = entered.at.0.duration_until(now).as_secs().max(*longest);
+        }
+    }
+
+    /// As its host said when the last run asked.
+    fn add_due(&mut self, lease: &str, update: &NodeUpdate) {
+        let Some(due) = update.due() else { return };
+        let by = |label, value: &str| vec![("lease", lease.to_owned()), (label, value.to_owned())];
+        for (goal, is_due) in [
+            ("reboot", due.reboot),
+            ("os-updates", due.os_updates > 0),
+            ("security-updates", due.security_updates > 0),
+            ("config", !due.kubelet_settings.is_empty() || !due.control_plane_settings.is_empty()),
+            ("certificates", !due.certificates.is_empty()),
+        ] {
+            *self.due.entry(by("goal", goal)).or_default() +=
+                i64::from(is_due && update.phase() != NodePhase::Succeeded);
+        }
+        if let Some(end) = due.certificates_expire_at.as_ref().and_then(|it| it.parse::<Timestamp>().ok()) {
+            let cluster =
+                update.cluster().map(|name| format!("{}/{name}", update.namespace().unwrap_or_default()));
+            let first = self
+                .certificates_end
+                .entry(by("workload_cluster", &cluster.unwrap_or_default()))
+                .or_insert(i64::MAX);
+            *first = end.as_second().min(*first);
         }
     }
 
@@ -59,7 +87,10 @@ impl Collector for Phases {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let (mut census, now) = (Census::default(), clock::now());
         for (lease, family) in &self.0 {
-            family.visit_updates(|update| census.add_update(lease, update, now));
+            family.visit_updates(|update| {
+                census.add_update(lease, update, now);
+                census.add_due(lease, update);
+            });
             family.visit_upgrades(|upgrade| census.add_upgrade(upgrade));
         }
         for (name, help, gauge) in [
@@ -73,6 +104,12 @@ impl Collector for Phases {
                 "nodes_needing_repair",
                 "Nodes that may be in neither their old state nor the new",
                 census.needing_repair,
+            ),
+            ("nodes_due", "Nodes that await maintenance, by goal", census.due),
+            (
+                "certificates_expiration_timestamp_seconds",
+                "When the first of a control plane's certificates expires",
+                census.certificates_end,
             ),
             ("cluster_upgrades", "ClusterUpgrades, by phase", census.upgrades),
         ] {

@@ -14,9 +14,15 @@ pub fn standing(cluster: &str, standing: &Standing) {
         format!("Cluster:  {}", printable(cluster)),
         table(["COMPONENT", "VERSION", "ON"], rows),
         releases(standing).join("\n"),
-        next(standing),
     ];
-    line(parts.join("\n\n"));
+    let hosts = match &standing.hosts {
+        Some(hosts) => super::due::of_hosts(hosts),
+        None => vec![
+            "--check-hosts adds what is due on the hosts: updates, reboots, settings and certificates."
+                .into(),
+        ],
+    };
+    line([&parts[..], &hosts, &[next(standing)]].concat().join("\n\n"));
 }
 
 fn releases(

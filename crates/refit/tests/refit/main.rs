@@ -23,6 +23,7 @@ mod hooks;
 mod hosts;
 mod input;
 mod kinds;
+mod maintenance;
 mod monitoring;
 mod operator;
 mod policies;

@@ -12,6 +12,7 @@ use refit_protocol::Version;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
+use super::Fault;
 use crate::watch::RETRY_INTERVAL;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
@@ -23,6 +24,12 @@ impl Cluster {
     pub async fn node_metadata(&self, name: &str) -> Option<PartialObjectMeta<Node>> {
         let nodes = Api::<Node>::all(self.0.clone());
         persist(|| nodes.get_metadata(name)).await
+    }
+
+    pub async fn set_faults(&self, node: &str, faults: &[Fault]) {
+        let (nodes, params) = (Api::<Node>::all(self.0.clone()), PatchParams::default());
+        let patch = Fault::patch(faults);
+        persist(|| nodes.patch_metadata(node, &params, &patch)).await;
     }
 
     pub async fn version(&self) -> Option<Version> {

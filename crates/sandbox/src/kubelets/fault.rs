@@ -3,7 +3,7 @@ use clap::ValueEnum;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
-use serde_json::json;
+use serde_json::{Value, json};
 
 /// The Node annotation that lists faults, separated by commas.
 pub const SIMULATE: &str = "refit.dev/simulate";
@@ -29,6 +29,14 @@ pub enum Fault {
     WrongVersion,
     /// The Node is not Ready until the fault goes. Its pods still run.
     NotReady,
+    /// The host asks for a reboot. This and the next three go once the host has had what it needs.
+    RebootRequired,
+    /// Three security updates are pending, of which one is a kernel.
+    SecurityUpdates,
+    /// The kubelet's `maxPods` is not the cluster's.
+    ConfigDrift,
+    /// A control plane's certificates have 10 days left.
+    CertificatesExpire,
 }
 
 impl Fault {
@@ -36,6 +44,10 @@ impl Fault {
         let values = faults.iter().filter_map(Self::to_possible_value);
         let names: Vec<_> = values.map(|value| value.get_name().to_owned()).collect();
         (!names.is_empty()).then(|| names.join(","))
+    }
+
+    pub(super) fn patch(faults: &[Self]) -> Patch<Value> {
+        Patch::Merge(json!({"metadata": {"annotations": {SIMULATE: Self::annotation(faults)}}}))
     }
 
     /// An unknown name is the error.
@@ -50,7 +62,7 @@ impl Fault {
 
 /// Replaces a node's faults. An empty list heals it.
 pub async fn simulate(client: &Client, node: &str, faults: &[Fault]) -> Result<()> {
-    let patch = Patch::Merge(json!({"metadata": {"annotations": {SIMULATE: Fault::annotation(faults)}}}));
+    let patch = Fault::patch(faults);
     let patched = Api::<Node>::all(client.clone()).patch(node, &PatchParams::default(), &patch).await;
     patched.map(drop).with_context(|| format!("cannot set the faults of {node}"))
 }

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
-use refit_protocol::{Channel, Outcome, Report, Request, Step, Version};
+use refit_protocol::{Channel, Due, Outcome, Report, Request, Step, Version};
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, watch};
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::cluster::Cluster;
-use super::{Fault, status};
+use super::{Fault, due, status};
 use crate::watch::request_of;
 
 pub struct Host {
@@ -39,7 +39,7 @@ impl Journal {
         let entry = entries.entry((request.id.clone(), request.step)).or_insert_with(|| {
             let (host, (done, report)) = (Arc::clone(host), watch::channel(None));
             let work = tokio::spawn(async move {
-                done.send_replace(Some(host.perform(&request).await));
+                done.send_replace(Some(host.perform_and_maintain(&request).await));
             });
             Entry { report, _work: AbortOnDropHandle::new(work) }
         });
@@ -66,7 +66,7 @@ impl Host {
                 Some(Report::new(Outcome::Untouched, format!("Cannot read the request: {error}."))),
             ),
             Some((container, Ok(request))) => {
-                let applies = request.installs_kubelet();
+                let applies = request.installs_kubelet() || request.step == Step::Apply;
                 let mut work = journal.begin_or_join(self, request).await;
                 if applies {
                     self.cluster.set_pod_status(pod, status::running(pod)).await;
@@ -77,6 +77,24 @@ impl Host {
             }
         };
         self.cluster.set_pod_status(pod, status::ended(pod, container, report.as_ref())).await;
+    }
+
+    async fn perform_and_maintain(&self, request: &Request) -> Report {
+        let report = self.perform(request).await;
+        if report.outcome != Outcome::Done || request.maintenance.is_empty() {
+            return report;
+        }
+        let before = self.faults().await;
+        let faults = due::after(request.step, &before);
+        if faults != before {
+            self.cluster.set_faults(&self.name, &faults).await;
+        }
+        let due = match request.step {
+            Step::Stage | Step::Check => due::of(request, &faults),
+            Step::UpdateOs => Due { reboot: faults.contains(&Fault::RebootRequired), ..Due::default() },
+            _ => return report,
+        };
+        Report { due: Some(due.into()), ..report }
     }
 
     async fn perform(&self, request: &Request) -> Report {

@@ -3,6 +3,7 @@
 //! One loop follows Nodes and pods. Each pod's work is a task of its own, so none waits for another.
 
 mod cluster;
+mod due;
 mod fault;
 mod host;
 mod status;

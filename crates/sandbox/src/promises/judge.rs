@@ -191,7 +191,9 @@ impl<'a> Judge<'a> {
         at_cordon: Option<&HashSet<String>>,
     ) -> Option<String> {
         let new_minor = task.installs_kubelet && task.from.minors_behind(&task.target) > 0;
-        if !self.terms.drains || !(new_minor || task.step == Step::Restore) {
+        if !self.terms.drains
+            || !(new_minor || matches!(task.step, Step::Restore | Step::UpdateOs | Step::Reboot))
+        {
             return None;
         }
         let fault = if node.cordoned {

@@ -160,6 +160,7 @@ impl Runner {
             Err(error) => AgentState::Underway(Some(describe(error))),
         };
         AgentPod {
+            is_only_created: false,
             step: None,
             update: None,
             node: None,

@@ -19,6 +19,8 @@ pub struct AgentPod {
     pub terminating: bool,
     /// Whether the kubelet has said anything of its containers, which it does once it has admitted the pod.
     pub is_admitted: bool,
+    /// Whether its container exists and has not started. A kubelet that was cut off just then never starts it.
+    pub is_only_created: bool,
     /// The part of its step that a control plane's host is at.
     pub progress: Option<String>,
     pub state: AgentState,
@@ -68,6 +70,7 @@ impl From<Wire> for AgentPod {
             created: metadata.creation_timestamp.map(|time| time.0),
             terminating: metadata.deletion_timestamp.is_some(),
             is_admitted: is_admitted(&status),
+            is_only_created: status.container_statuses.iter().flatten().any(is_only_created),
             progress: progress.map(|text| printable(&shortened(&text, 200))).filter(|text| !text.is_empty()),
             state: state_of(&status),
         }
@@ -76,6 +79,11 @@ impl From<Wire> for AgentPod {
 
 fn is_admitted(status: &PodStatus) -> bool {
     status.container_statuses.iter().chain(&status.init_container_statuses).flatten().next().is_some()
+}
+
+fn is_only_created(container: &ContainerStatus) -> bool {
+    let waiting = container.state.as_ref().and_then(|state| state.waiting.as_ref());
+    container.container_id.is_some() && waiting.is_some_and(|waiting| waiting.reason.is_none())
 }
 
 fn state_of(status: &PodStatus) -> AgentState {

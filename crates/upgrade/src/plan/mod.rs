@@ -7,6 +7,7 @@ pub mod rollback;
 
 pub(crate) mod drain;
 pub mod drain_rules;
+pub(crate) mod dropped_labels;
 pub(crate) mod goal;
 pub(crate) mod idle_limits;
 pub(crate) mod pacing;

@@ -29,7 +29,8 @@ fn the_promises_hold_whatever_goes_wrong() {
     let possible = (faults::Fault::ALL.iter().map(|it| format!("{it:?}")))
         .chain(requests::Fate::ALL.iter().map(|it| format!("{it:?}")))
         .chain(users::Act::ALL.iter().map(|it| format!("{it:?}")))
-        .chain(plot::Trigger::ALL.iter().map(|it| format!("{it:?}")));
+        .chain(plot::Trigger::ALL.iter().map(|it| format!("{it:?}")))
+        .chain([run::NO_VERSION.to_owned()]);
     run_seeds(SEEDS, possible, |seed, _| Simulation::run(seed, Flaw::None).0);
 }
 

@@ -1,6 +1,7 @@
 //! What a seed begins with: a cluster, a request to upgrade it, and the things that may go wrong.
 
 use fastrand::Rng;
+use refit_protocol::Due;
 use serde_json::{Value, json};
 
 use super::faults::Fault;
@@ -74,6 +75,8 @@ pub struct Plot {
     /// The fields that a ClusterUpgrade and an UpgradePolicy share.
     pub policy: Value,
     pub target: &'static str,
+    /// Without one the nodes have the target already, and are only maintained.
+    pub has_version: bool,
     pub stormy_steps: usize,
     /// One step in so many is a fault or a user's act.
     pub calm: u32,
@@ -98,7 +101,7 @@ impl Plot {
         let trigger = rng.choice([&Trigger::ALL[..], &[Trigger::ClusterUpgrade]].concat()).unwrap();
         let workers = rng.usize(2..=4);
         let budget = if workers > 2 && one_in(rng, 3) { 2 } else { 1 };
-        Self {
+        let mut plot = Self {
             flaw: Flaw::None,
             trigger,
             old_control_planes: rng.choice([0, 0, 0, 1, 2]).unwrap(),
@@ -116,6 +119,7 @@ impl Plot {
                 &json!({"skipBlockedNodes": trigger == Trigger::Both || rng.bool()}),
             ),
             target: NEW,
+            has_version: true,
             stormy_steps: rng.usize(200..1200),
             calm: rng.choice([8, 20, 50]).unwrap(),
             luck: rng.choice([4, 10, 30]).unwrap(),
@@ -123,17 +127,49 @@ impl Plot {
             fates: some_of(rng, &Fate::ALL, 2),
             acts: some_of(rng, &Act::ALL, 3),
             is_far_behind: trigger == Trigger::ClusterUpgrade && rng.bool(),
+        };
+        if trigger == Trigger::ClusterUpgrade && rng.bool() {
+            plot.policy["maintenance"] = json!({"reboot": "if-required", "osUpdates": "all", "syncConfig": true, "renewCertificates": 30});
+            plot.has_version = plot.policy["reboot"] == true || one_in(rng, 3);
+        }
+        plot
+    }
+
+    /// The spec of a ClusterUpgrade.
+    pub fn request(&self) -> Value {
+        with(self.policy.clone(), &json!({"version": self.has_version.then_some(self.target)}))
+    }
+
+    pub fn maintains(&self) -> bool {
+        self.policy["maintenance"].is_object()
+    }
+
+    /// What a host needs as it joins.
+    pub fn needs(&self, rng: &mut Rng, node: &str) -> Due {
+        if !self.maintains() {
+            return Due::default();
+        }
+        let mut sometimes = |item: &str| Vec::from_iter(one_in(rng, 3).then(|| item.to_owned()));
+        Due {
+            kubelet_settings: sometimes("maxPods"),
+            certificates: if node.starts_with("cp") { sometimes("apiserver") } else { Vec::new() },
+            os_updates: rng.u32(..4).saturating_sub(1),
+            reboot: one_in(rng, 3),
+            ..Due::default()
         }
     }
 
     /// Before anyone has asked for an upgrade.
-    pub fn world(&self) -> World {
+    pub fn world(&self, rng: &mut Rng) -> World {
         let mut world = match self.old_control_planes {
+            count if !self.has_version => World::all_new(count, self.workers),
             0 => World::of_workers(self.workers),
             count if self.is_far_behind => World::all_at("v1.30.3", count, self.workers),
             count => World::all_old(count, self.workers),
         };
         workloads::deploy(&mut world);
+        world.needs =
+            world.names("Node").into_iter().map(|node| (node.clone(), self.needs(rng, &node))).collect();
         if self.trigger == Trigger::ClusterUpgrade {
             return world;
         }

@@ -16,6 +16,7 @@ use super::replica::{Flight, OF_MACHINES, OF_NODES, OF_UPGRADES, Replica};
 use super::requests::Stray;
 use crate::fixtures::{Caches, Shelves, World};
 
+pub const NO_VERSION: &str = "NoVersion";
 const STEP: SignedDuration = SignedDuration::from_millis(20);
 const STEPS_TO_REST: usize = 30_000;
 
@@ -70,7 +71,7 @@ impl Simulation {
     fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let plot = Plot::draw(&mut rng);
-        let world = plot.world();
+        let world = plot.world(&mut rng);
         let mut kinds = [&OF_NODES[..], &OF_UPGRADES].concat();
         if plot.trigger != Trigger::ClusterUpgrade {
             kinds.extend(OF_MACHINES);
@@ -88,7 +89,10 @@ impl Simulation {
             surroundings_rest: false,
             checker: Checker::new(plot.budget),
             history: vec![format!("seed {seed}: {plot:?}")],
-            befell: [format!("{:?}", plot.trigger)].into(),
+            befell: [format!("{:?}", plot.trigger)]
+                .into_iter()
+                .chain((!plot.has_version).then(|| NO_VERSION.into()))
+                .collect(),
             kinds,
             rng,
             plot,
@@ -129,6 +133,8 @@ impl Simulation {
         self.come_to_rest()?;
         promises::all_is_explained(&self.checker, &self.world)?;
         promises::goal_is_reached(&self.checker, &self.world, self.plot.target)?;
+        let needy = self.world.needs.iter().find(|(_, needs)| !needs.is_nothing());
+        promises::keep(7, needy.is_none(), || format!("after the repairs, a host still needs: {needy:?}"))?;
         self.keep_silent()
     }
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::plot::{Trigger, one_in};
 use super::promises::Verdict;
 use super::run::Simulation;
-use crate::fixtures::{NEW, OLD, control_plane_spec, node, with};
+use crate::fixtures::{NEW, OLD, control_plane_spec, node};
 use crate::observe::Node;
 use crate::triggers::eks_anywhere::names::{UNPAUSE, WORKERS_NEED_UPGRADE};
 
@@ -68,7 +68,10 @@ impl Simulation {
         if act == Act::ReplaceNode {
             let name = format!("w{}", self.rng.usize(1..=self.plot.workers));
             let ancient = self.plot.trigger == Trigger::ClusterUpgrade && one_in(&mut self.rng, 4);
-            return self.replace_node(&name, if ancient { ANCIENT } else { OLD });
+            let version = if ancient { ANCIENT } else { OLD };
+            let needs = self.plot.needs(&mut self.rng, &name);
+            self.world.needs.insert(name.clone(), needs);
+            return self.replace_node(&name, if self.plot.has_version { version } else { NEW });
         }
         let revision = self.world.revision;
         if let Some(detail) = self.try_to(act).filter(|_| self.world.revision != revision) {
@@ -89,7 +92,7 @@ impl Simulation {
             Act::Abort if on_upgrade => self.annotate_any(UPGRADE, &json!({names::ABORTED: "true"})),
             Act::Abort => self.annotate_any(DEPLOYMENT, &json!({WORKERS_NEED_UPGRADE: null})),
             Act::RollBack => {
-                let request = self.go_on(Some(target));
+                let request = self.go_on(Some(if self.plot.has_version { target } else { "true" }));
                 self.annotate_any(UPGRADE, &request)
             }
             Act::Resume => {
@@ -102,7 +105,7 @@ impl Simulation {
                 self.patch_any(kind, &spec)
             }
             Act::EditVersion if trigger == Trigger::ClusterUpgrade => {
-                self.plot.target = NEWER;
+                (self.plot.target, self.plot.has_version) = (NEWER, true);
                 self.patch_any(UPGRADE, &json!({"spec": {"version": NEWER}}))
             }
             Act::EditVersion if trigger == Trigger::Annotation => {
@@ -121,7 +124,7 @@ impl Simulation {
                 self.patch_any(UPGRADE, &edit)
             }
             Act::AskTwice if on_upgrade && self.world.get(UPGRADE, "second").is_null() => {
-                self.world.upgrade("second", &with(json!({"version": target}), &self.plot.policy));
+                self.world.upgrade("second", &self.plot.request());
                 Some(String::new())
             }
             Act::DeleteRequest if on_upgrade => self.delete_any(UPGRADE),
@@ -164,7 +167,7 @@ impl Simulation {
     pub fn ask_for_upgrade(&mut self) {
         let (trigger, target) = (self.plot.trigger, self.plot.target);
         if trigger.has_upgrade() && self.world.get(UPGRADE, "up").is_null() {
-            self.world.upgrade("up", &with(json!({"version": target}), &self.plot.policy));
+            self.world.upgrade("up", &self.plot.request());
         }
         if !trigger.has_annotation() {
             return;
@@ -204,8 +207,8 @@ impl Simulation {
     /// Only what the statuses and the manual ask for.
     pub fn repair(&mut self) -> Verdict {
         self.repair_hosts();
-        let reboots_undrained =
-            self.plot.policy["reboot"] == true && self.plot.policy["drain"]["mode"] == "never";
+        let reboots = self.plot.policy["reboot"] == true || self.plot.maintains();
+        let reboots_undrained = reboots && self.plot.policy["drain"]["mode"] == "never";
         self.world.patch(
             "Budget",
             "web",
@@ -215,7 +218,7 @@ impl Simulation {
             self.world.patch("Node", &name, &json!({"spec": {"unschedulable": null}}));
         }
         for name in self.world.names(UPGRADE) {
-            self.world.patch(UPGRADE, &name, &json!({"spec": {"version": self.plot.target}}));
+            self.world.patch(UPGRADE, &name, &json!({"spec": {"version": self.plot.request()["version"]}}));
         }
         for name in self.world.names("NodeUpdate") {
             let update = self.world.get("NodeUpdate", &name);

@@ -1,6 +1,6 @@
 //! Gathers a workload cluster's held NodeUpdates into runs, and asks admission for each.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use refit_api::{NodePhase, NodeStep, Trigger, UpgradePolicy, UpgradePolicySpec, WaitStatus, names};
@@ -11,7 +11,7 @@ use serde_json::json;
 use super::cluster_api::machine;
 use super::eks_anywhere;
 use super::machines::desired::progress_of;
-use super::machines::{Planner, choose_policy};
+use super::machines::{Planner, choose_policy, order};
 use crate::CachedUpdate;
 use crate::admission::{self, Halt, Hold, Round, Run, wait_for_nodes};
 use crate::observe::management::{ClusterLifecycle, State, machine_of, node_of, version_of};
@@ -61,6 +61,8 @@ struct Runs<'a> {
     now: Timestamp,
     /// Every update that a trigger made here.
     asked: Vec<&'a CachedUpdate>,
+    /// The groups in which a standing order is still making or removing NodeUpdates.
+    unsettled: BTreeSet<Option<&'a str>>,
     round: Round<'a>,
     plan: Plan<Write>,
 }
@@ -75,12 +77,21 @@ fn plan(key: &Key, state: &State, Reconcile { now, last_error }: Reconcile<'_>) 
     let Ok(cluster) = &state.workload(key) else { return Plan::default() };
     let mut asked: Vec<_> =
         state.updates.in_namespace(&key.namespace).filter(|it| target.holds(it)).collect();
+    let (mut plan, mut unsettled) = (Plan::default(), BTreeSet::new());
+    for (deployment, machines) in
+        groups(key, state).into_iter().filter(|_| lifecycle == ClusterLifecycle::Active)
+    {
+        let ordered = order::plan(state, (key, cluster), &machines, now);
+        unsettled.extend((!ordered.effects.is_empty()).then_some(deployment));
+        plan.wake_by(ordered.wake_at);
+        plan.effects.extend(ordered.effects);
+    }
     if asked.is_empty() && admissions.get(&Key::unscoped(&*cluster.id)).is_none() {
-        return Plan::default();
+        return plan;
     }
     asked.retain(|update| update.trigger().is_some() && update.metadata.deletion_timestamp.is_none());
     let round = Round::new(cluster, target, &state.updates, Some(admissions), now);
-    let mut runs = Runs { state, key, cluster, now, asked, round, plan: Plan::default() };
+    let mut runs = Runs { state, key, cluster, now, asked, unsettled, round, plan };
     if lifecycle == ClusterLifecycle::Active {
         runs.admit_all();
     }
@@ -90,9 +101,19 @@ fn plan(key: &Key, state: &State, Reconcile { now, last_error }: Reconcile<'_>) 
     Plan { effects: [admitted.first, plan.effects, admitted.last].concat(), ..plan }
 }
 
+/// By MachineDeployment. The control planes have none.
+fn groups<'a>(key: &'a Key, state: &'a State) -> BTreeMap<Option<&'a str>, Vec<&'a Cached<Machine>>> {
+    let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for machine in state.machines_of(key) {
+        groups.entry(machine.meta.label(capi::DEPLOYMENT_NAME)).or_default().push(machine);
+    }
+    groups
+}
+
 /// Whether the trigger still asks for this, and nothing on the way is paused.
 fn is_wanted(state: &State, update: &CachedUpdate, machine: &Cached<Machine>) -> bool {
     let asks = match update.trigger() {
+        _ if order::is_ordered(update) => true,
         Some(Trigger::ClusterApi) => {
             state.hooks
                 && machine.awaits_update_hook()
@@ -105,15 +126,20 @@ fn is_wanted(state: &State, update: &CachedUpdate, machine: &Cached<Machine>) ->
 }
 
 impl<'a> Runs<'a> {
-    /// A run is the machines that one trigger takes to one version: a deployment's, or the control planes.
+    /// A run is the machines that one trigger takes to one version, or maintains in one period: a deployment's, or the control planes.
     fn admit_all(&mut self) {
         let mut runs: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for &update in self.asked.iter().filter(|update| update.phase() != NodePhase::Succeeded) {
             let machine = machine_of(update).and_then(|key| self.state.machines.get(&key));
             let Some((machine, node)) = machine.zip(self.cluster.node_of(update)) else { continue };
             let member = Member { update, machine, node };
+            let is_ordered = order::is_ordered(update);
+            if is_ordered && self.unsettled.contains(&member.deployment()) {
+                continue;
+            }
             let is_wanted = is_wanted(self.state, update, machine);
-            if is_wanted && update.is_released() && drain::has_unblocked(update, self.cluster) {
+            if is_wanted && !is_ordered && update.is_released() && drain::has_unblocked(update, self.cluster)
+            {
                 // Its trigger makes a new one.
                 self.plan.effects.push(Kind::NodeUpdate.delete(&update.id));
             }
@@ -126,12 +152,7 @@ impl<'a> Runs<'a> {
             }
             let waits = update.awaits_restore() || (is_wanted && update.spec.hold && update.is_running());
             if waits && !self.round.has_slot(update) {
-                let run = (
-                    !node.is_control_plane(),
-                    member.deployment(),
-                    update.trigger(),
-                    update.spec.version.to_string(),
-                );
+                let run = (!node.is_control_plane(), member.deployment(), update.trigger(), update.run());
                 runs.entry(run).or_default().push(member);
             }
         }
@@ -181,8 +202,7 @@ impl<'a> Runs<'a> {
         let run = Run {
             stages: &stages,
             queue: members.iter().map(|it| it.update).collect(),
-            is_promoted: policy
-                .is_some_and(|it| it.has_promoted(first.deployment(), &first.update.spec.version)),
+            is_promoted: policy.is_some_and(|it| it.has_promoted(first.deployment(), &first.update.run())),
             ..self.run_of(first, spec)
         };
         let hold = self.round.start(&run).err();
@@ -203,13 +223,16 @@ impl<'a> Runs<'a> {
         let workers: Vec<_> = nodes.filter(|node| !node.is_control_plane()).collect();
         let updates = self.machines_of(first).filter_map(|machine| self.state.update_of(machine));
         // Under the hooks, the MachineDeployment's own maxUnavailable has chosen these machines.
-        let is_chosen = first.update.trigger() == Some(Trigger::ClusterApi);
-        let is_related =
-            |update: &&CachedUpdate| update.needs_repair() || update.spec.version.is_same_release(version);
+        let (run, maintains) = (first.update.run(), first.update.only_maintains());
+        let is_chosen = first.update.trigger() == Some(Trigger::ClusterApi) && !maintains;
+        let is_related = |update: &&CachedUpdate| match (maintains, update.only_maintains()) {
+            (false, false) => update.needs_repair() || update.spec.version.is_same_release(version),
+            (wanted, own) => update.needs_repair() || wanted == own,
+        };
         Run {
             max_unavailable: if is_chosen { usize::MAX } else { policy.max_unavailable.of(workers.len()) },
             workers,
-            updates: updates.filter(|update| update.spec.version == *version).collect(),
+            updates: updates.filter(|update| update.is_of_run(&run)).collect(),
             answers_for: self.asked.iter().copied().filter(is_related).collect(),
             knows_all_nodes: !is_chosen,
             ..Run::empty(&policy.pacing, &first.update.view.0.spec.procedure)
@@ -268,7 +291,7 @@ fn reason_for(
         (Hold::Halted(halt), _) => Wait::blocked(format!("halted by {halt}")),
         (Hold::Promotion(_), Some(policy)) => {
             let Key { namespace, name } = &policy.id.key;
-            let run = policy.promotion_with(member.deployment(), &member.update.spec.version);
+            let run = policy.promotion_with(member.deployment(), &member.update.run());
             Wait::transient(format!(
                 "{hold}; to continue, run `kubectl -n {namespace} annotate --overwrite upgradepolicy {name} {}={run}`",
                 names::PROMOTED
@@ -297,8 +320,12 @@ impl<'a> Member<'a> {
         (!self.is_marked()).then(|| staged.checked_add(MARKS_TIMEOUT).unwrap_or(Timestamp::MIN))
     }
 
-    /// EKS Anywhere's trigger pauses whole health checks instead of shielding.
+    /// EKS Anywhere's trigger pauses whole health checks instead of shielding, and a standing order marks a
+    /// Machine only as it starts.
     fn is_marked(&self) -> bool {
+        if self.update.only_maintains() {
+            return true;
+        }
         let has = |mark| self.machine.meta.annotation(mark).is_some();
         has(capi::BLOCK_MOVE)
             && (has(capi::SKIP_REMEDIATION) || self.update.trigger() != Some(Trigger::ClusterApi))

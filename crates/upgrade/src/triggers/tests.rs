@@ -202,3 +202,58 @@ fn a_cordon_that_uses_up_the_budget_stalls_a_deployment_and_so_in_time_does_an_o
     assert!(!is_stalled(world.annotate_workers(NEW).settle()));
     assert!(is_stalled(world.wait_minutes(5)));
 }
+
+fn under_order(workers: usize, more: &serde_json::Value) -> World {
+    under_policy(workers, &with(json!({"every": "24h", "maintenance": {"reboot": "always"}}), more))
+}
+
+#[test]
+fn a_policy_orders_reboots_once_in_each_period_within_its_budget() {
+    let mut world = under_order(3, &json!({}));
+    assert_eq!(world.settle().asked_for(Step::Reboot), ["w1", "w2", "w3"]);
+    assert_eq!(world.wait_minutes(23 * 60).asked_for(Step::Reboot).len(), 3);
+    assert_eq!(world.wait_minutes(60).asked_for(Step::Reboot).len(), 6);
+    assert!(world.most_down == 1 && world.cordoned().is_empty() && world.applied().is_empty());
+    assert_eq!(under_order(1, &json!({"every": null})).settle().log, [""; 0]);
+}
+
+#[test]
+fn an_order_shields_only_the_machine_at_work_and_ends_with_its_policy() {
+    let mut world = under_order(2, &json!({}));
+    world.hosts.insert("w1".into(), Host::Hangs(Step::Reboot));
+    let shields = |world: &World| {
+        ["m-w1", "m-w2"].map(|it| !world.annotation("Machine", it, capi::SKIP_REMEDIATION).is_empty())
+    };
+    assert_eq!(shields(world.settle()), [true, false]);
+    world.delete("UpgradePolicy", "policy");
+    world.settle().hosts.clear();
+    assert_eq!(shields(world.settle()), [false, false]);
+    assert_eq!(world.asked_for(Step::Reboot), ["w1"]);
+}
+
+#[test]
+fn a_run_that_outlasts_its_period_reaches_every_machine_before_the_next() {
+    let mut world = under_order(2, &json!({"canary": {"soak": "30h"}}));
+    assert_eq!(world.settle().wait_minutes(25 * 60).asked_for(Step::Reboot), ["w1"]);
+    assert_eq!(world.wait_minutes(6 * 60).asked_for(Step::Reboot), ["w1", "w2", "w1"]);
+}
+
+#[test]
+fn a_failure_halts_an_order_until_its_update_is_deleted() {
+    let mut world = under_order(2, &json!({}));
+    world.hosts.insert("w1".into(), Host::Reports(Step::Reboot, refit_protocol::Outcome::Untouched));
+    assert_eq!(world.settle().wait_minutes(49 * 60).asked_for(Step::Reboot), ["w1"]);
+    world.hosts.clear();
+    world.delete("NodeUpdate", &World::lock("w1"));
+    assert!(world.settle().asked_for(Step::Reboot).contains(&"w2"));
+}
+
+#[test]
+fn an_upgrade_displaces_an_order_and_brings_its_maintenance() {
+    let mut world = under_order(2, &json!({"canary": {"soak": "1m", "promotion": "manual"}}));
+    assert_eq!(world.settle().wait_minutes(2).asked_for(Step::Reboot), ["w1"]);
+    world.patch("UpgradePolicy", "policy", &json!({"spec": {"canary": null}}));
+    world.annotate_workers(NEW).step_until(|world| world.old_nodes().is_empty());
+    assert!(world.settle().most_down == 1 && world.cordoned().is_empty());
+    assert_eq!(world.problem("MachineDeployment", "md"), "");
+}

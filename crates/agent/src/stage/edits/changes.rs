@@ -83,7 +83,7 @@ mod tests {
 
     #[test]
     fn a_manifests_changes_name_its_flags_and_its_tag() {
-        let pod = |tag: &str, flags: &[&str]| json!({"spec": {"containers": [{"image": format!("r.test/a:{tag}"), "command": flags}]}});
+        let pod = |tag: &str, flags: &[&str]| json!({"spec": {"containers": [{"name": "etcd", "image": format!("r.test/a:{tag}"), "command": flags}]}});
         let next = pod("2", &["a", "--event-ttl=2h", "--oidc-secret=1234", "--issuer=https://u:p@h"]);
         assert_eq!(
             to_manifest("etcd", &pod("1", &["a"]), &next),

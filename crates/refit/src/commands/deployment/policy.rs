@@ -64,6 +64,7 @@ impl Policy {
         let spec = UpgradePolicySpec {
             cluster_name: Some(deployment.cluster.clone()),
             machine_deployment: Some(deployment.name().to_owned()),
+            every: None,
             max_unavailable: asked.max_unavailable,
             pacing: asked.pacing,
             procedure: asked.procedure,

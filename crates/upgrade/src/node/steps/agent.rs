@@ -20,6 +20,9 @@ use crate::observe::{AgentPod, Kind, marks};
 /// The pause before a kubelet that has refused a pod is asked again.
 const RETRY_REFUSED: SignedDuration = SignedDuration::from_secs(10);
 
+/// A container that has not started by then never will.
+const LONGEST_START: SignedDuration = SignedDuration::from_mins(1);
+
 /// How long a node stays out of service for an agent whose pod is refused.
 const LONGEST_REFUSAL: Duration = Duration::from_mins(5);
 
@@ -39,7 +42,10 @@ impl<'a> Runner<'a> {
         let deadline = self.deadline(since, timeout);
         let pod = cached.map(|pod| &pod.view);
         let restarts = self.status.agent_restarts;
+        let stuck = pod.filter(|pod| pod.is_only_created && restarts < delivery::RESTARTS);
+        let stuck_at = stuck.and_then(|pod| pod.created?.checked_add(LONGEST_START).ok());
         let progress = match delivery::progress(pod, step, restarts, None) {
+            Progress::Running(_) if stuck_at.is_some_and(|at| at <= self.now) => Progress::Replace,
             Progress::Running(_) if self.is_overdue(deadline) => {
                 delivery::progress(pod, step, restarts, Some(timeout.into()))
             }
@@ -56,9 +62,10 @@ impl<'a> Runner<'a> {
                 Some(report) => Continue(report),
                 None => self.replace_refused(cached, format!("the agent has not started: {why}")),
             },
-            Progress::Running(None) => {
-                stop_until(deadline, pod.and_then(|it| it.progress.as_deref()).unwrap_or(doing))
-            }
+            Progress::Running(None) => stop_until(
+                stuck_at.unwrap_or(deadline),
+                pod.and_then(|it| it.progress.as_deref()).unwrap_or(doing),
+            ),
             Progress::Running(Some(complaint)) => {
                 stop_until(deadline, format!("the agent has not started: {complaint}"))
             }

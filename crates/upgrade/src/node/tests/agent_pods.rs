@@ -64,3 +64,14 @@ fn a_node_that_was_opened_while_its_pod_was_refused_is_drained_again() {
     assert_has(says(world.wait_minutes(1)), "Applying");
     assert_eq!((world.cordoned(), world.names("Pod")), (vec!["w1".to_owned()], vec![]));
 }
+
+#[test]
+fn a_container_that_a_power_cut_left_unstarted_is_replaced() {
+    let mut world = world(APPLYING, &json!({}));
+    let pod = apply_pod(world.settle()).unwrap();
+    let created = json!({"name": "agent", "containerID": "containerd://1", "state": {"waiting": {}}});
+    world.set_status("AgentPod", &pod, &json!({"phase": "Pending", "containerStatuses": [created]}));
+    world.hosts.clear();
+    assert_has(says(&mut world), "Applying");
+    assert_has(says(world.wait_minutes(1)), "Succeeded");
+}

@@ -35,7 +35,7 @@ impl<'a> Route<'a> {
             if judged.contains(node.name()) || matches!(upkeep(node), Upkeep::Done) {
                 continue;
             }
-            match version_of(node) {
+            match maintained_version(node) {
                 Ok(version) => {
                     let leg = Leg { scope: Scope::VersionStays, ..Leg::default() };
                     moves.push(Move { node, version, leg, due: due_on(node) });
@@ -56,7 +56,7 @@ impl<'a> Route<'a> {
 }
 
 /// The release whose kubeadm has written the node's files, or why it cannot be maintained.
-fn version_of(node: &Node) -> Result<Version, String> {
+pub fn maintained_version(node: &Node) -> Result<Version, String> {
     match (unfit(node), &node.version, node.level()) {
         (Some(reason), ..) => Err(reason.to_string()),
         _ if node.unfinished.is_some() => {

@@ -15,7 +15,7 @@ use refit_runtime::Cached;
 
 use self::climb::Climb;
 pub use self::climb::scope_with_kubelet;
-pub use self::maintenance::Upkeep;
+pub use self::maintenance::{Upkeep, maintained_version};
 pub use self::releases::{Releases, Unobtainable};
 pub use self::stage::{Move, NodeGroup, Stage};
 use crate::observe::unfit::Unfit;

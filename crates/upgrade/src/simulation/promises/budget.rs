@@ -1,6 +1,6 @@
 //! Promise 1, and the other reasons for which no node may start.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::objects::{
     by_uid, has, is_at_work, is_control_plane, is_deleting, is_down, is_open, is_ready, may_start, name,
@@ -129,7 +129,9 @@ fn may_go_forwards(update: &Value, owner: &Value, scene: &Scene<'_>) -> Verdict 
     let stopped = has(owner, "refit.dev/paused")
         || has(owner, "refit.dev/aborted")
         || (!owner.is_null()
-            && owner["metadata"]["annotations"]["refit.dev/rollback"] == owner["spec"]["version"])
+            && [&owner["spec"]["version"], &json!("true")]
+                .iter()
+                .any(|it| it.is_string() && **it == owner["metadata"]["annotations"]["refit.dev/rollback"]))
         || has(seen.get("Cluster", text(&reference["name"])), PAUSED)
         || has(machine, PAUSED)
         || (by_annotation && (has(deployment, PAUSED) || !asks));

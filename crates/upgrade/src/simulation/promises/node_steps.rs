@@ -42,7 +42,7 @@ impl Checker {
                 }
                 match phase(new) {
                     same if same == phase(old) => Ok(()),
-                    "Applying" | "Reverting" => scene.has_drained(new),
+                    "Applying" | "Rebooting" | "Reverting" => scene.has_drained(new),
                     "ControlPlane" if new["spec"]["route"]["scope"] == "with-kubelet" => {
                         scene.has_drained(new)
                     }
@@ -110,6 +110,13 @@ impl Scene<'_> {
         if step == "reboot" && update["status"]["agentRestarts"] == 0 {
             self.spares_budget(name(node))?;
         }
+        if update["spec"]["route"]["scope"] == "version-stays" && step != "stage" {
+            let due = update["status"]["due"].as_object();
+            keep(4, due.is_some_and(|due| !due.is_empty()), || {
+                format!("{} needs nothing, and gets {step}", name(node))
+            })?;
+            return Ok(());
+        }
         if node.is_null() || !["apply", "control-plane"].contains(&step) {
             return Ok(());
         }
@@ -154,8 +161,10 @@ impl Scene<'_> {
     fn has_drained(&self, update: &Value) -> Verdict {
         let (seen, procedure) = (&self.basis.objects, &update["spec"]["procedure"]);
         let (name_of_node, from) = (node_name(update), text(&update["status"]["fromVersion"]));
-        let disturbs = phase(update) == "Reverting"
-            || procedure["reboot"] == true
+        let (due, stays) = (&update["status"]["due"], update["spec"]["route"]["scope"] == "version-stays");
+        let disturbs = ["Rebooting", "Reverting"].contains(&phase(update))
+            || (procedure["reboot"] == true && !stays)
+            || due["osUpdates"].is_number()
             || minor(kubelet(seen.get("Node", name_of_node))).max(minor(from))
                 < minor(text(&update["spec"]["version"]));
         if !disturbs || procedure["drain"]["mode"] == "never" {

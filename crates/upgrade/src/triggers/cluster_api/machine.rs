@@ -39,7 +39,9 @@ pub fn plan(key: &Key, state: &State) -> Vec<Write> {
 
 /// Marks last exactly as long as the update, since no call follows the answer "done".
 fn marks(machine: &Cached<Machine>, update: Option<&CachedUpdate>, paused: bool) -> Option<Write> {
-    let active = update.filter(|update| !update.is_released());
+    // A standing order's node may wait for days, and needs its health check meanwhile.
+    let active =
+        update.filter(|update| !(update.is_released() || (update.only_maintains() && update.spec.hold)));
     let wanted = [
         (capi::SKIP_REMEDIATION, active.is_some_and(|update| update.trigger() == Some(Trigger::ClusterApi))),
         // `clusterctl move` pauses the Cluster and then waits, so a node that has not started lets it go on.
@@ -71,7 +73,7 @@ fn is_unwanted(state: &State, machine: &Cached<Machine>, update: &CachedUpdate) 
     }
     if !machine.awaits_update_hook() {
         let is_record = update.phase() == NodePhase::Succeeded || update.needs_repair();
-        return is_from_hook(update) && !update.is_disruptive() && !is_record;
+        return is_from_hook(update) && !update.only_maintains() && !update.is_disruptive() && !is_record;
     }
     let (Ok(cluster), Some(version)) = (state.workload_of(machine), version_of(machine)) else {
         return false;

@@ -10,6 +10,7 @@ use refit_runtime::{Cached, Kind as _, Wait};
 use super::Snapshot;
 use crate::admission::{Halt, Round, Run, on_the_way};
 use crate::observe::{ClusterState, Kind, Node, TargetCluster, Write};
+use crate::plan::dropped_labels;
 use crate::plan::goal::Goal;
 use crate::plan::idle_limits;
 use crate::plan::rollback;
@@ -81,7 +82,8 @@ impl<'a> Rollout<'a> {
                 }))
             };
         let begun = upgrade.has_begun().then_some(Begun { via: &run.via, has_succeeded: run.succeeded });
-        let mut route = Route::take(&upgrade.spec, cluster, begun, upkeep);
+        let checked = dropped_labels::check(&upgrade.view.0).map_err(Refusal::InvalidPolicy);
+        let mut route = checked.and_then(|()| Route::take(&upgrade.spec, cluster, begun, upkeep));
         if let Ok(route) = &mut route {
             route.leave_out(|node| {
                 let update = snapshot.updates.get(&target.update_key(node.name()))?;

@@ -7,7 +7,7 @@ use refit_protocol::Version;
 use refit_runtime::{Cached, Identity, Key};
 use serde_json::json;
 
-use super::choose_policy;
+use super::{choose_policy, order};
 use crate::CachedUpdate;
 use crate::observe::management::{State, node_of};
 use crate::observe::{ClusterState, Node};
@@ -91,7 +91,8 @@ impl<'a> DesiredUpdate<'a> {
             && match present.phase() {
                 phase if !phase.is_final() => {
                     let untouched = present.spec.hold || phase == NodePhase::Staged;
-                    untouched && differs && present.trigger() == Some(self.trigger)
+                    let is_own = present.trigger() == Some(self.trigger) || order::is_ordered(present);
+                    untouched && differs && is_own
                 }
                 _ if !present.is_released() || present.needs_repair() => false,
                 NodePhase::Succeeded => !Goal::kubernetes(&self.spec.version).is_met(self.node),

@@ -1,6 +1,7 @@
-//! What the two triggers for Cluster API's machines share.
+//! What the triggers for Cluster API's machines share.
 
 pub mod desired;
+pub mod order;
 
 mod marks;
 mod policy;

@@ -2,7 +2,7 @@ use refit_api::UpgradePolicy;
 use refit_protocol::Version;
 use refit_runtime::{Cached, Full, Key, Table};
 
-use crate::plan::pacing;
+use crate::plan::{dropped_labels, pacing};
 use crate::words;
 
 /// The narrowest policy for a MachineDeployment's machines, or with `None` for a cluster's others.
@@ -34,7 +34,9 @@ pub fn choose_policy<'a>(
     match &fitting.into_iter().filter(|policy| Some(narrowness(policy)) == narrowest).collect::<Vec<_>>()[..]
     {
         [] => Ok(None),
-        [only] => match pacing::check(&only.spec.pacing, &only.spec.procedure) {
+        [only] => match pacing::check(&only.spec.pacing, &only.spec.procedure)
+            .and(dropped_labels::check(&only.view.0))
+        {
             Ok(()) => Ok(Some(only)),
             Err(mistake) => Err(format!("the UpgradePolicy {} is not valid: {mistake}", only.name())),
         },

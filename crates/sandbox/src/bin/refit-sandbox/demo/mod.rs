@@ -1,6 +1,7 @@
 //! Stories that show the real `refit` at work. Each has a file, a variant and an arm here.
 
 mod karpenter;
+mod maintain;
 mod pools;
 mod upgrade;
 
@@ -17,6 +18,8 @@ pub enum Scenario {
     /// Upgrade 30 nodes in place; one fails and restores itself
     #[default]
     Upgrade,
+    /// Patch and reboot the nodes that need it, with no new version
+    Maintain,
     /// Keep Karpenter's classes and VMs at their goal, in a simulated Azure
     Karpenter,
     /// Roll a machine pool to a new version and size, on a simulated scale set
@@ -28,6 +31,7 @@ impl Scenario {
         crate::refit::ensure_built()?;
         match self {
             Self::Upgrade => upgrade::play().await,
+            Self::Maintain => maintain::play().await,
             Self::Karpenter => karpenter::play().await,
             Self::Pools => pools::play().await,
         }
@@ -36,7 +40,7 @@ impl Scenario {
     /// Sets the scene, says what to try, and leaves it running.
     pub async fn up(self) -> Result<()> {
         match self {
-            Self::Upgrade => crate::cluster::up().await,
+            Self::Upgrade | Self::Maintain => crate::cluster::up().await,
             Self::Karpenter => karpenter::up().await,
             Self::Pools => pools::up().await,
         }

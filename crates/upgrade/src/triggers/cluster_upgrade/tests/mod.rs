@@ -1,4 +1,5 @@
 mod control_planes;
+mod maintenance;
 mod rollback;
 mod routes;
 mod runs;
