@@ -98,6 +98,7 @@ class Dnf:
     def set_up(self) -> None:
         lent = [DNF_TOOLS / "usr", DNF_TOOLS / "etc"]
         output(["cp", "--archive", "--no-clobber", *lent, f"/proc/{W1.pid()}/root"])
+        W1.run("rm", "-f", "/etc/apt/sources.list")
         W1.run("install", "-D", "/dev/stdin", "/etc/dnf/vars/releasever", stdin="12\n")
         W1.run("tee", "/etc/dnf/plugins/versionlock.list")
         # Debian turns on a plugin that would keep every package in a repository on the node.

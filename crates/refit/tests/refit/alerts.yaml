@@ -53,22 +53,6 @@ tests:
               summary: A node did not reach its version.
               description: 3 Restored. `refit status` names them and the cause.
 
-  - name: maintenance that waits for over a week, and certificates near their end
-    interval: 1m
-    input_series:
-      - {series: 'refit_leader{lease="refit"}', values: 1+0x11600}
-      - {series: 'refit_nodes_due{lease="refit", goal="reboot"}', values: 2+0x11600}
-      - {series: 'refit_nodes_due{lease="refit", goal="config"}', values: 0+0x11600}
-      # The 21st day.
-      - {series: 'refit_certificates_expiration_timestamp_seconds{lease="refit"}', values: 1814400+0x11600}
-    promql_expr_test:
-      - {expr: *firing, eval_time: 6d, exp_samples: []}
-      - expr: *firing
-        eval_time: 8d1h
-        exp_samples:
-          - {labels: '{alertname="RefitMaintenanceOverdue"}', value: 1}
-          - {labels: '{alertname="RefitCertificatesExpire"}', value: 1}
-
   - name: lasting trouble with Kubernetes and Azure
     interval: 1m
     input_series:

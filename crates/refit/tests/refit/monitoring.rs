@@ -31,15 +31,17 @@ fn rules() -> Result<Vec<Value>> {
 #[tokio::test]
 async fn each_alert_fires_when_it_should_and_not_in_a_healthy_upgrade() -> Result<()> {
     let tests = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/refit/alerts.yaml");
+    let over_days = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/refit/alerts-over-days.yaml");
+    let tested = std::fs::read_to_string(tests)? + &std::fs::read_to_string(over_days)?;
     for rule in rules()? {
         let name = rule["alert"].as_str().unwrap();
-        assert_has(&std::fs::read_to_string(tests)?, name);
+        assert_has(&tested, name);
         assert_has(MANUAL, name);
     }
     let Ok(promtool) = Prometheus::promtool().inspect_err(|why| refit_sandbox::skip(why)) else {
         return Ok(());
     };
-    for arguments in [["check", "rules", ALERTS], ["test", "rules", tests]] {
+    for arguments in [["check", "rules", ALERTS], ["test", "rules", tests], ["test", "rules", over_days]] {
         assert_has(
             &Program::start(&promtool, Path::new("/dev/null"), arguments).ends_with(0).await?,
             "SUCCESS",

@@ -53,8 +53,11 @@ async fn mid_drain() -> Result<(Bed, Program)> {
 async fn a_rerun_keeps_the_settings_and_the_run_until_a_reset() -> Result<()> {
     let bed = pools(&["a1", "a2", "b1"]).await?;
     let new = bed.plane.new_version();
-    bed.simulate("a1", &[Fault::BadKubeletOnce]).await?;
+    // Either may be the canary.
+    let simulate = async |faults| tokio::try_join!(bed.simulate("a1", faults), bed.simulate("a2", faults));
+    simulate(&[Fault::BadKubelet]).await?;
     bed.upgrade("-l pool=a --canary 1 --soak 1s --promotion manual --force").ends_with(1).await?;
+    simulate(&[]).await?;
     let first = stored(&bed).await?;
 
     let plan = bed.promises.verify_at_rest(bed.refit(&format!("plan --to {new}")).ends_with(0)).await??;

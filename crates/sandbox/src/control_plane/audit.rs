@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::{fmt, fs};
 
 use anyhow::{Context, Result};
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -37,6 +38,7 @@ pub struct ApiRequest {
     pub namespace: String,
     pub name: String,
     pub dry_run: bool,
+    pub received_at: Timestamp,
     /// The HTTP status.
     pub code: u16,
     /// Kept only for [`User::Refit`]'s pod deletions and changes to Nodes.
@@ -96,6 +98,7 @@ struct Entry {
     #[serde(rename = "requestURI")]
     uri: String,
     verb: String,
+    request_received_timestamp: Timestamp,
     object_ref: Value,
     response_status: Value,
     response_object: Value,
@@ -122,6 +125,7 @@ fn parse(log: &str, user: User) -> impl Iterator<Item = ApiRequest> {
                 dry_run: query.split('&').any(|parameter| parameter == "dryRun=All"),
                 code: u16::deserialize(&entry.response_status["code"]).unwrap_or_default(),
                 verb: entry.verb,
+                received_at: entry.request_received_timestamp,
                 response: entry.response_object,
             }
         })

@@ -81,9 +81,12 @@ impl Promises {
 
     /// Checks that Refit writes nothing but its Lease while `meanwhile` runs: a pause, or a restart.
     pub async fn verify_at_rest<T>(&self, meanwhile: impl Future<Output = T>) -> Result<T> {
-        let log = self.log.from_now()?;
+        let (log, began) = (self.log.from_now()?, jiff::Timestamp::now());
         let value = meanwhile.await;
-        kept(&judge::restless_writes(&log.requests()?)).map(|()| value)
+        // The last write of a program that has just ended may be logged after it.
+        let mut requests = log.requests()?;
+        requests.retain(|request| request.received_at >= began);
+        kept(&judge::restless_writes(&requests)).map(|()| value)
     }
 
     async fn replay(&self) -> Result<(Judge<'_>, Vec<String>)> {

@@ -42,11 +42,15 @@ impl Runner<'_> {
         let ends_now = is_last
             && self.procedure.gates.queries.is_empty()
             && matches!(self.unmet_in_cluster(node), Continue(None));
-        if !ends_now && node.marked_by() == Some(&self.update.id.uid) {
-            return act(vec![marks::release(node).into()], "checking its gates");
+        let is_marked = !ends_now && node.marked_by() == Some(&self.update.id.uid);
+        let uncordon = act(vec![marks::release(node).into()], "checking its gates");
+        // Once a gate is failing, the cordon is that of a node which cannot go back.
+        if is_marked && self.status.failing_since.is_none() {
+            return uncordon;
         }
         match self.unmet(node, "checking its gates")? {
             Some(unmet) => self.await_gate(node, &unmet),
+            None if is_marked => uncordon,
             None => self.advance(node),
         }
     }

@@ -40,7 +40,7 @@ impl Runner<'_> {
             self.update.due().is_some_and(|due| due.os_updates > 0) || !rollback::has_backup(self.update);
         if is_for_good {
             self.status.failure = Some(failure.to_owned());
-            let advice = "repair it, then run `refit resume` or delete its NodeUpdate";
+            let advice = "repair or replace it, then run `refit resume` or delete its NodeUpdate";
             return self.end(
                 NodePhase::Failed,
                 format!("{failure}; it stays cordoned, since {NO_WAY_BACK}; {advice}"),
