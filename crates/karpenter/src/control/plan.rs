@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::Target;
 use super::gallery::{Galleries, Releases};
-use super::policy::{Policy, is_opted_in};
+use super::policy::{Policy, is_canary, is_opted_in};
 use super::state::{Choice, Outlook, State, at_version, name_of};
 use super::trial::{self, Verdict};
 use crate::agenda::{Agenda, later};
@@ -146,10 +146,15 @@ impl<'a, 'b> Planner<'a, 'b> {
             Some(pin) => self.pin(&mut state, pin),
             None => self.advance(&mut state, &policy, verdict.as_ref(), is_unused),
         };
+        self.catch_up(&mut state.current, &policy);
         state.lapsed_pin.take_if(|lapsed| policy.pin.as_ref() != Some(lapsed));
         // What is not known has not changed.
         state.outlook = outlook.unwrap_or(state.outlook);
         state.outlook.note = match self.judge(&mut state, &policy) {
+            // Nothing hangs on this soak.
+            Some(Verdict::Soaking(_)) if state.previous.is_none() && !is_canary(class, classes) => {
+                String::new()
+            }
             Some(verdict) => describe(&verdict, &state),
             None => note,
         };
@@ -296,6 +301,22 @@ impl<'a, 'b> Planner<'a, 'b> {
             state.previous.get_or_insert(old);
         }
         self.advance(state, policy, Some(&Verdict::NoNodes), false)
+    }
+
+    /// A version may reach the galleries of other architectures later than the first.
+    fn catch_up(&mut self, current: &mut Choice, policy: &Policy) {
+        let (version, opening) = (current.version.clone(), policy.opening(self.agenda.now));
+        for image in self.images {
+            let Some(own) = current.images.get_mut(name_of(image)) else { continue };
+            if numbers(own) >= numbers(&version) || !self.releases(image).is_some_and(|it| it.has(&version)) {
+                continue;
+            }
+            if policy.pin.is_some() || opening <= self.agenda.now {
+                own.clone_from(&version);
+            } else {
+                self.agenda.wake_by(opening);
+            }
+        }
     }
 
     fn stuck(&mut self, reason: &'static str, problem: String) -> Outlook {

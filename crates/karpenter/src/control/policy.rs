@@ -28,8 +28,11 @@ pub struct Policy {
 
 /// A class that another names as its canary is in too. So is one with a misspelt annotation, which holds it still.
 pub fn is_opted_in(class: &Cached<NodeClass>, classes: &Table<NodeClass>) -> bool {
-    class.image_annotations.keys().any(|key| key != IMAGE_STATE)
-        || classes.iter().any(|other| canary_of(other) == Some(class.name()))
+    class.image_annotations.keys().any(|key| key != IMAGE_STATE) || is_canary(class, classes)
+}
+
+pub fn is_canary(class: &Cached<NodeClass>, classes: &Table<NodeClass>) -> bool {
+    classes.iter().any(|other| canary_of(other) == Some(class.name()))
 }
 
 fn canary_of(class: &NodeClass) -> Option<&str> {

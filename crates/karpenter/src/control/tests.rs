@@ -207,6 +207,22 @@ fn a_version_waits_for_its_age_and_then_for_a_window_however_many_follow_it() {
     assert_eq!(world.outlook("a"), "3.0|at Sat 2026-02-21 01:00 UTC|no node has it yet");
 }
 
+#[test]
+fn an_architecture_whose_image_comes_later_catches_up() {
+    let mut world = World::new();
+    world.add("a", json!({"min-age": "0s"}));
+    let late = world.galleries[IMAGES[1]].clone();
+    world.publish("2.0");
+    let complete = world.galleries.insert(IMAGES[1].into(), late).unwrap();
+    world.settle();
+    assert_eq!(
+        json!(State::of(&world.class("a")).unwrap().current.images),
+        json!({"gen2": "2.0", "arm": "1.0"})
+    );
+    world.galleries.insert(IMAGES[1].into(), complete);
+    assert_eq!(world.version("a"), "2.0");
+}
+
 fn with_canary() -> World {
     let mut world = World::new();
     world.add("canary", json!({}));

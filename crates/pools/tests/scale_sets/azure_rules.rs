@@ -46,6 +46,17 @@ pub async fn a_new_model_names_the_capacity_and_keeps_what_others_added(bed: &Be
     Ok(())
 }
 
+async fn at_rest(pool: &mut Pool<'_>, replicas: usize) -> Result<()> {
+    wait_until("the pool has its size, and frees no more models", async || {
+        let object = pool.play_to_rest(replicas).await?;
+        anyhow::ensure!(
+            !object["metadata"]["annotations"]["refit.dev/models"].to_string().contains("retiring")
+        );
+        Ok(())
+    })
+    .await
+}
+
 pub async fn a_pool_grows_past_ten_join_tokens(bed: &Bed, name: &str, is_autoscaled: bool) -> Result<()> {
     let mut pool = bed.fleet.add(name, 1, json!({})).await?;
     pool.play_until_settled(1).await?;
@@ -53,6 +64,7 @@ pub async fn a_pool_grows_past_ten_join_tokens(bed: &Bed, name: &str, is_autosca
         autoscale(&pool).await?;
     }
     for replicas in 2..=12 {
+        pool.fewest_available = usize::MAX;
         let token = profile(&pool)["osProfile"]["customData"].take();
         pool.store_secret(BOOTSTRAP_SECRET, "value", &format!("token {replicas}")).await?;
         if is_autoscaled {
@@ -60,19 +72,14 @@ pub async fn a_pool_grows_past_ten_join_tokens(bed: &Bed, name: &str, is_autosca
                 profile(&pool)["osProfile"]["customData"] != token
             })
             .await?;
+            // The new model may start replacements, and their spare VM would pass for the autoscaler's.
+            surveys(&pool, 3).await?;
+            at_rest(&mut pool, replicas - 1).await?;
             bed.fleet.azure.edit(&pool.scale_set(), |set| set["sku"]["capacity"] = json!(replicas))?;
         } else {
             pool.patch(MACHINE_POOL, pool.name, json!({"spec": {"replicas": replicas}})).await?;
         }
-        pool.fewest_available = usize::MAX;
-        wait_until("the pool has grown, and frees no more models", async || {
-            let object = pool.play_to_rest(replicas).await?;
-            anyhow::ensure!(
-                !object["metadata"]["annotations"]["refit.dev/models"].to_string().contains("retiring")
-            );
-            Ok(())
-        })
-        .await?;
+        at_rest(&mut pool, replicas).await?;
         assert!(pool.fewest_available >= replicas - 1 && pool.most_vms <= replicas + 1);
     }
     assert_none_refused(&pool);

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use refit_sandbox::azure::Request;
 use serde_json::{Map, Value, json};
 
-const DOCUMENT: &str = include_str!("../../../../../../docs/differences.md");
+const DOCUMENT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/differences.md");
 
 /// What is made anew for each object, or at each run.
 const INCIDENTAL: [&str; 14] = [
@@ -26,7 +26,7 @@ const INCIDENTAL: [&str; 14] = [
     "sshPublicKey",
 ];
 
-/// A part of the path of a difference, and the first column of the row that explains it.
+/// A part of the path of a difference, with `$` for its end, and the first column of the row that explains it.
 pub type Known = [(&'static str, &'static str)];
 
 /// By `METHOD type`, so that the same kind of write is compared whatever else was sent.
@@ -44,6 +44,9 @@ pub fn writes(requests: &[Request]) -> Value {
             "status": request.status,
         }));
     }
+    for same_kind in by_kind.values_mut() {
+        same_kind.sort_by_key(|write| write["path"].to_string());
+    }
     json!(by_kind)
 }
 
@@ -57,13 +60,14 @@ pub fn verify(upstream: &Value, refit: &Value, known: &Known) -> Result<()> {
     differences("", upstream, refit, &mut found);
     let (mut rows, mut unexplained) = (BTreeSet::new(), Vec::new());
     for (path, text) in found {
-        match known.iter().find(|(part, _)| path.contains(part)) {
+        match known.iter().find(|(part, _)| format!("{path}$").contains(part)) {
             Some((_, row)) => drop(rows.insert(row)),
             None => unexplained.push(format!("    {path}: {text}")),
         }
     }
+    let document = std::fs::read_to_string(DOCUMENT)?;
     for row in rows {
-        ensure!(DOCUMENT.contains(&format!("| {row} |")), "docs/differences.md has no row \"{row}\"");
+        ensure!(document.contains(&format!("| {row} |")), "docs/differences.md has no row \"{row}\"");
         println!("  differs, as documented: {row}");
     }
     ensure!(unexplained.is_empty(), "differences without a reason:\n{}", unexplained.join("\n"));
@@ -72,7 +76,8 @@ pub fn verify(upstream: &Value, refit: &Value, known: &Known) -> Result<()> {
 
 fn differences(path: &str, upstream: &Value, refit: &Value, found: &mut Vec<(String, String)>) {
     match (fields(upstream), fields(refit)) {
-        (Some(theirs), Some(ours)) => {
+        // What only one side has is one difference.
+        (Some(theirs), Some(ours)) if theirs.is_empty() == ours.is_empty() => {
             let names: BTreeSet<_> = theirs.keys().chain(ours.keys()).collect();
             for name in names.into_iter().filter(|name| !INCIDENTAL.contains(&name.as_str())) {
                 let [theirs, ours] = [&theirs, &ours].map(|side| side.get(name).unwrap_or(&Value::Null));

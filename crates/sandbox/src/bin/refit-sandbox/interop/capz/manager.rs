@@ -10,7 +10,7 @@ use k8s_openapi::api::admissionregistration::v1::{
 use kube::Api;
 use kube::api::DeleteParams;
 use refit_sandbox::azure::{Azure, LOCATION, Options};
-use refit_sandbox::scale_sets::{AZURE_CLUSTER, Fleet, Pool, deploy_capz};
+use refit_sandbox::scale_sets::{AZURE_CLUSTER, Fleet, MACHINE_POOL, Pool, deploy_capz};
 use refit_sandbox::{ClusterApi, ControlPlane, Controllers, ForeignKind, User, wait_until};
 use serde_json::{Value, json};
 
@@ -61,8 +61,9 @@ impl<'a> Bed<'a> {
         Ok(Self { setting, plane, fleet })
     }
 
+    /// CAPZ finds no Node whose provider ID has another case than Azure's listing.
     pub async fn azure(options: Options) -> Result<Azure> {
-        Azure::start_with(Options { as_public_cloud: true, ..options }).await
+        Azure::start_with(Options { as_public_cloud: true, change_case: false, ..options }).await
     }
 
     pub fn refit(&self) -> Refit {
@@ -82,6 +83,8 @@ impl<'a> Bed<'a> {
         });
         let pool = self.fleet.add_unprovisioned(namespace, replicas, spec).await?;
         pool.patch(AZURE_CLUSTER, namespace, site).await?;
+        let labels = json!({"cluster.x-k8s.io/cluster-name": namespace});
+        pool.patch(MACHINE_POOL, pool.name, json!({"metadata": {"labels": labels}})).await?;
         pool.provision().await?;
         Ok(pool)
     }

@@ -20,7 +20,26 @@ pub const GATE_OFF: [&str; 1] = ["--feature-gates=MachinePool=false"];
 const HURRIED: &str = "--debouncing-timer=1s --sync-period=10s --reconciler-requeue=1s";
 const PATIENCE: Duration = Duration::from_mins(5);
 
-const KNOWN: &Known = &[];
+const KNOWN: &Known = &[
+    ("/annotations/refit.dev/", "Its own annotations"),
+    ("/nodeRef/apiVersion", "A machine's `nodeRef`"),
+    ("/nodeRef/kind", "A machine's `nodeRef`"),
+    ("/isConditional", "A write to a scale set"),
+    ("/0/body/id$", "A write to a scale set"),
+    ("/extensionProfile$", "No extensions or data disks"),
+    ("/method$", "More capacity"),
+    ("/delete/writes/DELETE virtualMachineScaleSets/1", "Deleting a scale set"),
+    ("/delete/writes/DELETE virtualMachineScaleSets/2", "Deleting a scale set"),
+    ("/delete/writes/DELETE virtualMachineScaleSets/3", "Deleting a scale set"),
+    ("/shrink/writes/DELETE virtualMachines/0/path", TIES),
+    ("/shrink/writes/DELETE virtualMachines/1/path", TIES),
+    ("/shrink/pool/spec/providerIDList/0", TIES),
+    ("/shrink/machine/spec/", TIES),
+    ("/shrink/machine/metadata/name", TIES),
+    ("/shrink/machine/metadata/ownerReferences/1/name", TIES),
+    ("/shrink/machine/status/nodeRef/name", TIES),
+];
+const TIES: &str = "Machines made in the same second";
 
 pub async fn play(setting: &Setting<'_>) -> Result<()> {
     let bed = Bed::start(setting, Bed::azure(Options::default()).await?).await?;
@@ -36,15 +55,17 @@ pub async fn play(setting: &Setting<'_>) -> Result<()> {
     let ours = refit.during(lives(&bed, ["refit-uniform", "refit-flexible"])).await?;
     refit.stop().await?;
     saw("so did Refit");
-    let compared = compare::verify(&theirs, &ours, KNOWN);
-    Box::pin(hand_over(&bed)).await.and(compared)
+    compare::verify(&theirs, &ours, KNOWN)?;
+    Box::pin(hand_over(&bed)).await
 }
 
 fn spec(mode: &str) -> Value {
+    // CAPZ surges a Flexible scale set once, and with less its rollout would never end.
+    let surge = if mode == "Flexible" { 3 } else { 1 };
     json!({
         "orchestrationMode": mode,
         "additionalTags": {"team": "shop"},
-        "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0, "deletePolicy": "Oldest"}},
+        "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": surge, "maxUnavailable": 0, "deletePolicy": "Oldest"}},
         "template": {
             "osDisk": {"diskSizeGB": 30, "managedDisk": {"storageAccountType": "Premium_LRS"}},
             "dataDisks": [{"nameSuffix": "data", "diskSizeGB": 64, "lun": 0}],
@@ -75,7 +96,16 @@ async fn life<'a>(bed: &Bed<'a>, namespace: &'a str, mode: &str) -> Result<Value
             story[step]["machine"] = json!(pool.list(CHILD).await?.last());
         }
         let sent = writes(&pool);
-        story[step]["writes"] = compare::writes(&sent[std::mem::replace(&mut told, sent.len())..]);
+        let sent = sent[std::mem::replace(&mut told, sent.len())..].iter().cloned();
+        // Both kinds of request for more VMs are compared by what they ask for, and the scale set by how it ends up.
+        let (growth, others): (Vec<_>, Vec<_>) = sent.partition(|it| {
+            it.method != "DELETE" && it.body["properties"]["virtualMachineProfile"].is_null()
+        });
+        story[step]["writes"] = compare::writes(&others);
+        story[step]["growth"] = growth
+            .iter()
+            .map(|it| json!({"method": it.method, "capacity": it.body["sku"]["capacity"]}))
+            .collect();
         story[step]["pool"] = pool.get(POOL, pool.name).await?;
         story[step]["scaleSet"] = json!(bed.fleet.azure.get(&pool.scale_set()));
     }

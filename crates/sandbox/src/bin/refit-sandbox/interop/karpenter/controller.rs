@@ -117,18 +117,20 @@ impl<'a> Bed<'a> {
             .map(drop)
     }
 
-    /// With a NodePool of the same name.
     pub async fn add_class(&self, name: &str, launch: &Launch) -> Result<()> {
         let class =
             json!({"metadata": {"name": name, "labels": {"name": name}}, "spec": launch.class_spec()});
         NODE_CLASS.create(&self.plane.client(), "", class).await?;
-        self.add_pool(name, name).await
+        if NODE_POOL.api(&self.plane.client(), "").get_opt(pool_of(name)).await?.is_some() {
+            return Ok(());
+        }
+        self.add_pool(pool_of(name), name).await
     }
 
     /// Has Karpenter launch a VM for the class.
     pub async fn launch(&self, class: &str, name: &str) -> Result<Value> {
         wait_until("the class has images", async || self.version(class).await).await?;
-        let metadata = json!({"name": name, "labels": {"karpenter.sh/nodepool": class}});
+        let metadata = json!({"name": name, "labels": {"karpenter.sh/nodepool": pool_of(class)}});
         NODE_CLAIM
             .create(&self.plane.client(), "", json!({"metadata": metadata, "spec": claim_spec(class)}))
             .await?;
@@ -190,6 +192,11 @@ impl<'a> Bed<'a> {
         })
         .await
     }
+}
+
+/// Each class has its own NodePool, but for the two that are compared: its name is in their claims' hashes.
+fn pool_of(class: &str) -> &str {
+    if super::SIDES.contains(&class) { "compared" } else { class }
 }
 
 pub fn is_true(object: &Value, condition: &str) -> bool {

@@ -19,7 +19,15 @@ const CLASS_HASH: &str = "karpenter.azure.com/aksnodeclass-hash";
 /// The classes that each side updates. Each has one claim of its own name.
 const SIDES: [&str; 2] = ["by-karpenter", "by-refit"];
 
-const KNOWN: &Known = &[];
+const KNOWN: &Known = &[
+    ("/tags/backup", "Other people's tags"),
+    ("/tags/vm/backup", "Other people's tags"),
+    ("/claim/refit.dev/", "Its own annotations"),
+    ("/PATCH tags", "The tags of a NIC or an extension"),
+    ("/PATCH networkInterfaces", "The tags of a NIC or an extension"),
+    ("/PATCH extensions", "The tags of a NIC or an extension"),
+    ("/PATCH virtualMachines/0/isConditional", "A VM's update"),
+];
 
 pub async fn play(setting: &Setting<'_>) -> Result<()> {
     let bed = Bed::start(setting, Options::default()).await?;
