@@ -33,7 +33,7 @@ def refit(harness: Harness, *arguments: str) -> str:
 
 @scenario(Start.OLD_CLUSTER)
 def no_image(harness: Harness) -> None:
-    """A cluster is planned, upgraded and cleaned with no image, and an agent that was tampered with is not run."""
+    """A cluster is planned, upgraded and cleaned with no image, and an altered agent is not run."""
     stop_sharing()
     assert_says(refit(harness, "plan"), f"kube-apiserver           {OLD}", "refit plan --to latest")
     assert_same(get(*PARTS)["items"], [])
@@ -57,10 +57,9 @@ def no_image(harness: Harness) -> None:
     refit(harness, "uninstall", "--yes", "--delete-etcd-snapshots")
     wait_for("the pods' end", lambda: not get("pods", "--namespace=refit-system")["items"])
     assert_same(get(*PARTS)["items"], [])
-    for node in NODES:
-        assert_same(
-            node.run("find", "/var/lib", "/etc/systemd", "-name", "refit*", "-not", "-path", "*/pods/*"), ""
-        )
+    # The kubelet removes the ended containers within a minute or so.
+    search = ("find", "/var/lib", "/etc/systemd", "-ignore_readdir_race", "-name", "refit*")
+    wait_for("clean hosts", lambda: not any(node.run(*search) for node in NODES), seconds=300, pause=10)
 
 
 def staged() -> int:

@@ -73,7 +73,7 @@ fn read(path: &Path) -> Result<Program> {
     program().with_context(|| format!("cannot use --agent-file {}", path.display()))
 }
 
-/// Removes the ConfigMaps that brought the agent to the nodes.
+/// Removes the `ConfigMap`s that brought the agent to the nodes.
 pub async fn clean_up() {
     if let Some(carried) = CARRIED.get() {
         let _ = tokio::time::timeout(CLEAN_UP_TIMEOUT, carried.clean_up()).await;

@@ -9,7 +9,7 @@ use refit_api::{ClusterUpgrade, NodeUpdate, Trigger, names};
 use refit_upgrade::words;
 use serde_json::{Value, json};
 
-use super::retry_token;
+use super::{preflight, retry_token};
 use crate::args::{Control, Global, Which};
 use crate::connection::{Connection, unless_overtaken};
 use crate::driver::Driver;
@@ -81,7 +81,14 @@ impl<'a> Chosen<'a> {
         let driver = Driver::find(self.connection, Trigger::Upgrade, agent, needs_agent).await?;
         let faces_gates = |it: &NodeUpdate| it.is_past_cancellation() && !it.is_going_back();
         let asks_queries = needs_agent && (starts_nodes || self.updates().await?.iter().any(faces_gates));
-        driver.with_queries(&agent.queries, &self.upgrade.spec.procedure, !asks_queries)
+        let procedure = &self.upgrade.spec.procedure;
+        if let Some(prometheus) =
+            agent.queries.prometheus()?.filter(|_| starts_nodes && goes_alone(args, &driver))
+            && let Some(why) = preflight::unanswered(&prometheus, &procedure.gates.queries).await
+        {
+            bail!("nothing was changed: {why}");
+        }
+        driver.with_queries(&agent.queries, procedure, !asks_queries)
     }
 
     pub async fn steer(

@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, CustomResourceExt};
 use refit_api::{ClusterUpgrade, ClusterUpgradeSpec, NodeNote, Procedure, names};
+use refit_upgrade::Prometheus;
 use refit_upgrade::plan::preview::Preview;
 use refit_upgrade::words::some_of;
 use serde_json::{Value, json};
@@ -90,13 +91,7 @@ async fn own_controllers(
         None => Some(
             "the gates have queries and no operator runs here, so name a server with --prometheus-url".into(),
         ),
-        Some(prometheus) => {
-            let node = preview.nodes.first().map_or("", |node| &node.name);
-            let asked: Vec<_> =
-                queries.iter().map(|it| it.replace("$node", node).replace("$cluster", "")).collect();
-            let unanswered = prometheus.read(&asked).await.unanswered;
-            unanswered.map(|why| format!("{why}; check --prometheus-url and the query"))
-        }
+        Some(prometheus) => unanswered(&prometheus, queries).await,
     };
     if let Some(refusal) = refusal {
         stop(preview, String::new(), refusal);
@@ -104,10 +99,18 @@ async fn own_controllers(
     Ok(())
 }
 
+/// Why the gates would get no verdict, whatever the node.
+pub async fn unanswered(prometheus: &Prometheus, queries: &[String]) -> Option<String> {
+    let asked: Vec<_> =
+        queries.iter().map(|it| it.replace("$node", "any").replace("$cluster", "any")).collect();
+    let why = prometheus.read(&asked).await.unanswered?;
+    Some(format!("{why}; check --prometheus-url and the query"))
+}
+
 fn stop(preview: &mut Preview, node: String, message: String) {
-    let note = NodeNote { node, message };
-    preview.stopped_by.get_or_insert_with(|| note.to_string());
-    preview.blockers.push(note);
+    let blocker = NodeNote { node, message };
+    preview.stopped_by.get_or_insert_with(|| blocker.to_string());
+    preview.blockers.push(blocker);
 }
 
 /// The flags check each value's form. Only the schema knows how many and how long they may be.

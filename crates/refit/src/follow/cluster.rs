@@ -13,7 +13,7 @@ use refit_upgrade::observe::Node;
 use tokio::sync::Notify;
 
 use super::watch::watch;
-use super::{Intent, Replacement, Request, supervise};
+use super::{CLEAN_UP, Intent, Replacement, Request, supervise};
 use crate::args::Format;
 use crate::connection::Connection;
 use crate::driver::Driver;
@@ -22,9 +22,6 @@ use crate::objects::has_crd;
 use crate::show::{self, Overview, Progress};
 
 const LAST_LOOK: Duration = Duration::from_secs(3);
-
-/// Time for the controllers to remove the agents' pods. They are never idle while another upgrade is at work.
-const CLEAN_UP: Duration = Duration::from_secs(10);
 
 pub struct Follower<'a> {
     pub connection: &'a Connection,

@@ -4,16 +4,18 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use kube::Api;
+use kube::api::ListParams;
 use refit_api::names::{PROBLEM, STALLED};
-use refit_api::{NodePhase, NodeUpdate, RolloutPhase};
+use refit_api::{Admission, NodePhase, NodeUpdate, RolloutPhase, Slot};
 use refit_cluster_api::{MachineDeployment, kinds};
 use refit_protocol::Version;
 use refit_runtime::{Key, Scope, Table};
 use refit_upgrade::triggers::eks_anywhere::names::WORKERS_NEED_UPGRADE;
 use refit_upgrade::words::count;
 
-use super::supervise;
 use super::watch::watch;
+use super::{CLEAN_UP, supervise};
 use crate::args::Format;
 use crate::connection::Connection;
 use crate::driver::Driver;
@@ -45,9 +47,14 @@ pub async fn follow_deployment(
 ) -> Result<ExitCode> {
     let progress = Progress::new(output.is_some());
     let subject = Subject { key, version, machines };
-    let Some(end) =
-        supervise(connection, driver, &progress, until_end(connection, &subject, &progress)).await?
-    else {
+    let follow = async {
+        let end = until_end(connection, &subject, &progress).await?;
+        if end.problem.is_none() && !driver.only_follows() {
+            let _ = tokio::time::timeout(CLEAN_UP, until_swept(connection, &key.namespace)).await;
+        }
+        Ok(end)
+    };
+    let Some(end) = supervise(connection, driver, &progress, follow).await? else {
         show::deployment_interruption(&driver.handover(), key, &progress.underway());
         return Ok(ExitCode::FAILURE);
     };
@@ -99,6 +106,19 @@ async fn until_end(connection: &Connection, subject: &Subject<'_>, progress: &Pr
     let scope = Scope::namespace(&key.namespace);
     let deployments = kinds::MACHINE_DEPLOYMENT.index(&connection.client, scope.clone());
     watch(deployments, scope, look, |why, lasted| progress.show_outage(why, lasted)).await
+}
+
+/// A slot outlasts its NodeUpdate until the agent's pods are gone, which needs this command's controllers.
+async fn until_swept(connection: &Connection, namespace: &str) {
+    let admissions = Api::<Admission>::all(connection.client.clone());
+    let is_own = |slot: &Slot| slot.namespace == namespace && slot.cluster_name.is_some();
+    while admissions
+        .list(&ListParams::default())
+        .await
+        .is_ok_and(|all| all.iter().flat_map(|it| &it.spec.slots).any(is_own))
+    {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
 }
 
 fn overview(

@@ -27,6 +27,9 @@ use crate::signals;
 
 const LEASE_CHECK: Duration = Duration::from_secs(10);
 
+/// Time for the controllers to remove the agents' pods. They are never idle while another upgrade is at work.
+const CLEAN_UP: Duration = Duration::from_secs(10);
+
 /// Returns what `watch` does, or `None` after Ctrl-C. Either way the controllers have stopped.
 async fn supervise<T>(
     connection: &Connection,

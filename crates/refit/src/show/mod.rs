@@ -142,6 +142,13 @@ pub fn wrap(head: &str, text: &str, width: usize) -> Vec<String> {
     lines
 }
 
+/// On a terminal, which would break a word or a command anywhere. A log keeps the line whole, and so does a
+/// text with JSON to copy.
+fn flow(head: &str, text: &str) -> String {
+    let fits_terminal = Term::stdout().is_term() && !text.contains('{');
+    if fits_terminal { wrap(head, text, Size::of_output().width).join("\n") } else { format!("{head}{text}") }
+}
+
 /// NAMESPACE/NAME, or `None` for the cluster that holds the NodeUpdate.
 fn cluster_of(update: &NodeUpdate) -> Option<String> {
     Some(format!("{}/{}", update.metadata.namespace.as_deref()?, update.cluster()?))

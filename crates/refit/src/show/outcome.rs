@@ -12,7 +12,7 @@ use refit_runtime::Key;
 use refit_upgrade::words::{count, first_of, some_of};
 use serde_json::json;
 
-use super::{aside, coloured, data, line};
+use super::{aside, coloured, data, flow, line};
 use crate::args::Format;
 
 /// What becomes of an upgrade when the command ends.
@@ -39,7 +39,7 @@ pub fn outcome(upgrade: &ClusterUpgrade, updates: &[NodeUpdate], handover: &Hand
         RolloutPhase::Halted if !problems.is_empty() && !upgrade.is_rolled_back() => {
             line(format_args!("\n{phase} {tally}."))
         }
-        _ => line(format_args!("\n{phase} {}", printable(status.message()))),
+        _ => line(format_args!("\n{}", flow(&format!("{phase} "), &printable(status.message())))),
     }
     if !problems.is_empty() && (status.phase != RolloutPhase::Blocked || status.problems.len() > 1) {
         line(format_args!("\n{problems}"));
@@ -62,9 +62,10 @@ pub fn outcome(upgrade: &ClusterUpgrade, updates: &[NodeUpdate], handover: &Hand
     let resume = &handover.resume;
     match status.phase {
         RolloutPhase::Halted | RolloutPhase::Blocked => {
-            line(format_args!(
-                "\nFix the cause, then run `{resume}`. To change a flag, run the command again with it; the others are kept."
-            ));
+            let next = format!(
+                "Fix the cause, then run `{resume}`. To change a flag, run the command again with it; the others are kept."
+            );
+            line(format_args!("\n{}", flow("", &next)));
         }
         RolloutPhase::Succeeded if !upgrade.is_aborted() && upgrade.spec.version.is_some() => {
             line(joiners(upgrade, selects))
@@ -158,7 +159,7 @@ fn aftermath(updates: &[NodeUpdate]) -> Vec<String> {
     }
     let listed = warned.values().take(LISTED_WARNINGS);
     let warnings: String = listed.fold(String::new(), |lines, (warning, nodes)| {
-        lines + "\n  " + &printable(&format!("{}: {warning}", some_of(nodes)))
+        lines + "\n" + &flow("  ", &printable(&format!("{}: {warning}", some_of(nodes))))
     });
     let warnings = (!warnings.is_empty()).then(|| format!("{}{warnings}", style("Warnings").yellow().bold()));
     let snapshots = snapshots(updates).reduce(|lines, next| lines + "\n" + &next);
@@ -193,7 +194,7 @@ pub fn problems(updates: &[NodeUpdate]) -> String {
         // A finding may end in a patch to copy, so each gets a line of its own.
         let quoted = format!("{}; ", first_of(findings(update)));
         let message = update.message().strip_prefix(&quoted).unwrap_or(update.message());
-        lines.push(format!("{}: {}", style(printable(&some_of(nodes))).bold(), printable(message)));
+        lines.push(flow(&format!("{}: ", style(printable(&some_of(nodes))).bold()), &printable(message)));
         let Some(status) = &update.status else { continue };
         // The message has the first.
         let blockers = status.blockers.iter().skip(1).map(ToString::to_string);

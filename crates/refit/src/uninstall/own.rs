@@ -1,4 +1,4 @@
-//! Refit's own Leases, ConfigMaps and CRDs.
+//! Refit's own Leases, `ConfigMap`s and CRDs.
 
 use std::time::Duration;
 

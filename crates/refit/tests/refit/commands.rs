@@ -13,10 +13,8 @@ use crate::program::{IMAGE, Program, apply, kubectl};
 async fn each_mistake_gets_one_clear_message_and_changes_nothing() -> Result<()> {
     let mut bed = Bed::start(Controllers::None, &["cp", "w1"], 1).await?;
     let (old, new) = (bed.plane.old_version(), bed.plane.new_version());
-    let far = format!("v1.{}.0", new.minor() + 1);
     for (arguments, code, expected) in [
         (format!("plan --to {new} --context elsewhere"), 1, "has no context \"elsewhere\"; it has"),
-        (format!("plan --to {far}"), 1, "kubeadm cannot skip a minor version; upgrade to"),
         (format!("plan --to v1.{}.0", old.minor()), 1, "cannot be downgraded"),
         (format!("plan --to {new} -l no=such"), 1, "no node matches the selector"),
         (format!("upgrade --to {new} --yes"), 1, "carries no agent; pass --agent-file"),
@@ -25,7 +23,8 @@ async fn each_mistake_gets_one_clear_message_and_changes_nothing() -> Result<()>
         ("pause".into(), 1, "no upgrade is under way"),
         ("run".into(), 1, "needs --agent-image"),
         (format!("run {IMAGE} --webhook-cert-dir /absent"), 1, "cannot read /absent/tls.crt"),
-        ("plan --to 1.34".into(), 2, "give all three numbers"),
+        ("plan --to 1.34".into(), 1, "give all three numbers"),
+        ("plan --to newest".into(), 2, "is not a Kubernetes version"),
         (format!("plan --to {new} --source https://me:hunter2@mirror.test"), 2, "invalid --source"),
     ] {
         let said = bed.promises.verify_at_rest(bed.refit(&arguments).ends_with(code)).await??;

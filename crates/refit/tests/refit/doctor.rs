@@ -173,7 +173,6 @@ async fn capz_and_azure_are_checked_and_no_secret_is_told() -> Result<()> {
 #[tokio::test]
 async fn a_policy_that_would_refuse_the_agent_is_found_before_the_namespace_exists() -> Result<()> {
     let plane = ControlPlane::start(Controllers::None).await?;
-    kubectl(&plane, "create serviceaccount default --namespace default").ends_with(0).await?;
     assert_has(&findings(doctor(&plane, ""), 0).await?, "ok pod-security");
     apply(&plane, STRICT_POLICY).ends_with(0).await?;
     let refused = wait_until("the policy holds", async || findings(doctor(&plane, ""), 1).await).await?;

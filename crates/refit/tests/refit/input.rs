@@ -75,7 +75,7 @@ async fn a_setting_that_would_protect_nothing_is_named_before_any_node_changes()
 
 #[tokio::test]
 async fn a_label_with_no_value_is_refused_in_a_new_manifest_and_in_an_edit() -> Result<()> {
-    let bed = Bed::start(Controllers::None, &[], 1).await?;
+    let bed = Bed::start(Controllers::None, &["w1"], 1).await?;
     bed.plane.install_refit().await?;
     let manifest = |spec: &str| {
         format!(
@@ -87,10 +87,14 @@ async fn a_label_with_no_value_is_refused_in_a_new_manifest_and_in_an_edit() -> 
         fs::write(&file, manifest(&format!("nodeSelector: {labels}"))).unwrap();
         kubectl(&bed.plane, &format!("apply -f {}", file.display()))
     };
-    assert_has(
-        &apply_from_client("{matchLabels: {pool: null, zone: a}}").ends_with(1).await?,
-        "has no value",
-    );
+    // kubectl drops the label on its way, so only the operator can tell.
+    apply_from_client("{matchLabels: {pool: null}}").ends_with(0).await?;
+    let operator = Program::operator(&bed.plane.kubeconfig(User::Refit), "--controllers upgrade");
+    operator.until_it_says("the label pool under spec.nodeSelector.matchLabels has no value").await?;
+    drop(operator);
+    assert_eq!(bed.old_nodes().await?, ["w1"]);
+    kubectl(&bed.plane, "delete clusterupgrade git -n refit-system").ends_with(0).await?;
+
     assert_has(
         &apply(&bed.plane, &manifest("drain: {skipPods: {matchLabels: {app: null}}}")).ends_with(1).await?,
         "has no value",

@@ -61,7 +61,7 @@ async fn a_real_prometheus_passes_one_canary_fails_another_and_passes_none_once_
     let url = prometheus.url().replace("//", "//user:secret@");
     drop(prometheus);
     let said = bed.refit(&format!("resume {IMAGE} --prometheus-url {url}")).ends_with(1).await?;
-    assert_has(&said, "w3: a gate failed for 1s: the query `vector(1)` cannot be read: Connection refused");
+    assert_has(&said, "nothing was changed: the query `vector(1)` cannot be read: Connection refused");
     assert!(!said.contains("secret"));
     assert_eq!(bed.old_nodes().await?, ["w3"]);
     bed.promises.verify().await

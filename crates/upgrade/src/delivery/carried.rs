@@ -1,6 +1,6 @@
 //! Brings the agent to nodes through the API server, with no image of its own.
 //!
-//! The program travels in ConfigMaps beside its pod. That runs on Kubernetes' `pause` image, where the host's own
+//! The program travels in `ConfigMap`s beside its pod. That runs on Kubernetes' `pause` image, where the host's own
 //! shell and tools unpack the program and compare its digest with the one in the pod's spec.
 
 use std::fmt;

@@ -1,4 +1,4 @@
-//! Keeps a RunRecord for each run, whatever began it, and tells a chat when its outcome changes.
+//! Keeps a `RunRecord` for each run, whatever began it, and tells a chat when its outcome changes.
 //!
 //! Nothing reads a record to decide about a node, so a failure here holds up no upgrade.
 
@@ -152,7 +152,9 @@ impl Recorder {
         // After the write, so that no restart and no other replica says it again.
         if let Some(notifier) = &self.notifier {
             let before = stored.map(|it| it.spec.summary.outcome);
-            news::of(key, &spec, before, notifier.cluster()).into_iter().for_each(|text| notifier.post(text));
+            for text in news::of(key, &spec, before, notifier.cluster()) {
+                notifier.post(text);
+            }
         }
         Ok(())
     }
