@@ -1,14 +1,15 @@
 # By resource. No webhook has filled in defaults, so any optional field may be absent.
+# No variable may hold an optional: selecting a field from one silently finds nothing.
 azuremachinepools:
   variables:
     - {name: template, expression: "object.spec.template"}
     - {name: identity, expression: "object.spec.?identity.orValue('None')"}
     - {name: users, expression: "object.spec.?userAssignedIdentities.orValue([])"}
     - {name: role, expression: "object.spec.?systemAssignedIdentityRole.?name.orValue('')"}
-    - {name: image, expression: "object.spec.template.?image"}
-    - {name: managed, expression: "object.spec.template.?osDisk.?managedDisk"}
-    - {name: boot, expression: "object.spec.template.?diagnostics.?boot"}
-    - {name: rolling, expression: "object.spec.?strategy.?rollingUpdate"}
+    - {name: image, expression: "object.spec.template.?image.orValue({})"}
+    - {name: managed, expression: "object.spec.template.?osDisk.?managedDisk.orValue({})"}
+    - {name: boot, expression: "object.spec.template.?diagnostics.?boot.orValue({})"}
+    - {name: rolling, expression: "object.spec.?strategy.?rollingUpdate.orValue({})"}
   validations:
     - message: spec.userAssignedIdentities needs spec.identity UserAssigned, and that needs at least one of them
       expression: (variables.identity == 'UserAssigned') == (size(variables.users) > 0)
@@ -23,7 +24,7 @@ azuremachinepools:
     - message: spec.systemAssignedIdentityRole.name cannot be changed; make a new pool
       expression: >-
         oldObject == null || variables.role == '' ||
-        oldObject.spec.?systemAssignedIdentityRole.?name.orValue('') in ['', variables.role]
+        oldObject.spec.?systemAssignedIdentityRole.?name.orValue('') in ['', string(variables.role)]
     - message: spec.template.disableVMBootstrapExtension cannot be changed once it is set; make a new pool
       expression: >-
         oldObject == null || !has(oldObject.spec.template.disableVMBootstrapExtension) ||
@@ -34,9 +35,8 @@ azuremachinepools:
         string(variables.rolling.?maxUnavailable.orValue(0)) != '0'
     - message: spec.template.image needs exactly one of id, marketplace, computeGallery and sharedGallery
       expression: >-
-        !variables.image.hasValue() || variables.image.?id != optional.of('') &&
-        [has(variables.template.image.id), has(variables.template.image.marketplace),
-        has(variables.template.image.computeGallery), has(variables.template.image.sharedGallery)].exists_one(it, it)
+        !has(variables.template.image) || variables.image.?id.orValue('none') != '' &&
+        ['id', 'marketplace', 'computeGallery', 'sharedGallery'].exists_one(it, it in variables.image)
     - message: spec.template.image.computeGallery needs both subscriptionID and resourceGroup, or neither
       expression: >-
         variables.image.?computeGallery.?subscriptionID.hasValue() ==
@@ -54,7 +54,7 @@ azuremachinepools:
         spec.template.osDisk.managedDisk needs a storageAccountType such as Premium_LRS or StandardSSD_LRS;
         UltraSSD_LRS is for data disks
       expression: >-
-        !variables.managed.hasValue() || variables.managed.?storageAccountType.orValue('') in
+        !variables.template.?osDisk.?managedDisk.hasValue() || variables.managed.?storageAccountType.orValue('') in
         ['Standard_LRS', 'StandardSSD_LRS', 'StandardSSD_ZRS', 'Premium_LRS', 'Premium_ZRS', 'PremiumV2_LRS']
     - message: spec.template.osDisk cannot have both diffDiskSettings and a diskEncryptionSet
       expression: >-
@@ -71,4 +71,4 @@ azuremachinepoolmachines:
   validations:
     - message: spec.providerID cannot be changed; delete the Machine to replace its VM
       expression: >-
-        oldObject == null || oldObject.?spec.?providerID.orValue('') in ['', object.spec.?providerID.orValue('')]
+        oldObject == null || oldObject.?spec.?providerID.orValue('') in ['', string(object.spec.?providerID.orValue(''))]
