@@ -163,7 +163,9 @@ impl Capz {
                 if is_news && found.is_empty() {
                     tracing::info!("CAPZ no longer runs these kinds, so Refit does");
                 } else if is_news {
-                    found.iter().for_each(|rival| tracing::warn!("{}", printable(&rival.message)));
+                    for rival in &found {
+                        tracing::warn!("{}", printable(&rival.message));
+                    }
                 }
                 changed(is_news);
             });

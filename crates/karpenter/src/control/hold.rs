@@ -83,7 +83,7 @@ fn release(schedule: &Cached<Schedule>) -> Option<Write<Target>> {
     Some(write.noting("give Karpenter its window back", None))
 }
 
-/// Ends the hold, wherever it is, for when no controller runs. Returns the ConfigMaps that had one.
+/// Ends the hold, wherever it is, for when no controller runs. Returns the `ConfigMaps` that had one.
 pub async fn release_window(client: &kube::Client) -> Result<Vec<Key>, kube::Error> {
     let schedules = window::index(client, None).list().await?;
     let mut released = Vec::new();

@@ -250,15 +250,15 @@ impl<'a, 'b> Planner<'a, 'b> {
         is_unused: bool,
     ) -> Option<Outlook> {
         let now = self.agenda.now;
-        let canary = match &policy.canary {
+        let named =
+            policy.canary.as_ref().map(|name| (name, self.snapshot.classes.get(&Key::unscoped(name))));
+        let canary = match named {
             None => None,
-            Some(name) => match self.snapshot.classes.get(&Key::unscoped(name)) {
-                Some(canary) => Some(State::of(canary).unwrap_or_default()),
-                None => {
-                    let text = format!("there is no AKSNodeClass {name}; change {IMAGE_CANARY}");
-                    return Some(self.stuck("ImagePolicyInvalid", text));
-                }
-            },
+            Some((_, Some(canary))) => Some(State::of(canary).unwrap_or_default()),
+            Some((name, None)) => {
+                let text = format!("there is no AKSNodeClass {name}; change {IMAGE_CANARY}");
+                return Some(self.stuck("ImagePolicyInvalid", text));
+            }
         };
         // Only the version itself is vouched for: a lower one may be one that the canary skipped or rejected.
         let is_proven =

@@ -73,7 +73,7 @@ impl World {
         self.store.edit(CLASS, name, &json!({"metadata": {"generation": 1}, "spec": {}, "status": status}));
     }
 
-    /// On the class's present image. Its node is Ready, NotReady or never registers.
+    /// On the class's present image. Its node is Ready, not Ready or never registers.
     fn launch(&mut self, class: &str, name: &str, ready: Option<bool>) {
         let now = self.store.now;
         let claim = json!({

@@ -27,7 +27,9 @@ async fn it_gives_the_webhooks_verdicts_and_traps_no_pool_from_before() -> Resul
     old.patch(POOL, old.name, json!({"metadata": {"labels": {"a": "b"}}})).await?;
     let edit = r#"-n old patch azuremachinepool workers --type=merge -p {"spec":{"providerID":"a"}}"#;
     assert_has(&kubectl(&plane, edit).ends_with(1).await?, "needs spec.identity UserAssigned");
-    kubectl(&plane, &format!("{edit} --as=system:serviceaccount:refit-system:refit")).ends_with(0).await?;
+    // kubectl gets what it patches, which Refit may not.
+    let as_refit = "--as=system:serviceaccount:refit-system:refit --as-group=system:masters";
+    kubectl(&plane, &format!("{edit} {as_refit}")).ends_with(0).await?;
     Ok(())
 }
 

@@ -53,8 +53,8 @@ pub async fn claims(setting: &Setting<'_>) -> Result<()> {
     bed.karpenter.create_class("default", launched.class_spec()).await?;
     bed.add_pool(POOL, "default").await?;
     let names: Vec<_> = (0..setting.size).map(|number| format!("general-{number:04}")).collect();
-    let launches = futures::stream::iter(&names).map(|name| add_settled_claim(&bed, name, &launched));
-    launches.buffer_unordered(SETUP_AT_ONCE).try_collect::<()>().await?;
+    let adding = futures::stream::iter(&names).map(|name| add_settled_claim(&bed, name, &launched));
+    adding.buffer_unordered(SETUP_AT_ONCE).try_collect::<()>().await?;
 
     // Whatever Karpenter writes when it first meets a claim is no part of the work.
     let mut karpenter = bed.start_karpenter(&launched).await?;

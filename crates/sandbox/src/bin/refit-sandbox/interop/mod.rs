@@ -34,9 +34,9 @@ pub struct Flags {
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Scenario {
-    /// Scale sets beside the manager at $CAPZ_MANAGER
+    /// Scale sets beside the manager at `$CAPZ_MANAGER`
     Capz,
-    /// Classes, claims and images beside the controller at $KARPENTER
+    /// Classes, claims and images beside the controller at `$KARPENTER`
     Karpenter,
     /// Time and cost of making machines, CAPZ's and then Refit's
     CapzCost,

@@ -46,13 +46,13 @@ pub async fn play(setting: &Setting<'_>) -> Result<()> {
     let mut capz = bed.start_capz(true, HURRIED).await?;
     capz.during(bed.fleet.verify_admission()).await?;
     saw("CAPZ's webhooks give the verdicts that the chart's policy is tested for");
-    let theirs = capz.during(lives(&bed, ["capz-uniform", "capz-flexible"])).await?;
+    let theirs = capz.during(Box::pin(lives(&bed, ["capz-uniform", "capz-flexible"]))).await?;
     bed.stop_capz(capz).await?;
     saw("CAPZ created, grew, rolled, shrank and deleted a Uniform and a Flexible scale set");
 
     deploy_capz(&bed.plane.client(), &GATE_OFF).await?;
     let mut refit = bed.refit().operator(RUN)?;
-    let ours = refit.during(lives(&bed, ["refit-uniform", "refit-flexible"])).await?;
+    let ours = refit.during(Box::pin(lives(&bed, ["refit-uniform", "refit-flexible"]))).await?;
     refit.stop().await?;
     saw("so did Refit");
     compare::verify(&theirs, &ours, KNOWN)?;

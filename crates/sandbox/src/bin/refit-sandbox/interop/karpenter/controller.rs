@@ -107,7 +107,7 @@ impl<'a> Bed<'a> {
         Running::upstream("karpenter-", &mut command, self.setting.logs)
     }
 
-    /// A NodePool that replaces nothing, so that drift stays there to be seen.
+    /// A `NodePool` that replaces nothing, so that drift stays there to be seen.
     pub async fn add_pool(&self, name: &str, class: &str) -> Result<()> {
         let disruption = json!({"consolidateAfter": "Never", "budgets": [{"nodes": "0"}]});
         let spec = json!({"template": {"spec": claim_spec(class)}, "disruption": disruption});
@@ -194,7 +194,7 @@ impl<'a> Bed<'a> {
     }
 }
 
-/// Each class has its own NodePool, but for the two that are compared: its name is in their claims' hashes.
+/// Each class has its own `NodePool`, but for the two that are compared: its name is in their claims' hashes.
 fn pool_of(class: &str) -> &str {
     if super::SIDES.contains(&class) { "compared" } else { class }
 }

@@ -37,7 +37,7 @@ pub async fn play(bed: &Bed<'_>, launch: &Launch) -> Result<()> {
     refit.during(wait_until("Refit holds the window", async || windows(bed).get(WINDOW).await)).await?;
     drop(karpenter);
     refit.during(a_canary_fails(bed, launch)).await?;
-    refit.during(a_canary_passes(bed, launch)).await?;
+    refit.during(Box::pin(a_canary_passes(bed, launch))).await?;
     refit.stop().await?;
     kubernetes_is_upgraded_and_refit_uninstalled(bed, launch).await
 }
