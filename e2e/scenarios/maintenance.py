@@ -138,4 +138,4 @@ def drained_once(harness: Harness) -> None:
     assert not set(before) & {node.boot_id() for node in NODES}
     assert_same([manager.versions()[FIX.name] for _, manager in managers], [FIX.version] * len(NODES))
     assert_same([node.phases().count("Draining") for node in NODES], [1] * len(NODES))
-    assert_says(WORKERS[0].phases(), "Draining Applying Rebooting")
+    assert_says(WORKERS[0].phases(), "Draining Applying Applying Rebooting")

@@ -1093,7 +1093,9 @@
                       nullable: true
                       type: string
                     expired:
-                      description: True once spec.every has passed, so that the next run begins.
+                      description: >-
+                        True once spec.every has passed or its maintenance is retried, so that the next
+                        run begins.
                       type: boolean
                     goals:
                       description: What it maintains, spelled like the flags of `refit maintain`.

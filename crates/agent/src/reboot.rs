@@ -11,7 +11,7 @@ use crate::host::command::{self, Command};
 use crate::host::{files, systemd};
 use crate::journal::Journal;
 use crate::state::State;
-use crate::unit;
+use crate::{stage, unit};
 
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
@@ -43,16 +43,13 @@ pub fn is_required() -> Result<bool> {
 }
 
 pub fn answer(state: &State, request: &Request) -> Report {
-    match reboot(state, request) {
-        Ok(message) => Report::new(Outcome::Done, message),
-        Err(error) => Failure::from(error).report(Outcome::Untouched),
-    }
+    reboot(state, request).unwrap_or_else(|error| Failure::from(error).report(Outcome::Untouched))
 }
 
-fn reboot(state: &State, request: &Request) -> Result<&'static str> {
+fn reboot(state: &State, request: &Request) -> Result<Report> {
     let current = fs::read_to_string(BOOT_ID).with_context(|| format!("cannot read {BOOT_ID}"))?;
     if !is_due(request.boot_id.as_deref(), &current)? {
-        return Ok("the host has rebooted");
+        return Ok(Report::new(Outcome::Done, "the host has rebooted"));
     }
     let _lock = state.lock()?;
     if let Some(work) = Journal::load(state)?.work {
@@ -63,9 +60,12 @@ fn reboot(state: &State, request: &Request) -> Result<&'static str> {
         );
     }
     if !systemd::is_stopping() {
+        if let Some(refusal) = stage::check_again(state, request) {
+            return Ok(refusal);
+        }
         systemd::reboot()?;
     }
-    Ok("the host is rebooting")
+    Ok(Report::new(Outcome::Done, "the host is rebooting"))
 }
 
 fn is_due(to_end: Option<&str>, current: &str) -> Result<bool> {

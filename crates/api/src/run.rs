@@ -18,7 +18,7 @@ pub struct Run {
     /// What it maintains, spelled like the flags of `refit maintain`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub goals: Vec<String>,
-    /// True once spec.every has passed, so that the next run begins.
+    /// True once spec.every has passed or its maintenance is retried, so that the next run begins.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub expired: bool,
     /// The selector that it began with.

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::BoxFuture;
 use k8s_openapi::api::apps::v1;
 use parking_lot::Mutex;
 use refit_azure::{Client, Connector, Variables};
 use refit_protocol::printable;
-use refit_runtime::{Executor, Family as _, Index, Scope, Shard, Table, Unknown, View, describe};
+use refit_runtime::{Executor, Family as _, Index, Scope, Shard, Table, Unknown, View, backoff, describe};
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::Notify;
@@ -19,6 +20,8 @@ use crate::{Family, Options, Settings, SettingsError};
 const LABEL: &str = "app.kubernetes.io/name=karpenter";
 const OWN_NAMESPACE: &str = "SYSTEM_NAMESPACE";
 const CLOUD_FILE: &str = "AZURE_ENVIRONMENT_FILEPATH";
+/// About 20 s, so that a busy API server does not end the operator as it starts.
+const RETRIES: u32 = 8;
 
 /// Each with the flag that Karpenter takes in its place. No credential or address is among them.
 const VARIABLES: [(&str, &str); 17] = [
@@ -172,7 +175,17 @@ pub struct Following {
 
 impl Following {
     pub async fn start(source: Source, shard: Shard) -> Result<Self, Error> {
-        let (azure, settings) = source.read().await?;
+        let mut failures = 0;
+        let (azure, settings) = loop {
+            match source.read().await {
+                Err(error @ Error::Unread(_)) if failures < RETRIES => {
+                    tracing::warn!("{}", printable(&error.to_string()));
+                }
+                outcome => break outcome?,
+            }
+            tokio::time::sleep(backoff(Duration::from_millis(200), failures, Duration::from_secs(5))).await;
+            failures += 1;
+        };
         let family = Family::new(source.deployments.client(), azure, settings).sharing(shard.clone());
         Ok(Self { source, shard, family: Mutex::new(Arc::new(family)) })
     }

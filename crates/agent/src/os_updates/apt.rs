@@ -6,11 +6,11 @@ use anyhow::{Result, bail};
 use refit_protocol::OsUpdates;
 
 use super::{Staged, Update, Updater};
-use crate::excerpt;
 use crate::host::command::Command;
 use crate::host::files;
 use crate::packages::apt::{apt, when_unlocked};
 use crate::packages::{Manager, Shop};
+use crate::{excerpt, log};
 
 pub struct Apt;
 
@@ -51,7 +51,9 @@ impl Updater for Apt {
     }
 
     fn install(&self, shop: &Shop, staged: &Staged) -> Result<()> {
-        when_unlocked(|| quiet(Command::new("dpkg").args(["--force-confold", "--configure", "--pending"])))?;
+        // It fails for a package whose dependency was not unpacked yet, which apt then brings.
+        let configure = || quiet(Command::new("dpkg").args(["--force-confold", "--configure", "--pending"]));
+        when_unlocked(configure).unwrap_or_else(|error| log(format_args!("{error:#}")));
         when_unlocked(|| {
             quiet(install(shop, staged.names()).args([
                 "--fix-broken",

@@ -1,18 +1,13 @@
-use std::time::Duration;
-
 use anyhow::{Result, bail};
 use refit_protocol::OsUpdates;
 
 use super::{Staged, Update, Updater};
 use crate::excerpt;
 use crate::host::command::Command;
-use crate::packages::Shop;
+use crate::packages::{LONGEST_TRANSACTION, Shop};
 
 /// `check-update` says so that there are updates.
 const HAS_UPDATES: i32 = 100;
-
-/// dnf waits for its lock by itself.
-const LONGEST_TRANSACTION: Duration = Duration::from_mins(25);
 
 pub struct Dnf;
 

@@ -9,11 +9,11 @@ mod dnf;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use refit_protocol::{Due, OsUpdates, Request, Step};
+use refit_protocol::{Due, OsUpdates, Request, Step, Version, releases};
 use serde::{Deserialize, Serialize};
 
 use crate::failure::Failure;
-use crate::host::{command, files};
+use crate::host::{command, files, version};
 use crate::kubelet::Kubelet;
 use crate::network::Route;
 use crate::packages::{Manager, Shop};
@@ -57,7 +57,7 @@ pub struct Found {
     pub staged: Staged,
     /// Why more may be pending.
     pub doubt: Option<String>,
-    /// The runtime's updates that have to wait for a drain.
+    /// Why updates of the runtime have to wait.
     pub held_back: Vec<String>,
 }
 
@@ -82,8 +82,19 @@ pub fn find(state: &State, request: &Request, kubelet: &Kubelet, which: OsUpdate
     let mut updates = tool.pending(&shop, &kept, which)?;
     let containerd = Containerd::inspect().ok().map(|it| it.program);
     let runtime = with_owners(&OF_RUNTIME, containerd.as_deref())?;
-    let waits = |update: &&Update| !request.will_be_drained && runtime.contains(&update.name);
-    let held_back: Vec<_> = updates.iter().filter(waits).map(|update| update.name.clone()).collect();
+    let installed = containerd.and_then(|program| version::of_runtime(&program).ok()?);
+    let why_held = |update: &Update| {
+        if !request.will_be_drained {
+            return Some(format!("{} is updated only on a drained node", update.name));
+        }
+        let step = releases::containerd_step(installed.as_ref()?, &update.containerd_release()?)?;
+        Some(format!(
+            "{} stays, since containerd does not support the jump to {}; install a {step} release first",
+            update.name, update.version
+        ))
+    };
+    let held_back: Vec<_> =
+        updates.iter().filter(|it| runtime.contains(&it.name)).filter_map(why_held).collect();
     if !held_back.is_empty() {
         kept.extend(runtime);
         updates = tool.pending(&shop, &kept, which)?;
@@ -94,6 +105,14 @@ pub fn find(state: &State, request: &Request, kubelet: &Kubelet, which: OsUpdate
         tool.download(&shop, &staged).context("cannot download the OS updates")?;
     }
     Ok(Found { staged, doubt, held_back })
+}
+
+impl Update {
+    fn containerd_release(&self) -> Option<Version> {
+        let without_epoch =
+            self.version.rsplit(':').next().filter(|_| self.name.starts_with("containerd"))?;
+        without_epoch.split(|c: char| !c.is_ascii_digit() && c != '.').next()?.parse().ok()
+    }
 }
 
 impl Staged {
@@ -147,4 +166,22 @@ fn with_owners<'a>(names: &[&str], programs: impl IntoIterator<Item = &'a Path>)
     names.sort();
     names.dedup();
     Ok(names)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn containerds_release_is_read_from_each_vendors_package() {
+        let of = |name: &str, version: &str| {
+            let update =
+                Update { name: name.into(), version: version.into(), is_installed: true, is_security: false };
+            update.containerd_release().map(|it| it.to_string())
+        };
+        for version in ["2.1.5-1~ubuntu.24.04~noble", "1:2.1.5-3.1.el9", "2.1.5~ds1-1+deb13u1"] {
+            assert_eq!(of("containerd.io", version).unwrap(), "v2.1.5");
+        }
+        assert_eq!(of("runc", "1.3.0-1"), None);
+    }
 }

@@ -181,7 +181,7 @@ pub fn when_unlocked(command: impl Fn() -> Command) -> Result<()> {
     let started = Instant::now();
     loop {
         let patient =
-            command().envs([("DEBIAN_FRONTEND", "noninteractive")]).timeout(Duration::from_mins(15));
+            command().envs([("DEBIAN_FRONTEND", "noninteractive")]).timeout(super::LONGEST_TRANSACTION);
         let output = patient.output()?;
         if output.succeeded() {
             return Ok(());

@@ -23,6 +23,9 @@ pub use shop::Shop;
 use crate::host::{command, files};
 use crate::log;
 
+/// Killing a package manager at work would break the host. Refit gives up waiting for it much sooner.
+pub const LONGEST_TRANSACTION: std::time::Duration = std::time::Duration::from_hours(12);
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Manager {

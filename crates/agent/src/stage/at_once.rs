@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use refit_protocol::{Request, Scope, Version, releases};
 
+use super::edits;
 use super::forecast::{Forecast, Pods, skips};
 use crate::host::manifests::{self, API_SERVER, CONTROLLERS, ETCD};
 use crate::host::static_pod::{Probe, StaticPod};
@@ -38,6 +39,14 @@ pub fn render(state: &State, request: &Request) -> Result<Result<BTreeMap<&'stat
     if let (Some(text), Some(pod)) = (texts.remove(ETCD), next.get(ETCD)) {
         let written = manifests::image(pod);
         texts.extend(etcd_image(&forecast, written)?.map(|image| (ETCD, text.replace(written, &image))));
+    }
+    if request.scope == Scope::VersionStays {
+        // As in the plan, a manifest that is only spelt otherwise has not changed.
+        let live = forecast.respelt_pods()?;
+        texts.retain(|component, text| {
+            let is_same = |pod| edits::changes_to_manifest(component, &live[component], &pod).is_empty();
+            !serde_saphyr::from_str(text).is_ok_and(is_same)
+        });
     }
     Ok(Ok(texts))
 }
@@ -101,7 +110,9 @@ pub fn etcd_image(forecast: &Forecast<'_>, written: &str) -> Result<Option<Strin
         Some(floor) if !is_pinned(forecast) && !written.contains('@') && is_kubeadms()? => Some(floor),
         _ => None,
     };
-    Ok(choose(written, manifests::image(&manifests::read(ETCD)?), floor))
+    let live = manifests::image(&manifests::read(ETCD)?).to_owned();
+    // An etcd that is ahead of kubeadm's gets its new settings all the same.
+    Ok(choose(written, &live, floor).or((request.scope == Scope::VersionStays).then_some(live)))
 }
 
 /// The image that the route gives etcd before it can move on to the `coming` one, if it needs any.

@@ -36,8 +36,8 @@ pub fn of_system(
         format!("a repository cannot be read, so updates may be missed: {cause}; repair or remove it")
     };
     findings.add(Check::OsUpdates, found.doubt.map(doubt));
-    if !found.held_back.is_empty() {
-        findings.note(format!("{} is updated only on a drained node", found.held_back.join(" and ")));
+    for reason in found.held_back {
+        findings.note(reason);
     }
     found.staged.describe(&mut findings.due);
     (findings.due.os_updates > 0).then_some(found.staged)

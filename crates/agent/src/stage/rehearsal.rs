@@ -233,10 +233,11 @@ impl Rehearsal<'_> {
         self.review(Check::ManifestEdits, findings, |found| {
             edits::in_manifests(state, forecast, kubelet, &mut next, found)
         });
-        if let Some(etcd) = next.get(manifests::ETCD)
-            && at_once::etcd_image(forecast, manifests::image(etcd))?.is_none()
+        if let Some(etcd) = next.get_mut(manifests::ETCD)
+            && let Some(image) = at_once::etcd_image(forecast, manifests::image(etcd))?
+            && let Some(written) = etcd.pointer_mut("/spec/containers/0/image")
         {
-            next.remove(manifests::ETCD);
+            *written = image.into();
         }
         let live = forecast.respelt_pods()?;
         next.retain(|component, pod| {

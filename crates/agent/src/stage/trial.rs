@@ -36,8 +36,7 @@ pub fn check_only(state: &State, request: &Request, image: Option<&Folder>) -> R
 /// Days can pass after staging, in which files are edited and etcd members fail. Gives the refusal, if any.
 pub fn check_again(state: &State, request: &Request) -> Option<Report> {
     let mut findings = Findings::ignoring(&request.ignore_preflight_errors);
-    if request.step == Step::UpdateOs && request.role != Role::Worker {
-        // A reboot may follow.
+    if matches!(request.step, Step::UpdateOs | Step::Reboot) && request.role != Role::Worker {
         super::etcd::check(request, None, &mut findings);
         return findings.block().then(|| findings.failed());
     }

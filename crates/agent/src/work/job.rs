@@ -138,10 +138,16 @@ impl Job<'_> {
     }
 
     fn snapshot(&self) -> Result<Remarks> {
-        let Request { target, scope, .. } = self.request;
+        let Request { id, target, scope, .. } = self.request;
         let name = match scope {
             Scope::Etcd => format!("{target}-etcd"),
-            Scope::VersionStays => format!("{target}-config"),
+            // Each change of settings has its own.
+            Scope::VersionStays => {
+                format!(
+                    "{target}-config-{}",
+                    id.chars().filter(char::is_ascii_alphanumeric).take(8).collect::<String>()
+                )
+            }
             _ => target.to_string(),
         };
         match etcd::snapshot(&self.state.snapshots(), &name) {

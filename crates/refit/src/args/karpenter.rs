@@ -11,9 +11,9 @@ use refit_karpenter::{Mode, Options, Recipe};
 #[group(id = "karpenter")]
 pub struct Karpenter {
     /// Where Karpenter's Deployment is
-    #[arg(long, env = "REFIT_KARPENTER_NAMESPACE", value_name = "NAMESPACE")]
-    #[arg(default_value = "kube-system", value_parser = super::namespace)]
-    pub karpenter_namespace: String,
+    #[arg(id = "karpenter-namespace", long = "karpenter-namespace", value_name = "NAMESPACE")]
+    #[arg(env = "REFIT_KARPENTER_NAMESPACE", default_value = "kube-system", value_parser = super::namespace)]
+    pub namespace: String,
     /// Whether Karpenter's own class and update controllers run too
     #[arg(long = "karpenter-mode", env = "REFIT_KARPENTER_MODE", default_value = "beside")]
     mode: ModeFlag,

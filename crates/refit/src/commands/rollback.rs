@@ -31,6 +31,13 @@ pub async fn rollback(global: &Global, args: &Rollback) -> Result<ExitCode> {
     json_patch::merge(&mut asked, &json!({"metadata": {"annotations": annotations}}));
     let (_, state) = read_cluster(connection).await?;
     let updates = table_of::<NodeUpdate>(connection, Scope::default()).await?;
+    let is_recorded = updates.iter().any(|it| chosen.upgrade.last_run_has(it) && it.has_applied());
+    if chosen.upgrade.run().is_some_and(|run| run.succeeded) && !is_recorded {
+        bail!(
+            "there is nothing to roll back: the last run changed no node, or a later one has replaced its NodeUpdates; \
+             docs/agent.md has the steps to put a worker back by hand"
+        );
+    }
     let preview = refit_upgrade::preview_rollback(&serde_json::from_value(asked)?, &state, &updates);
     show::rollback_plan(&connection.cluster, &preview, global.output.is_some());
 

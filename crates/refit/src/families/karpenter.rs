@@ -14,7 +14,7 @@ use crate::show;
 fn source(flags: &Karpenter, connection: &Connection) -> Result<Source> {
     let variables = Variables::from_env();
     let connector = super::azure_connector(connection, &variables)?;
-    Ok(Source::new(&connection.client, &flags.karpenter_namespace, flags.options(), variables, connector))
+    Ok(Source::new(&connection.client, &flags.namespace, flags.options(), variables, connector))
 }
 
 pub async fn start(connection: &Connection, shard: Shard, flags: &Karpenter) -> Result<Arc<dyn Family>> {

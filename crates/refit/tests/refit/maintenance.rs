@@ -72,6 +72,22 @@ async fn a_flag_with_no_effect_names_the_command_that_has_one() -> Result<()> {
 }
 
 #[tokio::test]
+async fn maintenance_does_not_take_the_place_of_an_unfinished_upgrade() -> Result<()> {
+    let bed = Bed::start(Controllers::None, &["w1"], 1).await?;
+    bed.simulate("w1", &[Fault::BadKubeletOnce]).await?;
+    bed.upgrade("").ends_with(1).await?;
+    let maintain = bed.refit(&format!("maintain --reboot {IMAGE} --yes"));
+    assert_has(&maintain.ends_with(1).await?, "is unfinished, and this would take its place");
+    bed.refit(&format!("resume {IMAGE}")).ends_with(0).await?;
+
+    bed.simulate("w1", &[Fault::ConfigDrift, Fault::BadKubelet]).await?;
+    bed.refit(&format!("maintain --sync-config {IMAGE} --yes")).ends_with(1).await?;
+    bed.simulate("w1", &[Fault::ConfigDrift]).await?;
+    assert_has(&bed.refit(&format!("resume {IMAGE}")).ends_with(0).await?, "maxPods");
+    bed.promises.verify().await
+}
+
+#[tokio::test]
 async fn an_operator_repeats_a_standing_order() -> Result<()> {
     let bed = Bed::start(Controllers::None, &["w1", "w2"], 1).await?;
     apply(&bed.plane, &bed.refit("crds").ends_with(0).await?).ends_with(0).await?;

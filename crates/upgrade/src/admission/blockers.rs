@@ -14,7 +14,7 @@ impl<'a> Round<'a> {
     /// A worker that is not Ready is no certain blocker, since it may come back by itself.
     pub(super) fn check_blockers(&self, run: &Run<'_, 'a>) -> Result<(), Hold<'a>> {
         let has_begun = run.updates.iter().any(|update| !update.spec.hold || self.has_slot(update));
-        if has_begun || !run.knows_all_nodes {
+        if has_begun || !run.stops_for_blockers {
             return Ok(());
         }
         let skips = run.pacing.skip_blocked_nodes;
@@ -38,7 +38,12 @@ impl<'a> Round<'a> {
         let mut notes = Vec::new();
         let mut in_doubt = false;
         let mut seen = HashSet::new();
-        for stage in if run.pacing.skip_blocked_nodes { awaited(run) } else { run.stages } {
+        let counts = |&(number, stage): &(usize, &Stage<'a>)| {
+            !run.pacing.skip_blocked_nodes
+                || number < awaited(run).len()
+                || stage.group == NodeGroup::ControlPlanes
+        };
+        for (_, stage) in run.stages.iter().enumerate().filter(counts) {
             for next in &stage.moves {
                 let node = next.node;
                 let Some(terms) = Terms::forward(run.procedure, node, next.goal()) else { continue };
@@ -83,8 +88,11 @@ impl<'a> Round<'a> {
     }
 }
 
-/// The stages up to the control planes' last.
+/// The stages up to the control planes' last hop.
 fn awaited<'r, 'a>(run: &Run<'r, 'a>) -> &'r [Stage<'a>] {
-    let last = run.stages.iter().rposition(|stage| stage.group == NodeGroup::ControlPlanes);
+    let last = run
+        .stages
+        .iter()
+        .rposition(|stage| stage.group == NodeGroup::ControlPlanes && !stage.only_maintains());
     last.map_or(&[], |last| &run.stages[..=last])
 }

@@ -37,8 +37,9 @@ pub struct Run<'r, 'a> {
     pub earlier_canaries: Vec<&'a CachedUpdate>,
     /// Of the canaries that the first stage depends on.
     pub is_promoted: bool,
-    /// False where something else hands over the nodes one by one, so that blockers cannot be known ahead.
-    pub knows_all_nodes: bool,
+    /// Whether a certain blocker stops it before its first change. Not where something else hands over the nodes
+    /// one by one, nor in a standing order, which nobody is watching.
+    pub stops_for_blockers: bool,
 }
 
 impl<'r, 'a> Run<'r, 'a> {
@@ -66,7 +67,7 @@ impl<'r, 'a> Run<'r, 'a> {
             answers_for: Vec::new(),
             earlier_canaries: Vec::new(),
             is_promoted: false,
-            knows_all_nodes: true,
+            stops_for_blockers: true,
         }
     }
 }

@@ -1,7 +1,7 @@
 //! What should be true of nodes, whichever trigger asks.
 
 use refit_api::{Leg, NodeUpdate, Procedure};
-use refit_protocol::{Due, Reboot, Scope, Version};
+use refit_protocol::{Due, Scope, Version};
 
 use crate::observe::Node;
 
@@ -137,7 +137,7 @@ impl<'a> Goal<'a> {
             updates_os,
             may_reboot: upgrade.may_reboot
                 || is_due(goals.reboot.is_some(), |due| due.reboot)
-                || (updates_os && goals.reboot == Some(Reboot::IfRequired)),
+                || (updates_os && goals.reboot.is_some()),
         }
     }
 

@@ -234,7 +234,7 @@ impl<'a> Runs<'a> {
             workers,
             updates: updates.filter(|update| update.is_of_run(&run)).collect(),
             answers_for: self.asked.iter().copied().filter(is_related).collect(),
-            knows_all_nodes: !is_chosen,
+            stops_for_blockers: first.update.trigger() != Some(Trigger::ClusterApi),
             ..Run::empty(&policy.pacing, &first.update.view.0.spec.procedure)
         }
     }

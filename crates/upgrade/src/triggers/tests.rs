@@ -241,7 +241,7 @@ fn a_run_that_outlasts_its_period_reaches_every_machine_before_the_next() {
 #[test]
 fn a_failure_halts_an_order_until_its_update_is_deleted() {
     let mut world = under_order(2, &json!({}));
-    world.hosts.insert("w1".into(), Host::Reports(Step::Reboot, refit_protocol::Outcome::Untouched));
+    world.hosts.insert("w1".into(), Host::Reports(Step::Reboot, refit_protocol::Outcome::Broken));
     assert_eq!(world.settle().wait_minutes(49 * 60).asked_for(Step::Reboot), ["w1"]);
     world.hosts.clear();
     world.delete("NodeUpdate", &World::lock("w1"));
@@ -256,4 +256,13 @@ fn an_upgrade_displaces_an_order_and_brings_its_maintenance() {
     world.annotate_workers(NEW).step_until(|world| world.old_nodes().is_empty());
     assert!(world.settle().most_down == 1 && world.cordoned().is_empty());
     assert_eq!(world.problem("MachineDeployment", "md"), "");
+}
+
+#[test]
+fn a_check_that_fails_holds_an_order_only_for_its_period() {
+    let mut world = under_order(2, &json!({}));
+    world.hosts.insert("w1".into(), Host::Reports(Step::Stage, refit_protocol::Outcome::Untouched));
+    world.settle().hosts.clear();
+    assert!(world.wait_minutes(23 * 60).asked_for(Step::Reboot).is_empty());
+    assert_eq!(world.wait_minutes(60).asked_for(Step::Reboot), ["w2", "w1", "w2"]);
 }

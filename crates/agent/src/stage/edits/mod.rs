@@ -128,7 +128,9 @@ fn review(
         let problem = message::blocker(file, &loss, is_certain, request.kubeadm.patches.as_deref())?;
         findings.add(file.check(), [problem]);
     }
-    message::notes(file, &configured, &kept, is_certain).for_each(|note| findings.note(note));
+    // Where such changes are the goal, the plan lists them.
+    let unasked = if request.scope == refit_protocol::Scope::VersionStays { &[][..] } else { &configured };
+    message::notes(file, unasked, &kept, is_certain).for_each(|note| findings.note(note));
     let patch = loss(&kept).map(|loss| loss.patch);
 
     // The first control plane rewrites both ConfigMaps, which takes the evidence from the other nodes.

@@ -33,6 +33,12 @@ pub fn carry_over(
         return Ok(Rerun { is_same_run: false, remark });
     }
 
+    if unfinished.version.is_some() && version.is_none() {
+        bail!(
+            "the run to {earlier} is unfinished, and this would take its place; finish it with `refit resume`, or add \
+             --reset to give it up"
+        );
+    }
     goal.start_from(unfinished.clone());
     let asked = goal.spec(version);
     let is_same_run = asked.version == unfinished.version

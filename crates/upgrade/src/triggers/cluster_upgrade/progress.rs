@@ -40,6 +40,8 @@ pub enum Priority {
     NodesUnderway,
     Unfinished,
     New,
+    /// A standing order may wait for days, and is never finished.
+    Standing,
     None,
 }
 
@@ -111,12 +113,16 @@ impl<'a> Rollout<'a> {
     pub fn priority(&self) -> Priority {
         let has_failed = || self.answered_for().any(|update| update.halts_others());
         let has_work = self.route.as_ref().is_ok_and(|route| !route.stages.is_empty() || has_failed());
-        if self.own.iter().any(|update| !update.is_released()) {
+        let stands = self.upgrade.spec.every.is_some();
+        let is_underway = |update: &&CachedUpdate| !(update.is_released() || (stands && update.spec.hold));
+        if self.own.iter().any(is_underway) {
             Priority::NodesUnderway
         } else if self.rolls_back() {
             if self.to_roll_back().is_empty() { Priority::None } else { Priority::Unfinished }
         } else if !has_work || self.upgrade.is_aborted() {
             Priority::None
+        } else if stands {
+            Priority::Standing
         } else if self.upgrade.has_begun() && self.upgrade.phase() != RolloutPhase::Succeeded {
             Priority::Unfinished
         } else {
@@ -126,11 +132,13 @@ impl<'a> Rollout<'a> {
 
     /// `ahead` names the upgrade whose turn it is, if that is another.
     pub fn decide(&self, ahead: Option<&str>, round: &mut Round<'a>) -> Decision {
-        self.repeat(self.decide_in_run(ahead, round))
+        let mut decision = self.decide_in_run(ahead, round);
+        self.ask_again(&mut decision);
+        self.repeat(decision)
     }
 
     fn decide_in_run(&self, ahead: Option<&str>, round: &mut Round<'a>) -> Decision {
-        let mut decision = self.tidy(round);
+        let mut decision = self.tidy(round, ahead.is_some());
         let is_retrying = self.is_retrying();
         if !is_retrying && let Some(token) = self.upgrade.pending_retry() {
             decision.status.last_handled_retry = Some(token.clone());
@@ -205,7 +213,7 @@ impl<'a> Rollout<'a> {
     }
 
     /// What holds in every phase: the counts, and the NodeUpdates that have to go.
-    fn tidy(&self, round: &Round<'a>) -> Decision {
+    fn tidy(&self, round: &Round<'a>, is_behind: bool) -> Decision {
         let mut status = self.upgrade.status.clone().unwrap_or_default();
         let route = self.route.as_ref().ok();
         let next: HashMap<&str, &Move<'_>> = route
@@ -237,8 +245,11 @@ impl<'a> Rollout<'a> {
         status.awaits_promotion = false;
         status.run = if self.upgrade.has_begun() { Some(self.run.clone()) } else { self.upgrade.run() };
         let live = self.own.iter().filter(|update| update.metadata.deletion_timestamp.is_none());
-        let unwanted =
-            live.filter(|update| self.is_unwanted(update, next.get(&*update.spec.node_name).copied(), round));
+        let makes_way = is_behind && self.upgrade.spec.every.is_some();
+        let unwanted = live.filter(|update| {
+            (makes_way && update.spec.hold && !update.phase().is_final() && !round.has_slot(update))
+                || self.is_unwanted(update, next.get(&*update.spec.node_name).copied(), round)
+        });
         let writes = unwanted
             .map(|update| Kind::NodeUpdate.delete(&update.id))
             .chain(self.spent_questions())
@@ -266,6 +277,7 @@ impl<'a> Rollout<'a> {
             queue: moves.filter_map(|it| self.staged_update_for(it)).collect(),
             answers_for: self.answered_for().collect(),
             is_promoted: self.upgrade.is_promoted_at(version.as_ref()),
+            stops_for_blockers: self.upgrade.spec.every.is_none(),
             ..Run::of(route, self.pacing(), &self.procedure)
         }
     }

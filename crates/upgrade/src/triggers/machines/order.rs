@@ -22,8 +22,9 @@ use crate::triggers::eks_anywhere;
 struct Order<'a> {
     state: &'a State,
     cluster: &'a ClusterState,
-    /// The run that is due.
+    /// The run that is due, or an earlier one that has not ended.
     run: String,
+    due: String,
 }
 
 /// `machines` are those of one group in the Cluster `key`.
@@ -56,7 +57,7 @@ pub fn plan(
     let unfinished = own().find(|it| !it.is_released() && !it.is_of_run(&run)).map(|it| it.run());
     let closed = pacing::closed(&policy.spec.pacing, now);
     let may_begin = unfinished.is_none() && closed.is_none();
-    let order = Order { state, cluster, run: unfinished.unwrap_or(run) };
+    let order = Order { state, cluster, run: unfinished.unwrap_or_else(|| run.clone()), due: run };
     let effects = machines.iter().filter_map(|machine| order.write_for(machine, may_begin)).collect();
     let mut plan = Plan { effects, wake_at: Some(next) };
     plan.wake_by(closed.and_then(|wait| wait.until));
@@ -109,7 +110,7 @@ fn has_failed(update: &CachedUpdate) -> bool {
 
 impl Order<'_> {
     fn write_for(&self, machine: &Cached<Machine>, may_begin: bool) -> Option<Write> {
-        let Self { state, cluster, run } = self;
+        let Self { state, cluster, run, due } = self;
         if machine.meta.is_paused() || machine.meta.is_deleting() {
             return None;
         }
@@ -132,8 +133,9 @@ impl Order<'_> {
             _ if is_held(present) => is_outdated || !node.ready,
             _ if !has_failed(present) => false,
             NodePhase::Cancelled => true,
-            NodePhase::Blocked => is_over || is_outdated || drain::has_unblocked(present, cluster),
-            _ => is_outdated,
+            NodePhase::Blocked if drain::has_unblocked(present, cluster) => true,
+            // What has not harmed the host may pass by itself.
+            _ => is_outdated || !(present.has_applied() || present.is_of_run(due)),
         };
         must_go.then(|| Kind::NodeUpdate.delete(&present.id))
     }

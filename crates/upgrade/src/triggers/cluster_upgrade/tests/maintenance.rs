@@ -109,3 +109,58 @@ fn an_order_that_follows_patch_takes_each_new_release() {
     assert_eq!(world.wait_minutes(24 * 60).applied().len(), 4);
     assert_has(says(&mut world), "Succeeded");
 }
+
+#[test]
+fn a_retry_asks_the_hosts_that_were_done_again() {
+    let drift = Due { kubelet_settings: vec!["maxPods".into()], ..Due::default() };
+    let needs = [("w1", drift.clone()), ("w2", drift.clone())];
+    let mut world = maintaining(World::all_new(1, 2), &json!({"syncConfig": true}), &json!({}), &needs);
+    world.hosts.insert("w2".into(), Host::Reports(Step::Apply, Outcome::Restored));
+    assert_has(says(&mut world), "Halted");
+    world.hosts.clear();
+    world.needs.insert("w1".into(), drift);
+    world.annotate(KIND, "up", &json!({names::RETRY: "1"}));
+    assert_has(says(&mut world), "Succeeded");
+    assert_eq!(world.asked_for(Step::Apply), ["w1", "w2", "w1", "w2"]);
+}
+
+#[test]
+fn a_blocked_worker_that_may_be_skipped_holds_up_neither_workers_nor_control_planes() {
+    for spec in [json!({"skipBlockedNodes": true}), json!({"every": "24h"})] {
+        let needs = ["cp", "w1", "w2"].map(|node| (node, reboot()));
+        let mut world = maintaining(World::all_new(1, 2), &json!({"reboot": "if-required"}), &spec, &needs);
+        world.add("Pod", with(pod("bare", "bare", "w1"), &json!({"metadata": {"ownerReferences": null}})));
+        assert_has(says(&mut world), "Blocked");
+        assert_eq!(world.asked_for(Step::Reboot), ["w2", "cp"], "{spec}");
+    }
+}
+
+#[test]
+fn a_standing_order_outlives_a_failed_check_and_not_a_harmed_host() {
+    for (host, reboots) in [
+        (Host::Reports(Step::Stage, Outcome::Untouched), 2),
+        (Host::Reports(Step::Reboot, Outcome::Broken), 1),
+    ] {
+        let mut world = maintaining(
+            World::all_new(1, 2),
+            &json!({"reboot": "if-required"}),
+            &json!({"every": "1h"}),
+            &[("w1", reboot()), ("w2", reboot())],
+        );
+        world.hosts.insert("w1".into(), host);
+        assert_has(says(&mut world), "Halted");
+        world.hosts.clear();
+        assert_eq!(world.wait_minutes(60).asked_for(Step::Reboot).len(), reboots, "{host:?}");
+    }
+}
+
+#[test]
+fn a_standing_order_that_waits_for_its_window_lets_an_upgrade_pass() {
+    let spec = json!({"every": "24h", "maintenanceWindows": [{"start": "03:00", "end": "05:00"}]});
+    let mut world =
+        maintaining(World::of_workers(1), &json!({"reboot": "if-required"}), &spec, &[("w1", reboot())]);
+    assert_has(says(&mut world), "waiting for the maintenance window");
+    world.upgrade("urgent", &json!({}));
+    assert_has(world.settle().says(KIND, "urgent"), "Succeeded");
+    assert_eq!(world.wait_minutes(3 * 60).asked_for(Step::Reboot), ["w1"]);
+}
