@@ -74,7 +74,9 @@ def goes_back(harness: Harness, component: str, patch: Json, meanwhile: Callable
     with harness.start_upgrade(WITH_PATCHES) as refit:
         # Later than the snapshot, which would thus lose it.
         with frozen(refit, CP, Moment("renew")):
-            last_write = kubectl("create", "configmap", f"{component}-{harness.runs}", "--output=name").strip()
+            last_write = kubectl(
+                "create", "configmap", f"{component}-{harness.runs}", "--output=name"
+            ).strip()
         meanwhile(refit)
         printed = refit.ends_with(1)
     CP.run("rm", file)

@@ -46,7 +46,9 @@ impl Agent {
     pub fn flags(&self) -> String {
         let image = self.agent_image.iter().map(|image| ("image", image.clone()));
         let files = self.agent_file.iter().map(|file| ("file", file.display().to_string()));
-        image.chain(files).fold(String::new(), |all, (flag, value)| format!("{all} --agent-{flag} {value}"))
+        image.chain(files).fold(String::new(), |all, (flag, value)| {
+            format!("{all} --agent-{flag} {}", shlex::try_quote(&value).unwrap_or_default())
+        })
     }
 }
 

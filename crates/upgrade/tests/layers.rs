@@ -11,7 +11,7 @@ const LAYERS: [(&str, &[&str]); 7] = [
     ("delivery", &["observe"]),
     ("admission", &["observe", "plan"]),
     ("node", &["observe", "plan", "delivery"]),
-    ("triggers", &["observe", "plan", "admission", "node"]),
+    ("triggers", &["observe", "plan", "delivery", "admission", "node"]),
 ];
 
 const TRIGGERS: [(&str, &[&str]); 4] = [

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use refit_api::{ClusterUpgradeSpec, NodeNote, Procedure};
 use refit_protocol::{Due, Maintenance, OsUpdates, Reboot};
-use refit_runtime::{Table, clock};
+use refit_runtime::{Cached, Table, clock};
 use serde::Serialize;
 
 use super::standing::Advice;
@@ -41,7 +41,7 @@ impl Hosts {
             check_hosts::ask(connection, &spec, agent, &preview).await?.map(|it| it.0).unwrap_or_default();
         let is_silent =
             |name: &&str| !found.dues.contains_key(*name) && found.blockers.iter().all(|it| it.node != *name);
-        let unasked = state.nodes.iter().map(|node| node.name()).filter(is_silent).map(|node| {
+        let unasked = state.nodes.iter().map(Cached::name).filter(is_silent).map(|node| {
             let cause = preview.blockers.iter().chain(&preview.warnings).find(|it| it.node == node);
             let message =
                 format!("not asked{}", cause.map(|it| format!(": {}", it.message)).unwrap_or_default());

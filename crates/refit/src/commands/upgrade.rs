@@ -57,7 +57,7 @@ pub async fn maintain(global: &Global, args: &mut Upgrade) -> Result<ExitCode> {
     if args.goal.to.is_some() {
         bail!("`refit maintain` installs no new version; run `refit upgrade` with the same flags");
     }
-    upgrade(global, args).await
+    Box::pin(upgrade(global, args)).await
 }
 
 pub async fn upgrade(global: &Global, args: &mut Upgrade) -> Result<ExitCode> {

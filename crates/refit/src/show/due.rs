@@ -46,11 +46,12 @@ fn paragraph<'a>(title: &str, items: impl Iterator<Item = (&'a str, String)>) ->
 }
 
 /// A paragraph for each kind.
-pub fn details<'a>(nodes: impl Iterator<Item = (&'a str, &'a Due)> + Clone) -> Vec<String> {
+pub fn details<'a>(nodes: impl Iterator<Item = (&'a str, &'a Due)>) -> Vec<String> {
+    let nodes: Vec<_> = nodes.collect();
     let paragraph = |title: &str, items: fn(&Due) -> Vec<String>| {
         paragraph(
             title,
-            nodes.clone().flat_map(|(node, due)| items(due).into_iter().map(move |item| (node, item))),
+            nodes.iter().flat_map(|&(node, due)| items(due).into_iter().map(move |item| (node, item))),
         )
     };
     let paragraphs = [

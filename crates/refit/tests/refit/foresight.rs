@@ -17,6 +17,7 @@ use refit_sandbox::{BarePod, Controllers, ForeignKind, SimulatedNode, create_nam
 use serde_json::{Value, from_value, json};
 
 use crate::bed::Bed;
+use crate::program::IMAGE;
 use crate::workloads::{Apps, HOST, THING, pod_of};
 
 const SEEDS: Range<u64> = 0..12;
@@ -179,7 +180,8 @@ impl<'a> Plot<'a> {
     /// With the consents that are Refit's to ask for, and that the Eviction API knows nothing of.
     async fn plan(&self, node: &str) -> Result<Value> {
         let version = self.bed.plane.new_version();
-        let program = self.bed.refit(&format!("plan --to {version} -l {HOST}={node} --force -o json"));
+        let program =
+            self.bed.refit(&format!("plan --to {version} -l {HOST}={node} --force {IMAGE} -o json"));
         let plan: Value =
             wait_until("the plan is whole", async || serde_json::from_str(&program.said()).ok()).await?;
         program.ends_with((!plan["blockers"][0].is_null()).into()).await?;

@@ -123,7 +123,7 @@ async fn the_api_server_may_go_away_twice_during_a_control_plane() -> Result<()>
     let mut bed = Bed::start(Controllers::None, &["cp", "w1"], 1).await?;
     bed.simulate("cp", &[Fault::HoldApply]).await?;
     let upgrade = bed.upgrade("");
-    until_phase(&bed.plane, "cp", NodePhase::Applying).await?;
+    until_phase(&bed.plane, "cp", NodePhase::ControlPlane).await?;
     for outage in 1..=2 {
         bed.plane.stop_api_server();
         wait_until("it notices", async || {

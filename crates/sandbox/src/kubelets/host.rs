@@ -59,6 +59,7 @@ impl Host {
 
     pub async fn run_agent(self: &Arc<Self>, journal: &Journal, pod: &Pod) {
         let faults = self.faults_once_free_of(Fault::Silent).await;
+        let mut next_boot = None;
         let (container, report) = match request_of(pod) {
             None => ("", None),
             Some((container, Err(error))) => (
@@ -67,6 +68,7 @@ impl Host {
             ),
             Some((container, Ok(request))) => {
                 let applies = request.installs_kubelet() || request.step == Step::Apply;
+                next_boot = (request.step == Step::Reboot).then(|| request.id.clone());
                 let mut work = journal.begin_or_join(self, request).await;
                 if applies {
                     self.cluster.set_pod_status(pod, status::running(pod)).await;
@@ -76,7 +78,14 @@ impl Host {
                 (container, report.filter(|_| !lost))
             }
         };
-        self.cluster.set_pod_status(pod, status::ended(pod, container, report.as_ref())).await;
+        let ended = status::ended(pod, container, report.as_ref());
+        let Some(boot_id) = next_boot else { return self.cluster.set_pod_status(pod, ended).await };
+        // No container outlives a reboot, and this task ends with its pod.
+        let (host, pod) = (Arc::clone(self), pod.clone());
+        tokio::spawn(async move {
+            host.cluster.set_pod_status(&pod, ended).await;
+            host.set_node_info(json!({"bootID": boot_id})).await;
+        });
     }
 
     async fn perform_and_maintain(&self, request: &Request) -> Report {
@@ -122,10 +131,7 @@ impl Host {
                 Report::new(Outcome::Done, format!("The kubelet runs {} again (simulated).", request.from))
             }
             Step::UpdateOs => Report::new(Outcome::Done, "The OS updates are installed (simulated)."),
-            Step::Reboot => {
-                self.set_node_info(json!({"bootID": request.id})).await;
-                Report::new(Outcome::Done, "The host is rebooting (simulated).")
-            }
+            Step::Reboot => Report::new(Outcome::Done, "The host is rebooting (simulated)."),
         }
     }
 

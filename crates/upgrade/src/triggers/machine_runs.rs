@@ -81,7 +81,8 @@ fn plan(key: &Key, state: &State, Reconcile { now, last_error }: Reconcile<'_>) 
     for (deployment, machines) in
         groups(key, state).into_iter().filter(|_| lifecycle == ClusterLifecycle::Active)
     {
-        let ordered = order::plan(state, (key, cluster), &machines, now);
+        let expects_upgrade = machines.iter().any(|it| eks_anywhere::is_about_to_ask(state, it));
+        let ordered = order::plan(state, (key, cluster), &machines, expects_upgrade, now);
         unsettled.extend((!ordered.effects.is_empty()).then_some(deployment));
         plan.wake_by(ordered.wake_at);
         plan.effects.extend(ordered.effects);

@@ -1,8 +1,11 @@
 //! What is checked again before a reboot.
 
 use anyhow::Result;
+use k8s_openapi::api::core::v1::Pod;
+use kube::Api;
+use kube::api::ListParams;
 use refit_api::{NodePhase, names};
-use refit_sandbox::{Controllers, Fault};
+use refit_sandbox::{Controllers, Fault, wait_until};
 use serde_json::json;
 
 use super::until_drain_says;
@@ -56,7 +59,10 @@ async fn a_node_that_someone_uncordons_is_drained_again_before_its_reboot() -> R
     let apps = Apps::of(&bed);
     bed.simulate("w1", &[Fault::HoldApply]).await?;
     let upgrade = bed.upgrade(&format!("--reboot --selector {HOST}=w1"));
-    until_phase(&bed.plane, "w1", NodePhase::Applying).await?;
+    // Until that pod exists, the second drain would come before the kubelet's replacement.
+    let pods = Api::<Pod>::all(bed.plane.client());
+    let listing = ListParams::default().labels("refit.dev/step=apply");
+    wait_until("the agent has begun", async || pods.list(&listing).await.ok()?.items.pop()).await?;
     apps.patch_node("w1", json!({"spec": {"unschedulable": null}})).await?;
     apps.patch_node("w2", json!({"spec": {"unschedulable": true}})).await?;
     apps.deploy("shop", 3, &preferring("w1")).await?;

@@ -17,7 +17,6 @@ use crate::observe::management::{State, node_of, version_of};
 use crate::observe::{ClusterState, Kind, Write};
 use crate::plan::route::maintained_version;
 use crate::plan::{drain, pacing};
-use crate::triggers::eks_anywhere;
 
 struct Order<'a> {
     state: &'a State,
@@ -27,11 +26,13 @@ struct Order<'a> {
     due: String,
 }
 
-/// `machines` are those of one group in the Cluster `key`.
+/// `machines` are those of one group in the Cluster `key`. `expects_upgrade` says that another trigger is about to
+/// give one of them a NodeUpdate.
 pub fn plan(
     state: &State,
     (key, cluster): (&Key, &ClusterState),
     machines: &[&Cached<Machine>],
+    expects_upgrade: bool,
     now: Timestamp,
 ) -> Plan<Write> {
     let own = || machines.iter().filter_map(|it| state.update_of(it)).filter(|it| is_ordered(it));
@@ -42,7 +43,8 @@ pub fn plan(
         return Plan::default();
     };
     let period = policy.and_then(|policy| Some((policy, period(policy, now)?)));
-    let Some((policy, (run, next))) = period.filter(|_| !is_being_upgraded(state, machines)) else {
+    let gives_way = expects_upgrade || is_being_upgraded(state, machines);
+    let (Some((policy, (run, next))), false) = (period, gives_way) else {
         // A failure is kept while there is an order, since it would happen again on the next machine.
         let is_withdrawn =
             |it: &&CachedUpdate| is_held(it) || (policy.is_none_or(|it| !orders(it)) && has_failed(it));
@@ -94,7 +96,6 @@ fn is_being_upgraded(state: &State, machines: &[&Cached<Machine>]) -> bool {
     machines.iter().any(|machine| {
         machine.is_marked_as_updating()
             || version_of(machine) != version_of(machines[0])
-            || eks_anywhere::is_about_to_ask(state, machine)
             || state.update_of(machine).is_some_and(is_asked_for)
     })
 }
