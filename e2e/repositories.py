@@ -30,6 +30,8 @@ class Package:
     revision: str = "1.1"
     needs: Mapping[str, str] = field(default_factory=dict)
     """The lowest version of each."""
+    recommends: str = ""
+    """Only in a deb."""
     own_version: str = ""
     """If it does not follow the release."""
     is_fix: bool = False
@@ -62,7 +64,7 @@ def write_tree(root: Path, files: Mapping[str, bytes]) -> None:
 def publish_deb(package: Package) -> None:
     needs = ", ".join(f"{name} (>= {version})" for name, version in package.needs.items())
     fields = {"Package": package.name, "Version": package.version, "Architecture": "amd64", "Depends": needs}
-    fields |= {"Maintainer": "Refit's tests", "Description": package.name}
+    fields |= {"Recommends": package.recommends, "Maintainer": "Refit's tests", "Description": package.name}
     control = "".join(f"{key}: {value}\n" for key, value in fields.items() if value)
     own = {"DEBIAN/control": control.encode()}
     if settings := [f"/{path}\n" for path in package.files if is_configuration(path)]:

@@ -165,7 +165,7 @@ def certificates(harness: Harness) -> None:
 def etcd_restore(harness: Harness) -> None:
     """The commands in docs/control-planes.md bring the cluster back to its snapshot and its old version."""
     page = (HERE.parent / "docs/control-planes.md").read_text().split("## Restoring the snapshot")[1]
-    examples, stop, restore, go_back, start = re.findall(r"```sh\n(.*?)```", page, re.DOTALL)
+    examples, stop, restore, go_back, start, forget = re.findall(r"```sh\n(.*?)```", page, re.DOTALL)
     [tool] = re.findall(r"(?m)^RESTORE=.*", examples)
     [find_data] = re.findall(r"(?m)^DATA=.*", examples)
     data = {node: node.run("bash", "-euc", f"{find_data}\necho $DATA").strip() for node in CONTROL_PLANES}
@@ -204,6 +204,7 @@ def etcd_restore(harness: Harness) -> None:
 
     wait_for("the old API server", lambda: f'"gitVersion": "{OLD}"' in kubectl("get", "--raw", "/version"))
     assert "after-the-snapshot" not in kubectl("get", "configmaps")
+    CP.run("env", "KUBECONFIG=/etc/kubernetes/admin.conf", "bash", "-euc", forget)
     # The snapshot itself says that all is well, so only a write that the kubelets act on proves it.
     kubectl("delete", "pods", "--namespace=kube-system", "--selector=k8s-app=kube-proxy")
 
@@ -213,5 +214,7 @@ def etcd_restore(harness: Harness) -> None:
 
     wait_for("new pods", lambda: proxies() == [f"registry.k8s.io/kube-proxy:{OLD}"] * len(BALANCED_NODES))
     wait_for("the control planes", lambda: control_plane_is_ready(4 * len(CONTROL_PLANES)))
+    with harness.refit("abort") as refit:
+        assert_says(refit.ends_with(0), "Uncordoned cp.")
     assert_same([node.state() for node in BALANCED_NODES], [NodeState(OLD)] * len(BALANCED_NODES))
     stop_sharing()  # Its objects and its hosts' journals now tell different stories.

@@ -75,6 +75,14 @@ def only_the_fix_and_then_all(harness: Harness, manager: Manager) -> None:
     assert_says(harness.maintain("--os-updates=security", ONLY_W1), "Nothing is due")
     harness.maintain("--os-updates=all", ONLY_W1)
     assert_same(revisions(), ["2.1", "2.1", "1.1"])
+    if isinstance(manager, Apt):
+        # `apt-get upgrade` keeps both back.
+        manager.publish(replace(FIX, revision="3.1", recommends="absent"))
+        manager.publish(replace(TOOL, revision="3.1", is_fix=True, needs={"absent": "1"}))
+        named = f"apt keeps back the update of {TOOL.name},"
+        assert_says(harness.maintain("--os-updates=security", ONLY_W1), named)
+        assert_same(revisions(), ["3.1", "2.1", "1.1"])
+        assert_says(harness.maintain("--os-updates=security", ONLY_W1), "Nothing is due", named)
     manager.uninstall()
     W1.run("rm", "-f", manager.repository_file, f"/{SETTINGS}")
 

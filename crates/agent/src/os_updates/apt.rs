@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use refit_protocol::OsUpdates;
 
-use super::{Staged, Update, Updater};
+use super::{Pending, Staged, Update, Updater};
 use crate::host::command::Command;
 use crate::host::files;
 use crate::packages::apt::{apt, when_unlocked};
@@ -20,25 +20,37 @@ impl Updater for Apt {
         Ok(shop.complaint().map(str::to_owned))
     }
 
-    fn pending(&self, shop: &Shop, kept: &[String], which: OsUpdates) -> Result<Vec<Update>> {
+    fn pending(&self, shop: &Shop, kept: &[String], which: OsUpdates) -> Result<Pending> {
         pin(shop, kept)?;
-        let all = simulate(apt_get(shop).args(["upgrade", "--with-new-pkgs"]))?;
-        let installed = || all.iter().filter(|update| update.is_installed).map(|update| &*update.name);
-        if installed().next().is_none() {
-            return Ok(Vec::new());
+        let upgrade = simulate(apt_get(shop).args(["upgrade", "--with-new-pkgs"]))?;
+        let (all, kept_back) = (updates_in(&upgrade), kept_back_in(&upgrade));
+        let mut wanted: Vec<_> = all.iter().filter(|it| it.is_installed).map(|it| &*it.name).collect();
+        if wanted.is_empty() && kept_back.is_empty() {
+            return Ok(Pending::default());
         }
-        let policies = apt(shop, "apt-cache").arg("policy").args(installed()).stdout()?;
+        let policies = apt(shop, "apt-cache").arg("policy").args(wanted.iter().chain(&kept_back)).stdout()?;
         let for_security = with_security_fixes(&policies);
-        let wanted: Vec<_> =
-            installed().filter(|name| which == OsUpdates::All || for_security.contains(name)).collect();
-        if wanted.is_empty() {
-            return Ok(Vec::new());
+        let is_asked_for = |name: &&str| which == OsUpdates::All || for_security.contains(name);
+        wanted.retain(is_asked_for);
+
+        // `upgrade` also keeps back what merely recommends a package that no repository has. Only fixes are pressed
+        // for, since another update may be in a phased rollout.
+        let mut stuck = Vec::new();
+        for name in kept_back.into_iter().filter(is_asked_for) {
+            let with_it = wanted.iter().copied().chain([name]);
+            if for_security.contains(name) && simulate(install(shop, with_it)).is_ok() {
+                wanted.push(name);
+            } else {
+                stuck.push(name.to_owned());
+            }
         }
-        let mut updates = simulate(install(shop, wanted))?;
+        let mut updates =
+            if wanted.is_empty() { Vec::new() } else { updates_in(&simulate(install(shop, wanted))?) };
         for update in &mut updates {
             update.is_security = which == OsUpdates::Security || for_security.contains(&*update.name);
         }
-        Ok(updates)
+        stuck.retain(|name| updates.iter().all(|update| update.name != *name));
+        Ok(Pending { updates, stuck })
     }
 
     fn download(&self, shop: &Shop, staged: &Staged) -> Result<()> {
@@ -103,7 +115,7 @@ fn pin(shop: &Shop, names: &[String]) -> Result<()> {
     files::write(&shop.file("preferences"), (pins + &own).as_bytes(), 0o600)
 }
 
-fn simulate(command: Command) -> Result<Vec<Update>> {
+fn simulate(command: Command) -> Result<String> {
     let output = command.arg("--simulate").output()?;
     if !output.succeeded() {
         bail!(
@@ -111,7 +123,12 @@ fn simulate(command: Command) -> Result<Vec<Update>> {
             excerpt::last_lines(&output.stderr).join(" ")
         );
     }
-    Ok(updates_in(&output.stdout))
+    Ok(output.stdout)
+}
+
+fn kept_back_in(simulation: &str) -> Vec<&str> {
+    let section = simulation.lines().skip_while(|line| !line.ends_with("have been kept back:")).skip(1);
+    section.take_while(|line| line.starts_with(' ')).flat_map(str::split_whitespace).collect()
 }
 
 /// From lines such as `Inst libc6 [2.36-9] (2.36-10 Debian:12/stable [amd64])`.
@@ -179,6 +196,11 @@ vim:
 ";
 
     const SIMULATION: &str = "\
+The following packages have been kept back:
+  linux-image-amd64 vim
+  zsh
+The following packages will be upgraded:
+  libc6:i386
 Inst linux-image-6.1.0-18 (6.1.76-1 Debian-Security:12/stable-security [amd64])
 Inst libc6:i386 [2.36-9] (2.36-10 Debian:12.5/stable [i386]) []
 Conf libc6:i386 (2.36-10 Debian:12.5/stable [i386])
@@ -196,6 +218,12 @@ Conf libc6:i386 (2.36-10 Debian:12.5/stable [i386])
         staged.describe(&mut due);
         assert_eq!(due.packages, ["linux-image-6.1.0-18 6.1.76-1", "libc6:i386 2.36-10"]);
         assert_eq!(staged.names().collect::<Vec<_>>(), ["libc6:i386"]);
+    }
+
+    #[test]
+    fn what_apt_keeps_back_is_noticed() {
+        assert_eq!(kept_back_in(SIMULATION), ["linux-image-amd64", "vim", "zsh"]);
+        assert_eq!(kept_back_in(POLICIES), [""; 0]);
     }
 
     #[test]

@@ -1,7 +1,7 @@
 use anyhow::{Result, bail};
 use refit_protocol::OsUpdates;
 
-use super::{Staged, Update, Updater};
+use super::{Pending, Staged, Update, Updater};
 use crate::excerpt;
 use crate::host::command::Command;
 use crate::packages::{LONGEST_TRANSACTION, Shop};
@@ -18,19 +18,19 @@ impl Updater for Dnf {
         Ok(is_incomplete.then(|| excerpt::last_lines(&output.stderr).join(" ")))
     }
 
-    fn pending(&self, shop: &Shop, kept: &[String], which: OsUpdates) -> Result<Vec<Update>> {
+    fn pending(&self, shop: &Shop, kept: &[String], which: OsUpdates) -> Result<Pending> {
         let mut for_security = check(dnf(shop, kept).args(["check-update", "--security"]))?;
         for update in &mut for_security {
             update.is_security = true;
         }
         if which == OsUpdates::Security {
-            return Ok(for_security);
+            return Ok(Pending { updates: for_security, stuck: Vec::new() });
         }
         let mut all = check(dnf(shop, kept).arg("check-update"))?;
         for update in &mut all {
             update.is_security = for_security.iter().any(|fix| fix.name == update.name);
         }
-        Ok(all)
+        Ok(Pending { updates: all, stuck: Vec::new() })
     }
 
     fn download(&self, shop: &Shop, staged: &Staged) -> Result<()> {

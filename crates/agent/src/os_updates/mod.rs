@@ -9,7 +9,7 @@ mod dnf;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use refit_protocol::{Due, OsUpdates, Request, Step, Version, releases};
+use refit_protocol::{Due, OsUpdates, Request, Step, Version, releases, shortened};
 use serde::{Deserialize, Serialize};
 
 use crate::failure::Failure;
@@ -47,17 +47,24 @@ pub struct Staged {
 trait Updater {
     /// Fetches the package lists. Returns why they may be incomplete, if they may.
     fn refresh(&self, shop: &mut Shop) -> Result<Option<String>>;
-    fn pending(&self, shop: &Shop, kept: &[String], which: OsUpdates) -> Result<Vec<Update>>;
+    fn pending(&self, shop: &Shop, kept: &[String], which: OsUpdates) -> Result<Pending>;
     fn download(&self, shop: &Shop, staged: &Staged) -> Result<()>;
     /// Keeps edited configuration files, waits for a busy lock, and finishes what was cut short.
     fn install(&self, shop: &Shop, staged: &Staged) -> Result<()>;
+}
+
+#[derive(Default)]
+struct Pending {
+    updates: Vec<Update>,
+    /// The packages that have an update which the manager will not install.
+    stuck: Vec<String>,
 }
 
 pub struct Found {
     pub staged: Staged,
     /// Why more may be pending.
     pub doubt: Option<String>,
-    /// Why updates of the runtime have to wait.
+    /// Why some updates have to wait.
     pub held_back: Vec<String>,
 }
 
@@ -79,7 +86,7 @@ pub fn find(state: &State, request: &Request, kubelet: &Kubelet, which: OsUpdate
     let doubt = tool.refresh(&mut shop)?;
 
     let mut kept = with_owners(&OF_KUBERNETES, kubelet.binaries()?.values().map(AsRef::as_ref))?;
-    let mut updates = tool.pending(&shop, &kept, which)?;
+    let mut pending = tool.pending(&shop, &kept, which)?;
     let containerd = Containerd::inspect().ok().map(|it| it.program);
     let runtime = with_owners(&OF_RUNTIME, containerd.as_deref())?;
     let installed = containerd.and_then(|program| version::of_runtime(&program).ok()?);
@@ -93,14 +100,21 @@ pub fn find(state: &State, request: &Request, kubelet: &Kubelet, which: OsUpdate
             update.name, update.version
         ))
     };
-    let held_back: Vec<_> =
-        updates.iter().filter(|it| runtime.contains(&it.name)).filter_map(why_held).collect();
+    let mut held_back: Vec<_> =
+        pending.updates.iter().filter(|it| runtime.contains(&it.name)).filter_map(why_held).collect();
     if !held_back.is_empty() {
         kept.extend(runtime);
-        updates = tool.pending(&shop, &kept, which)?;
+        pending = tool.pending(&shop, &kept, which)?;
+    }
+    if let Some(first) = pending.stuck.first() {
+        held_back.push(format!(
+            "apt keeps back the update of {}, for a hold or for what it needs; \
+             `apt-get install --simulate {first}` on the node says more",
+            shortened(&pending.stuck.join(", "), 200)
+        ));
     }
 
-    let staged = Staged { manager, kept, updates };
+    let staged = Staged { manager, kept, updates: pending.updates };
     if request.step == Step::Stage && !staged.updates.is_empty() {
         tool.download(&shop, &staged).context("cannot download the OS updates")?;
     }
