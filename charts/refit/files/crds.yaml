@@ -1166,6 +1166,21 @@
                         True once it has succeeded. From then on a command's drain.force and drain.deleteEmptyDirData do
                         not reach nodes that join.
                       type: boolean
+                    unanswered:
+                      description: >-
+                        Why the source has not named the rest. It is asked again after a retry or an
+                        edit.
+                      nullable: true
+                      properties:
+                        message:
+                          default: ""
+                          description: What went wrong.
+                          type: string
+                        question:
+                          default: ""
+                          description: Identifies what was asked, and of which node.
+                          type: string
+                      type: object
                     via:
                       description: >-
                         The releases on its way that spec.via does not name, as the source or the

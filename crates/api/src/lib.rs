@@ -46,7 +46,7 @@ pub use node_status::{Finding, NodePhase, NodeRole, NodeUpdateStatus, PhaseEntry
 pub use node_update::{ClusterRef, ControlPlaneChanges, NodeUpdate, NodeUpdateSpec};
 pub use pacing::{Canary, GroupBudget, LongJobs, Pacing, Promotion};
 pub use procedure::{KubeadmOptions, Procedure, Timeouts};
-pub use run::Run;
+pub use run::{Run, Unanswered};
 pub use run_record::{
     EtcdSnapshot, RunEvent, RunOutcome, RunRecord, RunRecordSpec, RunSummary, UpdateRecord,
 };

@@ -36,11 +36,23 @@ pub struct Run {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schemars(schema_with = "crate::schema::versions")]
     pub via: Vec<Version>,
+    /// Why the source has not named the rest. It is asked again after a retry or an edit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unanswered: Option<Unanswered>,
     /// The version of the canaries that await promotion, if it is one on the way. `refit.dev/promoted` then
     /// takes ID/VERSION.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub canary_version: Option<Version>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Unanswered {
+    /// Identifies what was asked, and of which node.
+    pub question: String,
+    /// What went wrong.
+    pub message: String,
 }
 
 impl Run {

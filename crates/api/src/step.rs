@@ -208,9 +208,10 @@ impl NodeStep {
     /// Whether it may stop the node's pods, so that the node is checked again just before it.
     pub fn stops_pods(self) -> bool {
         match self {
-            Self::ControlPlaneAndKubelet | Self::Apply | Self::Reboot | Self::RollBack => true,
+            Self::ControlPlaneAndKubelet | Self::Apply | Self::UpdateOs | Self::Reboot | Self::RollBack => {
+                true
+            }
             Self::Stage
-            | Self::UpdateOs
             | Self::Start
             | Self::BeforeDrain
             | Self::ControlPlane

@@ -34,6 +34,14 @@ fn the_promises_hold_whatever_goes_wrong() {
     run_seeds(SEEDS, possible, |seed, _| Simulation::run(seed, Flaw::None).0);
 }
 
+/// Each once broke a promise in a way that none of the usual seeds does.
+#[test]
+fn the_promises_hold_in_rare_histories() {
+    for seed in [637, 821, 970, 1203, 1227, 1998] {
+        assert_eq!(Simulation::run(seed, Flaw::None).0.failure, None, "seed {seed}");
+    }
+}
+
 #[test]
 fn the_seeds_notice_a_budget_without_its_guard() {
     let failure_of = |seed| Some((seed, Simulation::run(seed, Flaw::UnconditionalAdmission).0.failure?));

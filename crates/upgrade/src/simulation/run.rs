@@ -129,8 +129,11 @@ impl Simulation {
                 break;
             }
         }
-        self.approve_canaries()?;
-        self.come_to_rest()?;
+        // Workers that are far behind have two stages, each with its own canaries.
+        for _ in 0..=u8::from(self.plot.is_far_behind) {
+            self.approve_canaries()?;
+            self.come_to_rest()?;
+        }
         promises::all_is_explained(&self.checker, &self.world)?;
         promises::goal_is_reached(&self.checker, &self.world, self.plot.target)?;
         let needy = self.world.needs.iter().find(|(_, needs)| !needs.is_nothing());

@@ -227,8 +227,21 @@ impl Simulation {
                 self.world.delete("NodeUpdate", &name);
             }
         }
+        self.enter_what_a_deleted_upgrade_applied();
         self.resume();
         self.check(None)
+    }
+
+    /// As the control plane's problem asks.
+    fn enter_what_a_deleted_upgrade_applied(&mut self) {
+        let planes = self.world.get("KubeadmControlPlane", "planes").clone();
+        let problem = planes["metadata"]["annotations"][names::PROBLEM].as_str().unwrap_or_default();
+        let Some((_, machines)) = problem.split_once("edit the KubeadmConfig of Machine") else { return };
+        let wanted = &planes["spec"]["kubeadmConfigSpec"];
+        let spec = json!({"clusterConfiguration": wanted["clusterConfiguration"], "files": wanted["files"]});
+        for node in machines.split([' ', ',']).filter_map(|word| word.strip_prefix("m-")) {
+            self.world.patch("KubeadmConfig", node, &json!({"spec": spec}));
+        }
     }
 
     pub fn approve_canaries(&mut self) -> Verdict {

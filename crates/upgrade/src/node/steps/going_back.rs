@@ -40,10 +40,9 @@ impl Runner<'_> {
             self.update.due().is_some_and(|due| due.os_updates > 0) || !rollback::has_backup(self.update);
         if is_for_good {
             self.status.failure = Some(failure.to_owned());
-            let advice = "repair or replace it, then run `refit resume` or delete its NodeUpdate";
             return self.end(
                 NodePhase::Failed,
-                format!("{failure}; it stays cordoned, since {NO_WAY_BACK}; {advice}"),
+                format!("{failure}; it stays cordoned, since {NO_WAY_BACK}; repair or replace it"),
             );
         }
         if node.is_control_plane() {

@@ -38,6 +38,9 @@ impl Runner<'_> {
     }
 
     pub(super) fn update_os(&mut self, node: &Cached<Node>) -> Flow {
+        if self.turns_aside(Step::UpdateOs)? {
+            return Continue(());
+        }
         let report = self.run_agent(Step::UpdateOs, "installing OS updates")?;
         match report.outcome {
             Outcome::Done => {

@@ -109,7 +109,7 @@ impl<'a> Rollout<'a> {
             wait_for_nodes(unready, self.now, message)
         } else if !unreadable.is_empty() {
             Wait::blocked(words::unreadable_update(&names(&unreadable)))
-        } else if self.own.iter().any(|update| !update.is_released()) {
+        } else if self.own.iter().any(|update| !update.is_released() && update.phase() != NodePhase::Staged) {
             Wait::transient("releasing nodes")
         } else {
             Wait::blocked(words::first_of(&decision.status.problems))

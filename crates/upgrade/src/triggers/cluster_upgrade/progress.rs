@@ -37,6 +37,8 @@ pub struct Rollout<'a> {
 /// Which upgrade has the cluster's one turn, strongest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
+    /// Its worker halts every other upgrade until it has gone back.
+    Restoring,
     NodesUnderway,
     Unfinished,
     New,
@@ -115,7 +117,9 @@ impl<'a> Rollout<'a> {
         let has_work = self.route.as_ref().is_ok_and(|route| !route.stages.is_empty() || has_failed());
         let stands = self.upgrade.spec.every.is_some();
         let is_underway = |update: &&CachedUpdate| !(update.is_released() || (stands && update.spec.hold));
-        if self.own.iter().any(is_underway) {
+        if self.own.iter().any(|update| self.is_sent_back_again(update)) {
+            Priority::Restoring
+        } else if self.own.iter().any(is_underway) {
             Priority::NodesUnderway
         } else if self.rolls_back() {
             if self.to_roll_back().is_empty() { Priority::None } else { Priority::Unfinished }
@@ -252,7 +256,7 @@ impl<'a> Rollout<'a> {
         });
         let writes = unwanted
             .map(|update| Kind::NodeUpdate.delete(&update.id))
-            .chain(self.spent_questions())
+            .chain(self.spent_questions(is_behind))
             .collect();
         Decision { status, message: String::new(), writes, wake_at: None, is_not_read: false }
     }

@@ -3,7 +3,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use kube::{Resource, ResourceExt};
-use refit_api::{NodeRole, RolloutPhase, Run, names};
+use refit_api::{NodeRole, RolloutPhase, Run, Unanswered, names};
 use refit_protocol::{Channel, Outcome, Report, Step, Version};
 use refit_runtime::{Cached, Key, Kind as _, Wait};
 use serde_json::json;
@@ -48,12 +48,18 @@ impl<'a> Rollout<'a> {
     }
 
     /// Deletes the pods of questions that are no longer asked.
-    pub(super) fn spent_questions(&self) -> impl Iterator<Item = Write> {
-        let open = self.question().map(|question| question.id);
+    pub(super) fn spent_questions(&self, is_behind: bool) -> impl Iterator<Item = Write> {
+        let is_stopped =
+            is_behind || matches!(self.upgrade.phase(), RolloutPhase::Halted | RolloutPhase::Paused);
+        let open = self.question().map(|it| it.id).filter(|id| !is_stopped && self.failure_of(id).is_none());
         let is_spent = move |id: &String| id.ends_with(&self.upgrade.id.uid) && Some(id) != open.as_ref();
         let pods = self.cluster.agents.iter().flat_map(|pods| pods.iter());
         let spent = pods.filter(move |pod| !pod.terminating && pod.update.as_ref().is_some_and(&is_spent));
         spent.map(|pod| Kind::AgentPod.delete(&pod.id))
+    }
+
+    fn failure_of(&self, question: &str) -> Option<&str> {
+        self.run.unanswered.as_ref().filter(|it| it.question == question).map(|it| &*it.message)
     }
 
     fn question(&self) -> Option<Question> {
@@ -77,6 +83,9 @@ impl<'a> Rollout<'a> {
     }
 
     fn ask(&self, Question { id, host, channels }: &Question, decision: &mut Decision) -> Wait {
+        if let Some(failure) = self.failure_of(id) {
+            return Wait::blocked(failure);
+        }
         let pods = match &self.cluster.agents {
             Ok(pods) => pods,
             Err(why) => return why.into(),
@@ -107,13 +116,15 @@ impl<'a> Rollout<'a> {
                 Progress::Refused(why) => Report::new(Outcome::Untouched, why),
                 Progress::Ended(report) => report,
             };
-            match (resolve::releases(&host.name, channels, report), &mut decision.status.run) {
-                (Ok(releases), Some(run)) => self.remember(run, &releases),
-                (Ok(_), None) => {}
-                (Err(error), _) => {
-                    return Wait::blocked(format!(
-                        "{error}; name them with --via (via), or run `refit resume` to ask again"
-                    ));
+            let Some(run) = &mut decision.status.run else { break };
+            run.unanswered = None;
+            match resolve::releases(&host.name, channels, report) {
+                Ok(releases) => self.remember(run, &releases),
+                Err(error) => {
+                    let message =
+                        format!("{error}; name them with --via (via), or run `refit resume` to ask again");
+                    run.unanswered = Some(Unanswered { question: id.clone(), message: message.clone() });
+                    return Wait::blocked(message);
                 }
             }
             break;
